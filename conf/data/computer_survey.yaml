@@ -1,0 +1,5 @@
+_target_: torch_lifelong.tasks.datasets.computer_survey
+root: null
+task: task
+target: target
+kind: regression

@@ -1,0 +1,3 @@
+_target_: torch_lifelong.tasks.files.read_table
+path: ???
+encoding: utf-8-sig

@@ -1,0 +1,24 @@
+defaults:
+  - command
+  - _self_
+
+model: ???
+out: ???
+trust: false
+level: 0.9 # the coverage of intervals; null for none
+
+data:
+  path: ???
+  task: null # if the column has another name than in training
+  encoding: utf-8-sig
+  decimal: null
+
+hydra:
+  help:
+    app_name: lifelong-predict
+    template: |
+      Add predictions to a table's rows:
+        lifelong-predict model=DIR data.path=F out=P.csv
+
+      $CONFIG
+      ${hydra.help.footer}

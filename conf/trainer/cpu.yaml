@@ -1,0 +1,3 @@
+accelerator: cpu
+devices: 1
+enable_progress_bar: true

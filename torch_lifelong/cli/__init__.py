@@ -1,0 +1,1 @@
+"""The commands. Heavy imports wait until a command runs, so that ``--help`` is quick."""

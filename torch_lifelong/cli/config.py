@@ -1,0 +1,27 @@
+"""From Hydra's config to plain values and objects."""
+
+from typing import Any, cast
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from torch_lifelong.errors import InputError
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """Resolve a config, and refuse it if a required key is missing."""
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def create(key: str, settings: Any, **more: Any) -> Any:
+    """Build the object that the config describes under ``key``."""
+    if not isinstance(settings, dict) or "_target_" not in settings:
+        raise InputError(f"{key} must be one of the choices that --help lists, not {settings!r}.")
+    try:
+        return instantiate(settings, _convert_="all", **more)
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        raise InputError(
+            str(cause) if isinstance(cause, InputError) else f"{key}: {cause}"
+        ) from error

@@ -1,0 +1,92 @@
+"""Setting up Lightning for a run, and running it."""
+
+import logging
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from torch_lifelong.cli.config import create
+from torch_lifelong.cli.data import Prepared
+from torch_lifelong.cli.folder import CHECKPOINT
+from torch_lifelong.errors import InputError
+from torch_lifelong.learners import Isolated, Learner, Pooled
+from torch_lifelong.loop import (
+    AtomicCheckpointIO,
+    LifelongModule,
+    MetaCallback,
+    Scoring,
+    TaskCheckpoint,
+)
+from torch_lifelong.metrics.scoreboard import Scoreboard
+
+# Lightning's advice for gradient training, none of which applies to this loop.
+_QUIET = (
+    ".*configure_optimizers. returned .None",
+    ".*resuming from a checkpoint that ended before the epoch ended",
+    ".*smaller than the logging interval",
+    ".*LeafSpec",
+)
+
+
+class _TaskBar(TQDMProgressBar):
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        super().on_train_epoch_start(trainer)
+        self.train_progress_bar.set_description("Tasks")
+        self.train_progress_bar.unit = "task"
+
+    def get_metrics(self, *_: Any, **__: Any) -> dict[str, Any]:
+        return {}
+
+
+def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: Path) -> Scoreboard:
+    """Learn the stream, going on from the folder's checkpoint if it has one."""
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    for message in _QUIET:
+        warnings.filterwarnings("ignore", message)
+
+    baselines: dict[str, Learner[Any]] = {}
+    if config["baselines"] and data.test:
+        baselines = {"isolated": Isolated(), "pooled": Pooled()}
+    scoring = Scoring(data.test, baselines, matrix=config["matrix"])
+    checkpoint = folder / CHECKPOINT
+    callbacks: list[Callback] = [
+        MetaCallback(create("curriculum", config["curriculum"])),
+        scoring,
+        TaskCheckpoint(checkpoint, **config["checkpoint"]),
+    ]
+    if config["trainer"].get("enable_progress_bar", True):
+        callbacks.append(_TaskBar(refresh_rate=max(len(data.train) // 50, 1)))
+    loggers = [create("logger", each, save_dir=str(folder)) for each in config["logger"].values()]
+    try:
+        trainer = Trainer(
+            **config["trainer"],
+            max_epochs=1,
+            callbacks=callbacks,
+            logger=loggers or False,
+            plugins=[AtomicCheckpointIO()],
+            default_root_dir=folder,
+            enable_model_summary=False,
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"trainer: {error}") from error
+
+    if checkpoint.exists():
+        print(f"Resuming from {checkpoint}.")
+    try:
+        module = LifelongModule(learner, data.train)
+        trainer.fit(module, ckpt_path=checkpoint if checkpoint.exists() else None)
+    except SIGTERMException:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
+    if not scoring.board.final:  # the checkpoint was of the last task, so no step ran
+        learner.consolidate()
+        scoring.finish(learner)
+    return scoring.board

@@ -1,0 +1,56 @@
+"""Hydra entry points, and the turning of a user's mistake into a short message."""
+
+import sys
+import warnings
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import hydra
+from omegaconf import DictConfig
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from torch_lifelong.errors import InputError, InputWarning
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the configs inside the package; a checkout keeps them at its top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+COMMANDS = ("train", "predict")
+
+
+def train() -> None:
+    """Learn a stream of tasks."""
+    launch("train")
+
+
+def predict() -> None:
+    """Predict a table's rows."""
+    launch("predict")
+
+
+def launch(command: str) -> None:
+    """Let Hydra read the command line and run the command's module."""
+
+    def job(config: DictConfig) -> Any:
+        return _guarded(command, config)
+
+    hydra.main(str(CONF), command, version_base="1.3")(job)()
+
+
+def _guarded(command: str, config: DictConfig) -> Any:
+    show = warnings.showwarning
+
+    def show_plainly(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, InputWarning):
+            print(f"warning: {message}", file=sys.stderr)
+        else:
+            show(message, category, *place, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_plainly
+        try:
+            return import_module(f"torch_lifelong.cli.{command}").run(config)
+        except MissingMandatoryValue as error:
+            sys.exit(f"error: {error.full_key} is required, as in {error.full_key}=...")
+        except (InputError, OSError, OmegaConfBaseException) as error:
+            sys.exit(f"error: {error}")

@@ -1,0 +1,49 @@
+"""The files that a finished run leaves."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+
+from torch_lifelong.cli.data import source_name
+from torch_lifelong.cli.folder import SUMMARY
+from torch_lifelong.metrics.scoreboard import Scoreboard
+from torch_lifelong.metrics.scores import MEASURES
+from torch_lifelong.model import Model
+from torch_lifelong.report import text
+from torch_lifelong.report.page import run_page
+from torch_lifelong.storage import write_text
+from torch_lifelong.tasks.files import write_table
+
+
+def write_results(
+    folder: Path, model: Model, board: Scoreboard, config: dict[str, Any], remarks: list[str]
+) -> dict[str, Any]:
+    """Save the model, the tables and the report, and return the summary."""
+    assert model.encoding is not None
+    model.save(folder / "model.pt")
+    kind = model.encoding.target.kind
+    measure = MEASURES[kind]
+    tasks = board.table(measure)
+    summary = {
+        "learner": text.learner_name(model.learner),
+        "data": source_name(config["data"], HydraConfig.get().runtime.choices["data"]),
+        "continued": config["model"] is not None,
+        "kind": kind,
+        "n_tasks": len(tasks),
+        "n_tasks_in_model": len(model.learner.names),
+        "n_rows": int(tasks["rows"].sum()),
+        "n_rows_held_out": int(tasks["held_out"].sum()),
+        "metric": measure.name,
+        "higher_is_better": measure.higher_is_better,
+        **board.summary(measure),
+    }
+    write_table(tasks, folder / "tasks.csv")
+    if board.matrix:
+        write_table(board.matrix_table(), folder / "matrix.csv")
+    page = run_page(summary, tasks, model.learner.components(), model.encoding.names, remarks)
+    write_text(folder / "report.html", page)
+    # Written last, as it marks the run finished.
+    write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    return summary

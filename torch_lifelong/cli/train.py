@@ -1,0 +1,69 @@
+"""``lifelong-train``: learn a stream, and leave a model and a report."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from torch_lifelong import blueprint
+from torch_lifelong.cli.config import create, plain
+from torch_lifelong.cli.data import fingerprint, open_model, prepare, read_source
+from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
+from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.model import Model, model_file
+from torch_lifelong.report import text
+
+
+def run(hydra_config: DictConfig) -> float | None:
+    """Run the command, and return the score for any sweeper that wants it."""
+    config = plain(hydra_config)
+    folder = output_folder(config["out"])
+    model = open_model(config)
+    if config["model"] is not None:
+        _keep_saved_learner(config, model, folder)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InputWarning)
+        data = prepare(model, read_source(config["data"], model), config["data"], config["seed"])
+    assert model.encoding is not None
+    cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InputWarning))
+    remarks = text.reading(model.encoding)
+    print("\n".join(remarks), flush=True)
+    for caution in cautions:
+        warnings.warn(caution, InputWarning, stacklevel=1)
+
+    config["fingerprint"] = fingerprint(data, model)
+    with claimed(folder, config):
+        if (folder / SUMMARY).exists():
+            print(f"This run has already finished in {folder}; overwrite=true runs it again.")
+            summary = json.loads((folder / SUMMARY).read_bytes())
+        else:
+            # Imported late, so that a mistake is reported without waiting for Lightning.
+            from torch_lifelong.cli.fit import fit
+            from torch_lifelong.cli.results import write_results
+
+            board = fit(model.learner, data, config, folder)
+            summary = write_results(folder, model, board, config, remarks + cautions)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+
+    if summary["score"] is not None:
+        print(f"\n{text.aligned(text.score_rows(summary))}\n")
+    print("\n".join([text.verdict(summary), *text.notes(summary)]))
+    print(f"Model and report.html: {folder}")
+    score: float | None = summary["score"]
+    return score
+
+
+def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> None:
+    """Refuse learner settings that the saved model would ignore, and record its own."""
+    if model_file(str(config["model"])).resolve().parent == folder.resolve():
+        raise InputError("out must be another folder than the model's, which stays as it is.")
+    saved = blueprint.describe(model.learner)
+    keys = [override.lstrip("+~").split("=")[0] for override in HydraConfig.get().overrides.task]
+    if any(key.split(".")[0] == "learner" for key in keys):
+        asked = blueprint.describe(create("learner", config["learner"]))
+        if asked["class"] != saved["class"] or ("learner" not in keys and asked != saved):
+            raise InputError(f"learner cannot change: the saved model keeps its {saved['class']}.")
+    config["learner"] = saved

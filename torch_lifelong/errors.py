@@ -1,0 +1,46 @@
+"""What the package raises, or warns of, when the cause lies in its input."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import islice
+from math import inf
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. Commands print it without a traceback."""
+
+
+class InputWarning(UserWarning):
+    """The input was usable, but only with a guess or by leaving something out."""
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quote the first few values for a message."""
+    shown = [repr(value) for value in islice(values, most + 1)]
+    return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)
+
+
+def suggestion(wanted: str, known: Iterable[str]) -> str:
+    """Word a hint for a name that was not found: the nearest one, or else the choices."""
+    choices = list(known)
+    nearest = get_close_matches(wanted, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"There are: {listing(choices, 20)}."
+
+
+def require(holds: bool, name: str, value: object, rule: str) -> None:
+    """Refuse a setting that breaks its rule."""
+    if not holds:
+        raise InputError(f"{name} must be {rule}, not {value!r}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse a setting that is not a whole number of at least ``least``."""
+    holds = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+    require(holds, name, value, f"a whole number of at least {least}")
+
+
+def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
+    """Refuse a setting that is not a finite number above zero."""
+    holds = isinstance(value, Real) and (0 < float(value) < inf or (or_zero and value == 0))
+    require(holds, name, value, "zero or a positive number" if or_zero else "a positive number")

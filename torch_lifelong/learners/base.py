@@ -1,0 +1,218 @@
+"""The two steps that every learner takes, and the bookkeeping that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
+
+import torch
+from torch import Tensor, nn
+
+from torch_lifelong.errors import InputError, listing
+from torch_lifelong.learners.records import from_bytes, to_bytes
+from torch_lifelong.tasks.task import KINDS, Kind, Label, Task, as_numbers, check_finite
+
+Predictor: TypeAlias = Callable[[Tensor], Tensor]
+Lesson = TypeVar("Lesson")
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Generic[Lesson]):
+    """A task as a learner solved it, before anything was learned from it.
+
+    Attributes:
+        task: The rows that were solved, on the learner's device.
+        lesson: What ``update`` needs; its type is the learner's own affair.
+    """
+
+    task: Task
+    lesson: Lesson = field(repr=False)
+    _predictor: Predictor = field(repr=False)
+    _visit: int = field(repr=False)
+    _solver: type = field(repr=False)
+
+    def predict(self, x: Any) -> Tensor:
+        """Predict rows ``(n, d)`` as ``Learner.predict`` does, from the task's own fit."""
+        return evaluate(self._predictor, x, self.task.x.shape[1], self.task.x.device)
+
+
+@runtime_checkable
+class GivesIntervals(Protocol):
+    """A learner whose predictions have variances."""
+
+    def predict_interval(self, name: str | None, x: Any, level: float) -> tuple[Tensor, Tensor]:
+        """Return the lower and upper ends ``(n,)`` of a central interval."""
+
+
+class _Entry(NamedTuple):
+    visits: int
+    classes: tuple[Label, ...]
+
+
+class Learner(nn.Module, ABC, Generic[Lesson]):
+    """The base of all learners. The first task fixes the kind and the number of features.
+
+    A subclass writes ``fit_task``, ``absorb`` and ``predictor``, keeps each constructor
+    argument under its own name, and holds growing state in ``Records``. Its methods get checked
+    float64 tensors on the learner's device, with gradients and autocast off.
+
+    Attributes:
+        kinds: The kinds of task that the learner serves.
+        names: The tasks learned, in order of first arrival.
+    """
+
+    kinds: tuple[Kind, ...] = KINDS
+    anchor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("anchor", torch.empty(0, device="cpu"), persistent=False)
+        self.kind: Kind | None = None
+        self.n_features = 0
+        self.n_updates = 0
+        self.names: list[str] = []
+        self._entries: dict[str, _Entry] = {}
+        self._labels: dict[Label, None] = {}
+
+    @abstractmethod
+    def fit_task(self, task: Task) -> tuple[Predictor, Lesson]:
+        """Solve a task without changing any state; return its predictor and its lesson."""
+
+    @abstractmethod
+    def absorb(self, task: Task, lesson: Lesson) -> None:
+        """Learn from a solved task. Compute first and assign last, so a failure changes nothing."""
+
+    @abstractmethod
+    def predictor(self, name: str | None) -> Predictor:
+        """Return today's predictor for a known task, or for no task in particular."""
+
+    def solve(self, task: Task) -> Solution[Lesson]:
+        """Fit one task with the present shared knowledge. This changes nothing."""
+        with plain_arithmetic(self.anchor.device):
+            task = self._admit(task)
+            predictor, lesson = self.fit_task(task)
+        return Solution(task, lesson, predictor, self._visits(task.name), type(self))
+
+    def update(self, solution: Solution[Lesson]) -> None:
+        """Learn from a solution, all or nothing."""
+        task = solution.task
+        if solution._solver is not type(self):
+            raise InputError(f"{type(self).__name__} cannot learn another learner's solution.")
+        if solution._visit != self._visits(task.name):
+            raise InputError(
+                f"This solution of task {task.name!r} is already applied, or the task has "
+                "moved on since. Solve it again."
+            )
+        self._check_fit(task)
+        with plain_arithmetic(self.anchor.device):
+            self.absorb(task, solution.lesson)
+        if task.name not in self._entries:
+            self.names.append(task.name)
+        self._entries[task.name] = _Entry(solution._visit + 1, task.classes)
+        self._labels.update(dict.fromkeys(task.classes))
+        vars(self).update(kind=task.kind, n_features=task.x.shape[1], n_updates=self.n_updates + 1)
+
+    def learn(self, task: Task) -> Solution[Lesson]:
+        """Solve a task and learn from it. A known name adds rows to that task."""
+        solution = self.solve(task)
+        self.update(solution)
+        return solution
+
+    def consolidate(self) -> None:
+        """Do any deferred work. The loop calls this before final scoring and saving."""
+
+    def predict(self, name: str | None, x: Any) -> Tensor:
+        """Predict rows ``(n, d)`` of a known task, or of no task if ``name`` is ``None``.
+
+        Returns:
+            ``(n,)`` values, ``(n,)`` probabilities of the positive class, or ``(n, classes)``
+            probabilities in the order of ``classes(name)``; with the dtype and device of ``x``.
+        """
+        self._require(name)
+        with plain_arithmetic(self.anchor.device):
+            return evaluate(self.predictor(name), x, self.n_features, self.anchor.device)
+
+    def classes(self, name: str | None) -> tuple[Label, ...]:
+        """Return a task's labels in column order; for ``None``, those of all tasks."""
+        self._require(name)
+        if name is None and self.kind == "multiclass":
+            return tuple(self._labels)
+        return self._entries[self.names[0] if name is None else name].classes
+
+    def components(self) -> dict[str, Tensor]:
+        """Describe what is shared as named vectors ``(d,)`` over standardised features."""
+        return {}
+
+    def check_kind(self, kind: Kind) -> None:
+        """Refuse a kind of task that this learner cannot take."""
+        learner = type(self).__name__
+        if kind not in self.kinds:
+            raise InputError(f"{learner} serves {listing(self.kinds)} tasks, not {kind!r} ones.")
+        if self.kind not in (None, kind):
+            raise InputError(f"This {learner} has learned {self.kind} tasks, not {kind} ones.")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def get_extra_state(self) -> Tensor:
+        """Put the list of tasks in the state dict."""
+        labels = list(self._labels)
+        return to_bytes([self.kind, self.n_features, self.n_updates, self._entries, labels])
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Take the list of tasks from the state dict."""
+        self.kind, self.n_features, self.n_updates, entries, labels = from_bytes(state)
+        self._entries = {name: _Entry(n, tuple(classes)) for name, (n, classes) in entries.items()}
+        self._labels = dict.fromkeys(labels)
+        self.names = list(entries)
+
+    def _visits(self, name: str) -> int:
+        return self._entries[name].visits if name in self._entries else 0
+
+    def _require(self, name: str | None) -> None:
+        if name is not None and name not in self._entries:
+            raise KeyError(f"No task named {name!r} has been learned.")
+        if not self._entries:
+            raise InputError("Nothing has been learned yet.")
+
+    def _check_fit(self, task: Task) -> None:
+        self.check_kind(task.kind)
+        if self._entries and task.x.shape[1] != self.n_features:
+            raise InputError(
+                f"Task {task.name!r} has {task.x.shape[1]} features, "
+                f"but earlier tasks had {self.n_features}."
+            )
+
+    def _admit(self, task: Task) -> Task:
+        task.check()
+        self._check_fit(task)
+        if task.name in self._entries:
+            known = self._entries[task.name].classes
+            classes = tuple(dict.fromkeys(known + task.classes))
+            if task.kind == "binary" and len(classes) > 2:
+                raise InputError(
+                    f"Binary task {task.name!r} had the classes {listing(known)}, "
+                    f"but now has {listing(task.classes)}."
+                )
+            task = task.with_classes(classes)
+        device = self.anchor.device
+        y = task.y.to(device, torch.float64 if task.kind == "regression" else torch.long)
+        return task.replace(x=task.x.to(device, torch.float64).contiguous(), y=y)
+
+
+@contextmanager
+def plain_arithmetic(device: torch.device) -> Iterator[None]:
+    """Turn off gradients and mixed precision, which closed-form solves cannot bear."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+def evaluate(predictor: Predictor, x: Any, width: int, device: torch.device) -> Tensor:
+    """Check a user's rows, run a predictor on them and answer in their dtype and device."""
+    rows = as_numbers(x, "x")
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise InputError(f"x must have shape (n, {width}), not {tuple(rows.shape)}.")
+    check_finite(rows, "x")
+    with plain_arithmetic(device):
+        return predictor(rows.to(device, torch.float64)).to(rows.device, rows.dtype)

@@ -1,0 +1,245 @@
+"""ELLA: every task's slopes are a sparse mix of a few shared components."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_lifelong.errors import require_count, require_positive
+from torch_lifelong.learners.base import Learner, Predictor
+from torch_lifelong.learners.basis_system import Coded, System
+from torch_lifelong.learners.linear import Linear, average_task, frame_of
+from torch_lifelong.learners.records import Records, Slot
+from torch_lifelong.numerics.basis import FactorStack
+from torch_lifelong.numerics.coding import Coder
+from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, extend_summary
+from torch_lifelong.numerics.ridge import with_intercept
+from torch_lifelong.numerics.summary import Summary, merge, summarise
+from torch_lifelong.tasks.task import Task
+
+# A component is dead when it accounts for less than this share of the target's variance.
+DEAD = 1e-7
+# The noise estimate follows roughly the last ten tasks, as the basis improves.
+NOISE_MEMORY = 0.9
+# What stands in for the variance of the target when the scores are logits.
+LOGIT_VARIANCE = 8.0
+
+
+class _Shared(NamedTuple):
+    basis: Tensor  # (d, 1 + k) in raw units; column 0 is the shared mean
+    drawn: Tensor  # (1 + k,) the update at which each column was last drawn
+    residuals: Tensor  # (2,) recent squared residuals, and their degrees of freedom
+
+
+class _Code(NamedTuple):
+    codes: Tensor  # (1 + k, columns)
+    made: Tensor  # () the update that made them
+
+
+class _Lesson(NamedTuple):
+    frame: Frame  # of the new rows alone
+    summary: Summary  # of all of the task's rows
+    n_updates: int  # the rest holds only until the next update
+    basis: Tensor  # standardised, with dead components redrawn
+    dead: Tensor
+    codes: Tensor
+    residuals: Tensor
+
+
+class ELLA(Learner[_Lesson]):
+    """Slopes are a shared mean plus a sparse mix of components; intercepts are each task's own.
+
+    Use it when tasks fall along a few directions that you want to see, or when there are
+    hundreds of features. A task's code is fixed when it is learned, and the task then improves
+    through the components. Penalties are relative to the noise and to the spread of the data.
+
+    Cost: it keeps a summary per task and no rows. Time per task grows until the tasks have
+    ``d k^2`` summary rows in all, and is constant from then on.
+
+    Reference: Ruvolo and Eaton, "ELLA: An Efficient Lifelong Learning Algorithm" (2013).
+
+    Args:
+        n_components: The number of components, k.
+        sparsity: The weight of a code's l1 norm, against the task's negative log likelihood.
+        ridge: The pull of a task's slopes toward the shared mean.
+        basis_penalty: The weight of the components' squared norm, per task.
+        shared_mean: Whether to learn a mean. Without it, tasks are pulled toward zero.
+        tolerance: The relative residual at which the iterative basis solver stops.
+
+    >>> learner = ELLA(n_components=1)
+    >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0], [1.0, 3.0]])
+    >>> for size in (1, 3, 2, 5, 4, 6):
+    ...     _ = learner.learn(Task(f"size {size}", x, size * (x[:, 0] - x[:, 1])))
+    >>> learner.predict("size 4", [[1, 0]]).round().tolist()
+    [4.0]
+    """
+
+    def __init__(
+        self,
+        n_components: int = 5,
+        *,
+        sparsity: float = 2.0,
+        ridge: float = 0.1,
+        basis_penalty: float = 0.2,
+        shared_mean: bool = True,
+        tolerance: float = 1e-3,
+    ) -> None:
+        super().__init__()
+        require_count("n_components", n_components)
+        require_positive("sparsity", sparsity, or_zero=True)
+        require_positive("ridge", ridge)
+        require_positive("basis_penalty", basis_penalty)
+        require_positive("tolerance", tolerance)
+        self.n_components = n_components
+        self.sparsity = sparsity
+        self.ridge = ridge
+        self.basis_penalty = basis_penalty
+        self.shared_mean = shared_mean
+        self.tolerance = tolerance
+        self.frame = Slot(Frame)
+        self.shared = Slot(_Shared)
+        self.system = Slot(System)
+        self.summaries = Records(Summary)
+        self.codes = Records(_Code)
+        self._stack: FactorStack | None = None  # a cache of the records
+
+    def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
+        """Summarise the task and code it on the present basis."""
+        own = frame_of(task)
+        frame = own.merge(self.frame.peek())
+        old, targets = self.summaries.get(task.name), task.targets()
+        if task.kind == "regression":
+            summary = summarise(task.x, targets)
+            summary = summary if old is None else merge(old, summary, frame.width)
+        else:
+            mean = pad(self._basis(frame)[:, :1], (0, 0, 1, 0)).expand(-1, targets.shape[1])
+            slopes = LOGIT_VARIANCE / (self.ridge * max(frame.width, 1))
+            root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * frame.width).sqrt()
+            summary = extend_summary(old, task.x, targets, frame, mean, root)
+        lesson = self._code(frame, own, summary, task.kind == "regression")
+        weights = with_intercept(*frame.place(summary), lesson.basis @ lesson.codes)
+        return Linear(frame, weights, task.kind), lesson
+
+    def absorb(self, task: Task, lesson: _Lesson) -> None:
+        """Put the task's terms in place of its old ones, and solve for the basis."""
+        frame = lesson.frame.merge(self.frame.peek())
+        regression = task.kind == "regression"
+        if lesson.n_updates != self.n_updates:
+            lesson = self._code(frame, lesson.frame, lesson.summary, regression)
+        system = self.system.peek() or System.empty(lesson.basis)
+        drawn = self.shared.value.drawn if self.names else torch.zeros_like(lesson.basis[0])
+        new = _coded(lesson.summary, lesson.codes)
+        stack = self._stack
+        if task.name in self:
+            system, stack = system.plus(self._stored(task.name, drawn), -1), None
+        if lesson.dead.any():
+            drawn = torch.where(lesson.dead, self.n_updates, drawn)
+            if system.products[lesson.dead].any():
+                system, stack = system.without(lesson.dead), None
+        system = system.plus(new)
+
+        def all_tasks() -> Iterator[Coded]:
+            for name in dict.fromkeys([*self.names, task.name]):
+                yield new if name == task.name else self._stored(name, drawn)
+
+        if not system.is_dense:
+            if stack is None or stack.rows.device != self.anchor.device:
+                stack = FactorStack.of(coded.term() for coded in all_tasks())
+            else:
+                stack = stack.extended(new.term())
+            if system.outgrown_by(stack):
+                system, stack = system.made_dense(all_tasks()), None
+
+        n_tasks = len(self.names) + (task.name not in self)
+        penalty = self.ridge * system.products
+        penalty[0], penalty[:, 0], penalty[0, 0] = 0, 0, 1
+        penalty.diagonal()[1:] += self.basis_penalty * n_tasks
+        scale = frame.inverse_scale()
+        system, basis = system.solve(
+            stack,
+            scale,
+            penalty * self._unit(frame, lesson.residuals, regression)[1],
+            start=lesson.basis,
+            n_tasks=n_tasks,
+            n_updates=self.n_updates + 1,
+            tolerance=self.tolerance,
+        )
+
+        self._stack = stack
+        self.frame.put(frame)
+        self.system.put(system)
+        self.shared.put(_Shared(scale[:, None] * basis, drawn, lesson.residuals))
+        self.summaries[task.name] = lesson.summary
+        self.codes[task.name] = _Code(lesson.codes, basis.new_tensor(self.n_updates))
+
+    def predictor(self, name: str | None) -> Linear:
+        """Return the task's code on today's basis; with no task, the average task."""
+        if name is None:
+            return average_task(self, self.predictor)
+        frame = self.frame.value
+        slopes = self._basis(frame) @ self._stored(name, self.shared.value.drawn).codes
+        return Linear(frame, with_intercept(*frame.place(self.summaries[name]), slopes), self.kind)
+
+    def components(self) -> dict[str, Tensor]:
+        """Return the mean, and the living components at the typical size of their codes."""
+        frame = self.frame.value
+        usage = self.system.value.products.diagonal().clamp_min(0) / len(self.names)
+        basis = self._basis(frame)
+        found = {"mean": basis[:, 0]} if self.shared_mean and self.kind != "multiclass" else {}
+        for index in range(1, 1 + self.n_components):
+            if basis[:, index].any():
+                found[f"component {index}"] = basis[:, index] * usage[index].sqrt()
+        return found
+
+    def set_extra_state(self, state: Any) -> None:
+        """Drop the cache when a state is loaded."""
+        super().set_extra_state(state)
+        self._stack = None
+
+    def _basis(self, frame: Frame) -> Tensor:
+        """Return the basis for features standardised by ``frame``."""
+        if shared := self.shared.peek():
+            return shared.basis * frame.variance[:-1, None].sqrt()
+        return frame.mean.new_zeros(frame.width, 1 + self.n_components)
+
+    def _unit(self, frame: Frame, residuals: Tensor, regression: bool) -> tuple[Tensor, Tensor]:
+        """Return the noise, and the penalty on slopes that would explain all of the target."""
+        width = max(frame.width, 1)
+        if not regression:
+            return residuals.new_ones(()), residuals.new_tensor(width / LOGIT_VARIANCE)
+        variance = frame.variance[-1] + 1e-250
+        share = ((residuals[0] / variance + 0.01) / (residuals[1] + 0.02)).clamp(1e-8, 1)
+        return share * variance, share * width
+
+    def _code(self, frame: Frame, own: Frame, summary: Summary, regression: bool) -> _Lesson:
+        shared, basis = self.shared.peek(), self._basis(frame)
+        residuals = shared.residuals if shared else basis.new_zeros(2)
+        noise, unit = self._unit(frame, residuals, regression)
+        usage = self.system.value.products.diagonal() / len(self.names) if shared else 0
+        size = frame.variance[-1] if regression else 1
+        dead = basis.square().sum(0) * usage <= DEAD * size
+        dead[0] = False
+
+        design, response = frame.place(summary)
+        coder = Coder(design[1:, 1:], response[1:], self.sparsity * noise, self.ridge * unit)
+        basis = basis * ~dead
+        codes = coder.codes(basis, self.shared_mean)
+        if dead.any():
+            basis = coder.redraw(basis, codes, dead)
+            codes = coder.codes(basis, self.shared_mean)
+        freedom = (summary.n_rows - 1 - codes[1:].count_nonzero()).clamp_min(0)
+        squares = coder.residual(basis, codes).square().sum() * (freedom > 0)
+        residuals = NOISE_MEMORY * residuals + torch.stack([squares, freedom])
+        return _Lesson(own, summary, self.n_updates, basis, dead, codes, residuals)
+
+    def _stored(self, name: str, drawn: Tensor) -> Coded:
+        codes, made = self.codes[name]
+        return _coded(self.summaries[name], codes * (drawn <= made)[:, None])
+
+
+def _coded(summary: Summary, codes: Tensor) -> Coded:
+    # Leaving out the first row leaves the intercept free.
+    return Coded(summary.rows[1:, 1 : -codes.shape[1]], summary.rows[1:, -codes.shape[1] :], codes)

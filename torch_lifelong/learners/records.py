@@ -1,0 +1,134 @@
+"""Learner state whose size is not known in advance."""
+
+import json
+import math
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Record = TypeVar("Record", bound=NamedTuple)
+
+
+def to_bytes(value: object) -> Tensor:
+    """Write plain values as JSON in a tensor, so that a state dict holds only tensors."""
+    return torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
+
+
+def from_bytes(encoded: Tensor) -> Any:
+    """Read what ``to_bytes`` wrote."""
+    return json.loads(encoded.cpu().numpy().tobytes())
+
+
+class Records(nn.Module, Generic[Record]):
+    """A dictionary of named tuples of tensors that saves, loads and moves with its module.
+
+    Shapes may differ between records. The state dict packs each field into one flat tensor,
+    so ten thousand tasks save as quickly as their bytes allow. Records follow ``.to(device)``
+    but keep their dtype. Treat them as immutable: replace a record to change it.
+
+    >>> class Line(NamedTuple):
+    ...     slope: Tensor
+    >>> lines, fresh = Records(Line), Records(Line)
+    >>> lines["leeds"] = Line(torch.ones(2))
+    >>> _ = fresh.load_state_dict(lines.state_dict())
+    >>> fresh["leeds"]
+    Line(slope=tensor([1., 1.]))
+    """
+
+    anchor: Tensor
+
+    def __init__(self, record: type[Record]) -> None:
+        super().__init__()
+        self._record: Any = record
+        self._records: dict[str, Record] = {}
+        self.register_buffer("anchor", torch.empty(0, device="cpu"), persistent=False)
+
+    def __getitem__(self, name: str) -> Record:
+        return self._records[name]
+
+    def __setitem__(self, name: str, record: Record) -> None:
+        self._records[name] = self._record(*(_own(field) for field in record))
+
+    def __delitem__(self, name: str) -> None:
+        del self._records[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._records
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def get(self, name: str) -> Record | None:
+        """Return the record of that name, if there is one."""
+        return self._records.get(name)
+
+    def values(self) -> ValuesView[Record]:
+        """Return the records in the order first stored."""
+        return self._records.values()
+
+    def items(self) -> ItemsView[str, Record]:
+        """Return the names and records in the order first stored."""
+        return self._records.items()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = self.anchor.device
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.anchor.device != before:
+            for name, record in self.items():
+                self[name] = self._record(*(field.to(self.anchor.device) for field in record))
+        return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        shapes = {name: [field.shape for field in record] for name, record in self.items()}
+        destination[prefix + "shapes"] = to_bytes(shapes)
+        for index, field in enumerate(self._record._fields):
+            parts = [record[index].reshape(-1) for record in self.values()]
+            destination[prefix + field] = torch.cat(parts) if parts else self.anchor.clone()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *report: Any) -> None:  # type: ignore[override]
+        _metadata, _strict, missing, *_ = report
+        keys = [prefix + field for field in ("shapes", *self._record._fields)]
+        if absent := [key for key in keys if key not in state_dict]:
+            missing.extend(absent)
+            return
+        shapes = from_bytes(state_dict[keys[0]])
+        fields = []
+        for index, key in enumerate(keys[1:]):
+            sizes = [shape[index] for shape in shapes.values()]
+            parts = state_dict[key].to(self.anchor.device).split([math.prod(s) for s in sizes])
+            fields.append([part.view(size) for part, size in zip(parts, sizes, strict=True)])
+        self._records = {}
+        for name, record in zip(shapes, zip(*fields, strict=True), strict=True):
+            self[name] = self._record(*record)
+
+
+def _own(tensor: Tensor) -> Tensor:
+    """Give a tensor the layout that it would have after loading.
+
+    BLAS rounds differently with strides and alignment, and a view keeps its whole base alive.
+    """
+    if tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+class Slot(Records[Record]):
+    """Holds one record, or none before the first task."""
+
+    def peek(self) -> Record | None:
+        """Return the record, if there is one."""
+        return self.get("")
+
+    @property
+    def value(self) -> Record:
+        """The record, which must be there."""
+        return self[""]
+
+    def put(self, record: Record) -> None:
+        """Replace the record."""
+        self[""] = record

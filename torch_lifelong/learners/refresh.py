@@ -1,0 +1,108 @@
+"""One step of online EM for the hierarchical learner.
+
+Totals over all tasks are kept up without re-reading them all: a batch of b tasks out of T
+replaces the share b/T of the totals. With b = T that is an exact step.
+"""
+
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.learners.records import Records
+from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.population import (
+    Population,
+    accumulate,
+    marginalise,
+    maximise,
+    mean_posterior,
+)
+from torch_lifelong.numerics.summary import Summary, compress, stack
+
+
+class Member(NamedTuple):
+    """A task in a batch: its summary and the labels of its columns."""
+
+    summary: Summary
+    labels: tuple[str, ...]
+
+
+def label_means(
+    frame: Frame, population: Population, evidence: Sequence[Summary | None]
+) -> tuple[Tensor, Tensor]:
+    """Return the labels' means ``(labels, p)`` and covariances ``(labels, p, p)``."""
+    return mean_posterior(*frame.place(_stacked(frame, evidence)), population.mean_prior)
+
+
+def refresh(
+    frame: Frame,
+    population: Population,
+    members: Sequence[Member],
+    evidence: Records[Summary],
+    arrivals: Set[str],
+    n_tasks: int,
+    regression: bool,
+) -> tuple[Population, dict[str, Summary]]:
+    """Re-estimate the population, and the means of the labels in a batch of tasks.
+
+    Args:
+        frame: The moments of all rows so far.
+        population: The present estimate.
+        members: The batch.
+        evidence: Per label, what is known of its mean; ``n_rows`` counts its tasks. Not changed.
+        arrivals: The labels that have just gained a task.
+        n_tasks: The number of tasks, in the batch or not.
+        regression: Whether the noise is to be estimated.
+    """
+    labels = list(dict.fromkeys(label for member in members for label in member.labels))
+    batch = stack([member.summary for member in members])
+    design, response = frame.place(batch)
+    uses = _uses(members, labels, response)  # (tasks, columns, labels)
+    membership = uses.sum(1)
+    rows = marginalise(design, response, population.spreads[:, None])
+
+    leader = int(population.evidence.argmax())
+    old = _stacked(frame, [evidence.get(label) for label in labels])
+    counts = old.n_rows + design.new_tensor([label in arrivals for label in labels])
+    fresh = membership.sum(0)
+    keep = (counts - fresh) / old.n_rows.clamp_min(1)
+    new_design = membership.T[:, :, None, None] * rows.design[leader]
+    new_response = (rows.response[leader] @ uses).permute(2, 0, 1)[..., None]
+    new = torch.cat([new_design, new_response], -1).flatten(1, 2)
+    kept = torch.cat(frame.place(old), -1) * keep.sqrt()[:, None, None]
+    merged = compress(torch.cat([kept, new], 1), frame.width)
+    means, doubts = mean_posterior(merged[..., :-1], merged[..., -1:], population.mean_prior)
+
+    population = accumulate(
+        population,
+        rows,
+        means=(uses @ means).mT,
+        doubts=torch.tensordot(membership, doubts, 1),
+        columns=membership.sum(1),
+        n_rows=batch.n_rows,
+        keep=1 - len(members) / n_tasks,
+    )
+    population = maximise(population, means, doubts, frame.variance[-1] if regression else None)
+    stored = frame.store(merged, counts)
+    return population, {
+        label: Summary(stored.origin, stored.rows[index], counts[index])
+        for index, label in enumerate(labels)
+    }
+
+
+def _stacked(frame: Frame, evidence: Sequence[Summary | None]) -> Summary:
+    blank = Summary(frame.mean, frame.mean.new_zeros(1, frame.width + 2), frame.n_rows * 0)
+    return stack([summary or blank for summary in evidence])
+
+
+def _uses(members: Sequence[Member], labels: list[str], response: Tensor) -> Tensor:
+    position = {label: index for index, label in enumerate(labels)}
+    columns, absent = response.shape[-1], len(labels)
+    indices = [
+        [position[label] for label in member.labels] + [absent] * (columns - len(member.labels))
+        for member in members
+    ]
+    encoded = torch.nn.functional.one_hot(torch.tensor(indices, device=response.device), absent + 1)
+    return encoded[..., :-1].to(response.dtype)

@@ -1,0 +1,8 @@
+"""The Lightning loop: one training step per task."""
+
+from torch_lifelong.loop.checkpoints import AtomicCheckpointIO, TaskCheckpoint
+from torch_lifelong.loop.meta import MetaCallback
+from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.loop.scoring import Scoring
+
+__all__ = ["AtomicCheckpointIO", "LifelongModule", "MetaCallback", "Scoring", "TaskCheckpoint"]

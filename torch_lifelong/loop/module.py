@@ -1,0 +1,65 @@
+"""The LightningModule, which works within a task."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+from lightning.pytorch import LightningModule
+
+from torch_lifelong.errors import InputError
+from torch_lifelong.learners import Learner, Solution
+from torch_lifelong.tasks.task import Task
+
+
+class LifelongModule(LightningModule):
+    """Solves one task in each training step. It needs a ``MetaCallback`` and ``max_epochs=1``.
+
+    Attributes:
+        pool: The tasks not yet learned, by their position in ``tasks``.
+        order: The positions of those that are, in the order of learning.
+        solution: The last step's result.
+    """
+
+    def __init__(self, learner: Learner[Any], tasks: Iterable[Task]) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.learner = learner
+        self.tasks = list(tasks)
+        if not self.tasks:
+            raise InputError("There are no tasks to learn.")
+        for kind in dict.fromkeys(task.kind for task in self.tasks):
+            learner.check_kind(kind)
+        self.order: list[int] = []
+        self.pool = OrderedDict(enumerate(self.tasks))
+        self.chosen: int | None = None
+        self.solution: Solution[Any] | None = None
+
+    def train_dataloader(self) -> range:
+        """Count the steps. A real loader would prefetch, and so choose tasks from stale state."""
+        return range(len(self.tasks))
+
+    def configure_optimizers(self) -> None:
+        """Return none: a learner updates itself."""
+
+    def training_step(self, batch: int, batch_idx: int) -> None:
+        """Solve the task that the meta-callback chose."""
+        if self.chosen is None:
+            raise InputError("LifelongModule needs a MetaCallback among the trainer's callbacks.")
+        self.solution = self.learner.solve(self.pool[self.chosen])
+        # Lightning counts steps, for `max_steps` and its checkpoints, by a stand-in optimiser's.
+        self.optimizers().step()  # type: ignore[union-attr]
+
+    def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
+        """End the epoch when no task is left."""
+        return None if self.pool else -1
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Keep the place in the stream."""
+        checkpoint["order"] = list(self.order)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Go back to the place in the stream."""
+        self.order = list(checkpoint["order"])
+        self.pool = OrderedDict(enumerate(self.tasks))
+        for position in self.order:
+            del self.pool[position]

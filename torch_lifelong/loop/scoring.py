@@ -1,0 +1,95 @@
+"""The callback that scores held-out rows, for the learner and for baselines beside it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import nn
+
+from torch_lifelong.learners import Learner, Solution
+from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.metrics.scoreboard import MAIN, Scoreboard
+from torch_lifelong.metrics.scores import score
+from torch_lifelong.tasks.task import Task
+
+
+class Scoring(Callback):
+    """Scores each task on arrival and at the end. List it after the ``MetaCallback``.
+
+    Args:
+        tests: The held-out rows, under their tasks' names.
+        baselines: Other learners by name, which get the same tasks in the same order.
+        matrix: Also score all earlier tasks after each step, which costs ``T^2``.
+
+    Attributes:
+        board: The scores so far.
+    """
+
+    def __init__(
+        self,
+        tests: Iterable[Task],
+        baselines: Mapping[str, Learner[Any]] | None = None,
+        *,
+        matrix: bool = False,
+    ) -> None:
+        self.tests = {test.name: test for test in tests}
+        self.baselines = dict(baselines or {})
+        self.matrix = matrix
+        self.board = Scoreboard(held_out={name: len(test) for name, test in self.tests.items()})
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Put the baselines where the learner is."""
+        nn.ModuleDict(self.baselines).to(pl_module.device)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Score the task that has just arrived, and log that."""
+        module = cast(LifelongModule, pl_module)
+        if module.solution is None:
+            return
+        task = module.tasks[module.order[-1]]
+        solutions = {MAIN: module.solution}
+        solutions |= {name: baseline.learn(task) for name, baseline in self.baselines.items()}
+        self.board.rows[task.name] = self.board.rows.get(task.name, 0) + len(task)
+        logged = {"rows": float(len(task))}
+        for learner, solution in solutions.items():
+            if not math.isnan(value := self._on_arrival(solution)):
+                self.board.arrival.setdefault(learner, {}).setdefault(task.name, value)
+                logged[f"arrival/{learner}"] = value
+        if self.matrix:
+            self.board.matrix.append(list(self._now(module.learner).values()))
+        # `self.log` would cost as much as learning a small task.
+        for logger in trainer.loggers:
+            logger.log_metrics(logged, step=len(module.order))
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Take the final scores."""
+        self.finish(cast(LifelongModule, pl_module).learner)
+
+    def finish(self, learner: Learner[Any]) -> None:
+        """Score every task with what the learner and the baselines know now."""
+        for baseline in self.baselines.values():
+            baseline.consolidate()
+        for name, each in {MAIN: learner, **self.baselines}.items():
+            self.board.final[name] = self._now(each)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the scores and the baselines, for a checkpoint."""
+        return {"board": vars(self.board), "baselines": nn.ModuleDict(self.baselines).state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self.board = Scoreboard(**state_dict["board"])
+        nn.ModuleDict(self.baselines).load_state_dict(state_dict["baselines"])
+
+    def _on_arrival(self, solution: Solution[Any]) -> float:
+        test = self.tests.get(solution.task.name)
+        return score(solution.predict(test.x), solution.task.classes, test) if test else math.nan
+
+    def _now(self, learner: Learner[Any]) -> dict[str, float]:
+        return {
+            name: score(learner.predict(name, test.x), learner.classes(name), test)
+            if (test := self.tests.get(name))
+            else math.nan
+            for name in self.board.rows
+        }

@@ -1,0 +1,90 @@
+"""The scores of a run: of a learner and its baselines, task by task."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torch_lifelong.metrics.scores import Measure
+from torch_lifelong.metrics.transfer import (
+    BackwardTransfer,
+    FinalScore,
+    Forgetting,
+    ForwardTransfer,
+    ScoreOnArrival,
+)
+
+MAIN = "learner"
+
+
+@dataclass
+class Scoreboard:
+    """Scores by learner and then by task. The learner under study is called ``MAIN``.
+
+    Attributes:
+        rows: How many rows of each task were learned, in the order of learning.
+        matrix: If it was asked for, the scores of all tasks so far after each step.
+    """
+
+    rows: dict[str, int] = field(default_factory=dict)
+    held_out: dict[str, int] = field(default_factory=dict)
+    arrival: dict[str, dict[str, float]] = field(default_factory=dict)
+    final: dict[str, dict[str, float]] = field(default_factory=dict)
+    matrix: list[list[float]] = field(default_factory=list)
+
+    def table(self, measure: Measure) -> pd.DataFrame:
+        """Return a row per task. ``gain`` is the final improvement on ``isolated``."""
+        names = list(self.rows)
+        table = pd.DataFrame({"task": names, "rows": list(self.rows.values())})
+        table["held_out"] = [self.held_out.get(name, 0) for name in names]
+        for learner in self.final:
+            prefix = "" if learner == MAIN else f"{learner}_"
+            table[f"{prefix}arrival"] = self._vector(self.arrival, learner).numpy()
+            table[f"{prefix}score"] = self._vector(self.final, learner).numpy()
+        if "isolated" in self.final:
+            sign = 1 if measure.higher_is_better else -1
+            table["gain"] = sign * (table["score"] - table["isolated_score"]) + 0.0
+        return table
+
+    def matrix_table(self) -> pd.DataFrame:
+        """Return the matrix, with a row per step and a column per task."""
+        return pd.DataFrame(self.matrix, columns=list(self.rows))
+
+    def summary(self, measure: Measure) -> dict[str, Any]:
+        """Return the run's figures, with ``None`` for any that is undefined."""
+        figures = self._figures(MAIN, measure)
+        figures["baselines"] = {
+            learner: self._figures(learner, measure) for learner in self.final if learner != MAIN
+        }
+        table = self.table(measure)
+        figures["n_unscored"] = int(table["score"].isna().sum())
+        if "gain" in table:
+            figures["n_helped"] = int((table["gain"] > 0).sum())
+            figures["n_hurt"] = int((table["gain"] < 0).sum())
+        return figures
+
+    def _vector(self, scores: dict[str, dict[str, float]], learner: str) -> Tensor:
+        values = [scores.get(learner, {}).get(name, math.nan) for name in self.rows]
+        return torch.tensor(values, dtype=torch.float64, device="cpu")
+
+    def _figures(self, learner: str, measure: Measure) -> dict[str, Any]:
+        arrival, final = self._vector(self.arrival, learner), self._vector(self.final, learner)
+        history = arrival[None]
+        if learner == MAIN and self.matrix:
+            history = torch.cat([history, arrival.new_tensor(self.matrix_table().to_numpy())])
+        higher = measure.higher_is_better
+        values = {
+            "score": FinalScore(higher)(final),
+            "score_on_arrival": ScoreOnArrival(higher)(arrival),
+            "forward_transfer": ForwardTransfer(higher)(
+                arrival, self._vector(self.arrival, "isolated")
+            ),
+            "backward_transfer": BackwardTransfer(higher)(arrival, final),
+            "forgetting": Forgetting(higher)(history, final),
+        }
+        return {
+            name: None if value.isnan() else float(value) + 0.0 for name, value in values.items()
+        }

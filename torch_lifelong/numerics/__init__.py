@@ -1,0 +1,1 @@
+"""Pure tensor functions and the small immutable values that they pass around."""

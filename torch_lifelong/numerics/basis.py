@@ -1,0 +1,144 @@
+"""The linear system for a shared basis ``L`` ``(d, k)``, given each task's codes.
+
+With curvatures ``H_t = R_t' R_t`` and code products ``M_t = sum s s'`` over a task's columns::
+
+    sum_t H_t L M_t + L penalty = target
+
+As a matrix this is ``sum_t M_t kron H_t``, which is too large to factor except when small.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_lifelong.numerics.conjugate import conjugate_gradients
+from torch_lifelong.numerics.linalg import cholesky
+
+BLOCK = 20
+
+
+class Term(NamedTuple):
+    """One task's part of the operator."""
+
+    factor: Tensor  # (r, d)
+    codes: Tensor  # (k, columns)
+
+
+def add_term(matrix: Tensor, term: Term, sign: float = 1.0, out: Tensor | None = None) -> Tensor:
+    """Return ``matrix`` ``(k, d, k, d)`` plus or minus a task's Kronecker product."""
+    products, curvature = term.codes @ term.codes.T, term.factor.T @ term.factor
+    return torch.addcmul(
+        matrix, products[:, None, :, None], curvature[:, None], value=sign, out=out
+    )
+
+
+def apply_matrix(matrix: Tensor, basis: Tensor) -> Tensor:
+    """Apply the summed Kronecker products ``(k, d, k, d)`` to ``basis``."""
+    size = basis.numel()
+    return (matrix.view(size, size) @ basis.T.reshape(size)).view(basis.T.shape).T
+
+
+class FactorStack(NamedTuple):
+    """The operator as the tasks' own factors, cut into equal blocks so that they batch.
+
+    It is smaller than the matrix while the tasks have fewer than ``d k^2`` rows in all.
+    ``rows`` has spare room, which ``extended`` fills without disturbing this value.
+    """
+
+    rows: Tensor  # (at least blocks * BLOCK, d)
+    codes: Tensor  # (blocks, columns, k)
+
+    @classmethod
+    def of(cls, terms: Iterable[Term]) -> "FactorStack":
+        """Stack one or more terms."""
+        rows, codes = zip(*map(_blocks, terms), strict=True)
+        return cls(torch.cat(rows), _joined(codes))
+
+    @property
+    def height(self) -> int:
+        """The number of rows in use."""
+        return self.codes.shape[0] * BLOCK
+
+    def extended(self, term: Term) -> "FactorStack":
+        """Return the stack with one more term."""
+        new, codes = _blocks(term)
+        rows, end = self.rows, self.height + new.shape[0]
+        if end > rows.shape[0]:
+            rows = rows.new_empty(end * 3 // 2, rows.shape[1])
+            rows[: self.height] = self.rows[: self.height]
+        rows[self.height : end] = new
+        return FactorStack(rows, _joined([self.codes, codes]))
+
+    def apply(self, basis: Tensor) -> Tensor:
+        """Return ``sum_t H_t basis M_t``."""
+        # Rows on the left: BLAS is several times quicker on these shapes than on their transposes.
+        blocks = self.rows[: self.height].view(-1, BLOCK, basis.shape[0])
+        pulls = torch.bmm(torch.bmm(self.codes @ basis.T, blocks.mT), blocks)
+        return (self.codes.flatten(0, 1).T @ pulls.flatten(0, 1)).T
+
+
+class Spectrum(NamedTuple):
+    """The eigenvectors and eigenvalues of the tasks' mean curvature."""
+
+    vectors: Tensor  # (d, d)
+    values: Tensor  # (d,)
+
+    @classmethod
+    def of(cls, curvature: Tensor) -> "Spectrum":
+        """Decompose ``(d, d)``."""
+        values, vectors = torch.linalg.eigh(curvature)
+        return cls(vectors.contiguous(), values.clamp_min(0))
+
+
+def solve_directly(matrix: Tensor, scale: Tensor, penalty: Tensor, target: Tensor) -> Tensor:
+    """Solve for the basis by Cholesky, after scaling the features by ``scale`` ``(d,)``."""
+    system = matrix * (scale[:, None] * scale)[:, None]
+    system.diagonal(dim1=1, dim2=3).add_(penalty[:, :, None])
+    size = target.numel()
+    factor = cholesky(system.view(size, size), 0.0)
+    return torch.cholesky_solve(target.T.reshape(size, 1), factor).view(target.T.shape).T
+
+
+def solve_iteratively(
+    apply: Callable[[Tensor], Tensor],
+    scale: Tensor,
+    penalty: Tensor,
+    target: Tensor,
+    *,
+    start: Tensor,
+    spectrum: Spectrum,
+    products: Tensor,
+    tolerance: float,
+) -> Tensor:
+    """Solve for the basis by conjugate gradients, as ``solve_directly`` does.
+
+    The preconditioner pretends that every task has the mean curvature. That system,
+    ``H L products + L penalty``, is diagonal in ``spectrum`` on the left, and on the right in
+    the generalised eigenvectors of ``products`` and ``penalty``.
+    """
+    root = torch.linalg.inv(cholesky(penalty.clone(), 0.0))
+    weights, turn = torch.linalg.eigh(root @ products @ root.T)
+    left, right = spectrum.vectors, root.T @ turn
+    gain = 1 / (torch.outer(spectrum.values, weights.clamp_min(0)) + 1)
+    scale = scale[:, None]
+    return conjugate_gradients(
+        lambda basis: torch.addmm(scale * apply(scale * basis), basis, penalty),
+        target,
+        start,
+        lambda residual: left @ (left.T @ residual @ right * gain @ right.T),
+        tolerance=tolerance,
+        max_steps=min(2 * target.numel(), 500),
+    )
+
+
+def _blocks(term: Term) -> tuple[Tensor, Tensor]:
+    rows = pad(term.factor, (0, 0, 0, -term.factor.shape[0] % BLOCK))
+    return rows, term.codes.T.expand(rows.shape[0] // BLOCK, -1, -1)
+
+
+def _joined(codes: Sequence[Tensor]) -> Tensor:
+    columns = max(part.shape[1] for part in codes)
+    return torch.cat([pad(part, (0, 0, 0, columns - part.shape[1])) for part in codes]).contiguous()

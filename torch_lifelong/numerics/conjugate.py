@@ -1,0 +1,43 @@
+"""Preconditioned conjugate gradients on matrix-free operators."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def conjugate_gradients(
+    apply: Callable[[Tensor], Tensor],
+    target: Tensor,
+    start: Tensor,
+    precondition: Callable[[Tensor], Tensor],
+    *,
+    tolerance: float,
+    max_steps: int,
+) -> Tensor:
+    """Solve ``apply(x) = target`` for a symmetric positive definite operator.
+
+    Stops when the residual is ``tolerance`` times the target, both in the preconditioner's
+    norm. Every step lowers the quadratic, so stopping at ``max_steps`` is safe.
+    """
+    enough = tolerance**2 * _dot(target, precondition(target))
+    solution, residual = start, target - apply(start)
+    direction = precondition(residual)
+    size = _dot(residual, direction)
+    for _ in range(max_steps):
+        if size <= enough:
+            break
+        image = apply(direction)
+        curvature = _dot(direction, image)
+        if curvature <= 0:  # only rounding is left
+            break
+        solution = solution.add(direction, alpha=size / curvature)
+        residual = residual.sub(image, alpha=size / curvature)
+        conditioned = precondition(residual)
+        previous, size = size, _dot(residual, conditioned)
+        direction = conditioned.add(direction, alpha=size / previous)
+    return solution
+
+
+def _dot(left: Tensor, right: Tensor) -> float:
+    return float(torch.dot(left.reshape(-1), right.reshape(-1)))

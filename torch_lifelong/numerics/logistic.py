@@ -1,0 +1,161 @@
+"""Logistic and softmax regression under a Gaussian prior, and their quadratic summaries.
+
+One column of logits means a binary task; several mean a softmax over them.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, softplus
+
+from torch_lifelong.numerics.conjugate import conjugate_gradients
+from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.summary import Summary, merge, summarise
+
+# The prior variance of an intercept, in logits: wide, yet finite for a task with one class.
+INTERCEPT_VARIANCE = 9.0
+
+
+class Memory(NamedTuple):
+    """Earlier rows of a task, as the loss ``|design @ w - response|^2 / 2``.
+
+    The response may have fewer columns than the weights: classes that are new feel no pull.
+    """
+
+    design: Tensor  # (r, p)
+    response: Tensor  # (r, known columns)
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    """Map logits ``(n, columns)`` to probabilities of the same shape."""
+    return logits.sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
+
+
+def row_curvature(chances: Tensor) -> Tensor:
+    """Return ``(n,)``, one curvature per row for all of its columns.
+
+    It is exact for a binary task. A softmax has the Hessian ``H = diag(p) - pp'``, for which
+    ``tr(H^2) / tr(H)`` stands in, so that a summary need not grow with the number of classes.
+    """
+    if chances.shape[-1] == 1:
+        return (chances * (1 - chances))[:, 0].clamp_min(1e-8)
+    squares, cubes = chances.square().sum(1), chances.pow(3).sum(1)
+    return ((squares - 2 * cubes + squares.square()) / (1 - squares + 1e-8)).clamp_min(1e-8)
+
+
+def posterior_mode(
+    design: Tensor, targets: Tensor, mean: Tensor, root: Tensor, memory: Memory | None = None
+) -> Tensor:
+    """Find the most probable weights ``(p, columns)`` by Newton's method.
+
+    Args:
+        design: ``(n, p)``.
+        targets: ``(n, columns)``, zeros and ones.
+        mean: ``(p, columns)``, the prior's mean.
+        root: The prior's covariance as a factor ``(p, p)``, or as standard deviations ``(p,)``.
+        memory: The task's earlier rows.
+    """
+    n, columns = targets.shape
+    if memory is None:
+        memory = Memory(design[:0], targets[:0])
+    rows = torch.cat([design, memory.design])
+    features = rows * root if root.ndim == 1 else rows @ root
+    span = None
+    if features.shape[0] < features.shape[1]:  # the mode lies in the span of the rows
+        span, triangle = torch.linalg.qr(features.T)
+        features = triangle.T
+    offset = rows @ mean
+    unknown = (0, columns - memory.response.shape[1])
+    known = pad(torch.ones_like(memory.response), unknown)
+    problem = _Problem(
+        features[:n],
+        offset[:n],
+        targets,
+        features[n:],
+        pad(memory.response, unknown) - offset[n:],
+        known,
+    )
+    shift = problem.minimise()
+    shift = shift if span is None else span @ shift
+    return mean + (root[:, None] * shift if root.ndim == 1 else root @ shift)
+
+
+def laplace_summary(x: Tensor, targets: Tensor, logits: Tensor) -> Summary:
+    """Summarise rows by the quadratic that has their loss's gradient at ``logits``."""
+    chances = probabilities(logits)
+    weight = row_curvature(chances)
+    return summarise(x, logits + (targets - chances) / weight[:, None], weight)
+
+
+def extend_summary(
+    old: Summary | None, x: Tensor, targets: Tensor, frame: Frame, mean: Tensor, root: Tensor
+) -> Summary:
+    """Add labelled rows to a task's summary, expanding their loss at the posterior mode."""
+    design = frame.design(x)
+    memory = None if old is None else Memory(*frame.place(old))
+    weights = posterior_mode(design, targets, mean, root, memory)
+    new = laplace_summary(x, targets, design @ weights)
+    if old is None or memory is None:
+        return new
+    # The old rows say nothing of a new class, so they are made to agree with its weights.
+    agreed = memory.design @ weights[:, memory.response.shape[1] :]
+    origin = pad(old.origin, (0, agreed.shape[1]))
+    return merge(Summary(origin, torch.cat([old.rows, agreed], 1), old.n_rows), new, frame.width)
+
+
+class _Problem(NamedTuple):
+    """``|u|^2/2 + log loss(offset + features u) + |known * (anchors u - pulls)|^2/2``."""
+
+    features: Tensor
+    offset: Tensor
+    targets: Tensor
+    anchors: Tensor
+    pulls: Tensor
+    known: Tensor
+
+    def minimise(self) -> Tensor:
+        point = self.features.new_zeros(self.features.shape[1], self.targets.shape[1])
+        value, logits, slack = self._evaluate(point)
+        for _ in range(100):
+            chances = probabilities(logits)
+            gradient = point + self.features.T @ (chances - self.targets) + self.anchors.T @ slack
+            step = self._newton_step(chances, gradient)
+            decrement = float((step * gradient).sum())
+            if decrement < 1e-6:
+                return point - step
+            for halvings in range(50):
+                trial = point.sub(step, alpha=0.5**halvings)
+                lower, logits, slack = self._evaluate(trial)
+                if lower <= value - 1e-4 * 0.5**halvings * decrement:
+                    break
+            else:
+                break
+            point, value = trial, lower
+        return point
+
+    def _evaluate(self, point: Tensor) -> tuple[float, Tensor, Tensor]:
+        logits = torch.addmm(self.offset, self.features, point)
+        slack = (self.anchors @ point - self.pulls) * self.known
+        normaliser = softplus(logits) if logits.shape[1] == 1 else logits.logsumexp(1)
+        loss = normaliser.sum() - (logits * self.targets).sum()
+        return float(loss + (point.square().sum() + slack.square().sum()) / 2), logits, slack
+
+    def _newton_step(self, chances: Tensor, gradient: Tensor) -> Tensor:
+        weighted = self.features * row_curvature(chances)[:, None]
+        factor = cholesky(torch.addmm(self.anchors.T @ self.anchors, weighted.T, self.features))
+        if chances.shape[1] == 1:
+            return torch.cholesky_solve(gradient, factor)
+
+        def hessian(direction: Tensor) -> Tensor:
+            change = chances * (self.features @ direction)
+            change = change - chances * change.sum(1, keepdim=True)
+            anchored = self.anchors.T @ (self.known * (self.anchors @ direction))
+            return direction + self.features.T @ change + anchored
+
+        inverse = torch.cholesky_inverse(factor)
+        start = torch.zeros_like(gradient)
+        return conjugate_gradients(
+            hessian, gradient, start, inverse.matmul, tolerance=1e-2, max_steps=50
+        )

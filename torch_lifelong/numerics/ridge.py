@@ -1,0 +1,77 @@
+"""One linear model on its own rows, with the ridge penalty chosen by the evidence."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, laplace_summary, posterior_mode
+from torch_lifelong.numerics.summary import Summary, summarise
+
+
+def weigh_variances(
+    factor: Tensor, response: Tensor, freedom: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Average ridge solutions over a grid of prior variances, by their marginal likelihood.
+
+    Args:
+        factor: ``(r, d)``, centred features or a factor of their Gram matrix.
+        response: ``(r, columns)``.
+        freedom: The rows' degrees of freedom if the noise is unknown; ``None`` if it is 1.
+
+    Returns:
+        The slopes ``(d, columns)``, and the geometric mean of the variance over the noise.
+    """
+    left, singular, right = torch.linalg.svd(factor, full_matrices=False)
+    projected = left.T @ response
+    logs = torch.linspace(-12, 20, 65, dtype=factor.dtype, device=factor.device)
+    variances = logs.exp() / max(factor.shape[1], 1)
+    kept = 1 / (1 + variances[:, None] * singular.square())
+    misfit = kept @ projected.square().sum(1)
+    if freedom is not None:
+        misfit = misfit + (response - left @ projected).square().sum()
+        misfit = freedom * misfit.clamp_min(1e-300).log()
+    # A wide prior, centred where the features explain as much as the noise, settles tiny tasks.
+    evidence = response.shape[1] * kept.log().sum(1) - misfit - (logs / 2).square()
+    weights = (evidence / 2).softmax(0)
+    gain = (weights * variances) @ kept * singular
+    return right.T @ (gain[:, None] * projected), (weights @ variances.log()).exp()
+
+
+def with_intercept(design: Tensor, response: Tensor, slopes: Tensor) -> Tensor:
+    """Prepend to ``slopes`` ``(d, columns)`` the intercepts that fit a placed summary best."""
+    return torch.cat([(response[:1] - design[:1, 1:] @ slopes) / design[0, 0], slopes])
+
+
+def fit_regression(summary: Summary, frame: Frame) -> Tensor:
+    """Return the weights ``(p, 1)`` of a ridge regression with a free intercept."""
+    design, response = frame.place(summary)
+    slopes, _ = weigh_variances(design[1:, 1:], response[1:], summary.n_rows - 1)
+    return with_intercept(design, response, slopes)
+
+
+def fit_classifier(x: Tensor, targets: Tensor, frame: Frame) -> Tensor:
+    """Return the weights ``(p, columns)`` of a logistic or softmax regression."""
+    design = frame.design(x)
+    zero = x.new_zeros(frame.width + 1, targets.shape[1])
+
+    def mode(variance: Tensor) -> Tensor:
+        root = pad(variance.sqrt().expand(frame.width), (1, 0), value=math.sqrt(INTERCEPT_VARIANCE))
+        return posterior_mode(design, targets, zero, root)
+
+    weights = mode(x.new_tensor(4 / max(frame.width, 1)))
+    for _ in range(2):
+        factor, response = frame.place(laplace_summary(x, targets, design @ weights))
+        weights = mode(weigh_variances(factor[1:, 1:], response[1:], None)[1])
+    return weights
+
+
+def fit_linear(x: Tensor, targets: Tensor, regression: bool) -> tuple[Frame, Tensor]:
+    """Fit rows ``(n, d)`` to targets ``(n, columns)``; return their frame and the weights in it."""
+    if regression:
+        frame = Frame.of(x, targets[:, 0])
+        return frame, fit_regression(summarise(x, targets), frame)
+    frame = Frame.of(x)
+    return frame, fit_classifier(x, targets, frame)

@@ -1,0 +1,67 @@
+"""A task's rows, compressed to the quadratic that they add to a linear model's loss."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Summary(NamedTuple):
+    """The triangular factor of ``[1, x, y]``: the same facts as X'X, X'y and y'y.
+
+    The loss of weights ``w`` is ``|rows @ [w, -1]|^2``. Only the first row involves the
+    intercept, so the others describe the slopes alone. Values are held relative to an origin
+    near their mean, which keeps precision when a column has a large offset.
+    """
+
+    origin: Tensor  # (d + columns,)
+    rows: Tensor  # (r, 1 + d + columns), with r <= min(n, d + 2)
+    n_rows: Tensor  # ()
+
+    def about(self, origin: Tensor) -> Tensor:
+        """Return the rows relative to another origin. Leading batch dimensions broadcast."""
+        shift = torch.nn.functional.pad(self.origin - origin, (1, 0))
+        return torch.addcmul(self.rows, self.rows[..., :1], shift[..., None, :])
+
+
+def exact_mean(values: Tensor) -> Tensor:
+    """Average the rows of ``(n, m)`` so that a constant column gives exactly its value."""
+    return values[0] + (values - values[0]).mean(0)
+
+
+def compress(rows: Tensor, width: int) -> Tensor:
+    """Reduce ``(..., n, 1 + width + columns)`` to a triangle that gives the same loss."""
+    return torch.linalg.qr(rows, mode="r").R[..., : width + 2, :].contiguous()
+
+
+def summarise(x: Tensor, response: Tensor, weight: Tensor | None = None) -> Summary:
+    """Summarise features ``(n, d)`` and responses ``(n, columns)``, with row weights ``(n,)``."""
+    values = torch.cat([x, response], 1)
+    origin = exact_mean(values)
+    rows = torch.nn.functional.pad(values - origin, (1, 0), value=1.0)
+    if weight is not None:
+        rows = rows * weight.sqrt()[:, None]
+    return Summary(origin, compress(rows, x.shape[1]), x.new_tensor(x.shape[0]))
+
+
+def merge(old: Summary, new: Summary, width: int) -> Summary:
+    """Summarise the rows of both summaries together."""
+    rows = torch.cat([old.about(new.origin), new.rows])
+    return Summary(new.origin, compress(rows, width), old.n_rows + new.n_rows)
+
+
+def stack(summaries: Sequence[Summary]) -> Summary:
+    """Batch summaries, padding with zeros those that have fewer rows or columns."""
+    return Summary(*(stack_padded(field) for field in zip(*summaries, strict=True)))
+
+
+def stack_padded(tensors: Sequence[Tensor]) -> Tensor:
+    """Stack tensors, padding the end of each dimension with zeros."""
+    shapes = {tensor.shape for tensor in tensors}
+    if len(shapes) == 1:
+        return torch.stack(list(tensors))
+    padded = tensors[0].new_zeros(len(tensors), *map(max, zip(*shapes, strict=True)))
+    for slot, tensor in zip(padded, tensors, strict=True):
+        slot[tuple(map(slice, tensor.shape))] = tensor
+    return padded

@@ -1,0 +1,73 @@
+"""The self-contained HTML report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import pandas as pd
+from torch import Tensor
+
+from torch_lifelong.report import plots, text
+
+MOST_FEATURES = 40
+MOST_TASKS = 10
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill a template. Every value is escaped unless the template marks it safe."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("torch_lifelong.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["number"] = text.number
+    return environment.get_template(template).render(**values)
+
+
+def run_page(
+    summary: Mapping[str, Any],
+    tasks: pd.DataFrame,
+    components: Mapping[str, Tensor],
+    features: Sequence[str],
+    remarks: Sequence[str],
+) -> str:
+    """Write the page of one run.
+
+    Args:
+        summary: As in ``summary.json``.
+        tasks: As in ``tasks.csv``.
+        components: The learner's shared vectors ``(d,)``.
+        features: The name of each of their entries.
+        remarks: How the data was read, and any warnings.
+    """
+    metric = text.metric_name(summary)
+    curve = gains = None
+    hurt = tasks[:0]
+    if summary["score"] is not None:
+        arrivals = {summary["learner"]: tasks["arrival"]}
+        arrivals |= {name: tasks[f"{name}_arrival"] for name in summary["baselines"]}
+        curve = plots.learning_curve(arrivals, metric)
+        if "gain" in tasks:
+            gains = plots.gains(tasks.set_index("task")["gain"], metric)
+            hurt = tasks[tasks["gain"] < 0].nsmallest(MOST_TASKS, "gain")
+    shared = pd.DataFrame({name: vector.tolist() for name, vector in components.items()})
+    shared = shared.set_axis(list(features)) if len(shared) == len(features) else shared[:0]
+    largest = shared.abs().max(axis=1).rank(ascending=False, method="first") <= MOST_FEATURES
+    return render(
+        "run.html",
+        summary=summary,
+        metric=metric,
+        verdict=text.verdict(summary),
+        scores=text.score_rows(summary),
+        notes=text.notes(summary),
+        curve=curve,
+        window=plots.smoothing(len(tasks)),
+        gains=gains,
+        hurt=hurt.to_dict("records"),
+        components=list(shared.columns),
+        shared=list(shared[largest].itertuples(name=None)),
+        n_features=len(features),
+        peak=shared.abs().max(axis=None) if shared.any(axis=None) else 1.0,
+        remarks=remarks,
+    )

@@ -1,0 +1,97 @@
+"""The report's plots, as inline SVG."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+BLUE, ORANGE, GREY = "#1f63b0", "#d9730d", "#777777"
+COLOURS = (BLUE, GREY, ORANGE, "#2e8b57", "#a0369c", "#c0392b", "#17a2b8", "#8c6d31", "#222222")
+NAMED_BARS = 30
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "torch_lifelong",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "legend.frameon": False,
+}
+
+
+@contextmanager
+def drawing(height: float = 3.4) -> Iterator[Axes]:
+    """Give axes in the report's style. Pass them to ``svg`` before leaving."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield Figure(figsize=(8.5, height), layout="constrained").add_subplot()
+
+
+def svg(axes: Axes) -> str:
+    """Return the figure as an ``<svg>`` element."""
+    buffer = io.StringIO()
+    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    axes.get_figure(root=True).savefig(buffer, format="svg", metadata=metadata)  # type: ignore[union-attr]
+    text = buffer.getvalue()
+    return text[text.index("<svg") :]
+
+
+def smoothing(n_tasks: int) -> int:
+    """Return how many neighbouring tasks a point of the learning curve averages."""
+    return 1 + 2 * (n_tasks // 15)
+
+
+def learning_curve(arrivals: Mapping[str, pd.Series], metric: str) -> str:
+    """Plot each learner's score on arrival against the number of tasks learned."""
+    with drawing() as axes:
+        for rank, (name, scores) in enumerate(arrivals.items()):
+            smooth = scores.rolling(smoothing(len(scores)), center=True, min_periods=1).mean()
+            axes.plot(
+                np.arange(1, len(scores) + 1),
+                smooth,
+                label=name,
+                linewidth=1.3 if rank else 2,
+                zorder=2 if rank else 3,
+                marker="o" if len(scores) <= NAMED_BARS else None,
+                markersize=4,
+            )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(xlabel="task, in the order learned", ylabel=f"{metric} on arrival")
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(arrivals))
+        return svg(axes)
+
+
+def gains(gain: pd.Series, metric: str) -> str:
+    """Plot each task's gain, sorted. ``gain`` is indexed by task name."""
+    gain = gain.dropna().sort_values()
+    label, places = f"{metric} gained over learning alone", np.arange(len(gain))
+    if len(gain) <= NAMED_BARS:
+        with drawing(1 + 0.22 * len(gain)) as axes:
+            axes.barh(places, gain, color=np.where(gain < 0, ORANGE, BLUE).tolist())
+            axes.set_yticks(places, [_short(name) for name in gain.index])
+            axes.axvline(0, color="black", linewidth=0.8)
+            axes.set(xlabel=label)
+            axes.margins(y=0.01)
+            return svg(axes)
+    with drawing() as axes:
+        edges = np.arange(len(gain) + 1)
+        axes.stairs(gain.clip(lower=0), edges, fill=True, color=BLUE)
+        axes.stairs(gain.clip(upper=0), edges, fill=True, color=ORANGE)
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(xlabel="tasks, from most hurt to most helped", ylabel=label, xlim=(0, len(gain)))
+        return svg(axes)
+
+
+def _short(name: str) -> str:
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return printable if len(printable) <= 32 else f"{printable[:15]}…{printable[-16:]}"

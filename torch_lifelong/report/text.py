@@ -1,0 +1,94 @@
+"""A run's results in words and small tables."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch_lifelong.errors import listing
+from torch_lifelong.tasks.encoding import Encoding
+
+FIGURES = {
+    "score": "final",
+    "score_on_arrival": "on arrival",
+    "forward_transfer": "forward",
+    "backward_transfer": "backward",
+    "forgetting": "forgetting",
+}
+
+
+def number(value: float | None) -> str:
+    """Show a figure to four significant digits, or a dash if it is undefined."""
+    return "-" if value is None or math.isnan(value) else f"{value:#.4g}".rstrip(".")
+
+
+def learner_name(learner: object) -> str:
+    """Spell a learner's class as the configs do."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(learner).__name__)
+    return words.lower()
+
+
+def metric_name(summary: Mapping[str, Any]) -> str:
+    """Name the run's score."""
+    return {"rmse": "RMSE", "auc": "AUC"}.get(summary["metric"], str(summary["metric"]))
+
+
+def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """Return a header, and a row for the learner and for each baseline."""
+    learners = [(summary["learner"], summary), *summary["baselines"].items()]
+    rows = [[name, *(number(figures[key]) for key in FIGURES)] for name, figures in learners]
+    return [[metric_name(summary), *FIGURES.values()], *rows]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Lay out a table in columns: the first to the left, and the rest to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )
+
+
+def verdict(summary: Mapping[str, Any]) -> str:
+    """Say whether sharing helped."""
+    if summary["score"] is None:
+        return "No task has a score, so it is not known whether sharing helped."
+    score = f"Mean held-out {metric_name(summary)} is {number(summary['score'])}"
+    alone = summary["baselines"].get("isolated", {}).get("score")
+    if alone is None or summary["score"] == alone:
+        return f"{score}."
+    better = (summary["score"] > alone) == summary["higher_is_better"]
+    return (
+        f"Sharing {'helped' if better else 'hurt'}. {score}, against {number(alone)} for each task "
+        f"alone: {summary['n_helped']:,} tasks did better and {summary['n_hurt']:,} worse."
+    )
+
+
+def notes(summary: Mapping[str, Any]) -> list[str]:
+    """Say what the figures leave out."""
+    lines = []
+    if summary["n_rows_held_out"]:
+        lines.append(
+            f"The model has not learned the {summary['n_rows_held_out']:,} held-out rows; "
+            "data.test_fraction=0 learns them all."
+        )
+        if summary["n_unscored"]:
+            lines.append(
+                f"{summary['n_unscored']:,} tasks are left out of the means: they have no "
+                "held-out rows, or only one class among them."
+            )
+    if summary["baselines"] and summary["continued"]:
+        lines.append("The baselines saw only this table, while the model also knows earlier ones.")
+    return lines
+
+
+def reading(encoding: Encoding) -> list[str]:
+    """Say how the columns were read."""
+    target = encoding.target
+    detail = f", positive label {target.classes[1]!r}" if target.kind == "binary" else ""
+    if target.kind == "multiclass":
+        detail = f", labels {listing(target.classes) or 'differ by task'}"
+    lines = [f"Target {target.name!r}: {target.kind}{detail}."]
+    for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
+        if names := [feature.name for feature in encoding.features if feature.type == kind]:
+            lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")
+    return lines

@@ -1,0 +1,1 @@
+"""Tasks, and the tables, arrays, generators and public data sets that they come from."""

@@ -1,0 +1,156 @@
+"""What a table's cells mean: names, numbers and dates, however they were typed."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.errors import InputError, suggestion
+from torch_lifelong.tasks.task import LARGEST
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "\\n")
+_ISO_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?(?:[T ].*)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_OTHER_DATE = (
+    rf"(?:\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d\d?[- ]{_MONTH}[- ]\d+|{_MONTH} \d\d?,? \d+)(?: .*)?"
+)
+_CERTAIN_COMMA = r"[+-]?(?:[\d.]*\d,(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)"
+
+
+def plain_name(name: object) -> str:
+    """Drop the differences of case and spacing that do not make another name."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def find_column(table: pd.DataFrame, name: str) -> pd.Series:
+    """Return the column of that name, or else the only one that differs just in case or spacing."""
+    names = list(map(str, table.columns))
+    places = [place for place, found in enumerate(names) if found == name] or [
+        place for place, found in enumerate(names) if plain_name(found) == plain_name(name)
+    ]
+    if not places:
+        raise InputError(f"The table has no column {name!r}. {suggestion(name, names)}")
+    if len(places) > 1:
+        raise InputError(f"The table has {len(places)} columns named {name!r}.")
+    return table.iloc[:, places[0]].rename(names[places[0]])
+
+
+def texts(column: pd.Series) -> pd.Series:
+    """Return cells as trimmed text, empty where missing. Whole numbers lose a ``.0``."""
+    text = column.astype("string").fillna("").str.strip()
+    if column.dtype.kind == "f" or text.str.fullmatch(r"(?:-?\d+\.0)?").all():
+        return text.str.removesuffix(".0")
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFC")
+    return text
+
+
+def is_missing(text: pd.Series) -> pd.Series:
+    """Mark the cells that say that there is no value."""
+    return text.str.lower().isin(MISSING)
+
+
+def guess_decimal(table: pd.DataFrame) -> str | None:
+    """Return a comma if some column of numbers plainly uses decimal commas."""
+    for _, column in table.head(1000).items():
+        if column.dtype.kind == "O":
+            text = _bare(texts(column))
+            numeric = text.str.fullmatch(_grammar(",")) | is_missing(text)
+            if numeric.all() and text.str.fullmatch(_CERTAIN_COMMA).any():
+                return ","
+    return None
+
+
+def looks_numeric(column: pd.Series) -> bool:
+    """Tell whether most of the cells that are filled hold numbers."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind in "iuf"
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    return _mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}")
+
+
+def looks_like_dates(column: pd.Series) -> bool:
+    """Tell whether most of the cells that are filled hold dates, in any spelling."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind == "M"
+    return _mostly(texts(column.head(10_000)), f"{_ISO_DATE}|{_OTHER_DATE}")
+
+
+def numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
+    """Read a column of numbers, with NaN where one is missing.
+
+    Args:
+        column: Its name and index are quoted in errors.
+        decimal: The decimal mark. ``None`` means a point, unless a comma might be one.
+    """
+    if column.dtype.kind in "iufb":
+        values = column.to_numpy(np.float64, na_value=np.nan)
+    else:
+        typed = texts(column)
+        text = _bare(typed)
+        missing = is_missing(text)
+        refuse(
+            typed,
+            ~(missing | text.str.fullmatch(_grammar(decimal or "."))),
+            "is not a number. Mend or empty the cell, name the decimal mark in data.decimal, "
+            "or list the column in data.categorical or data.ignore",
+        )
+        if decimal is None and not text.str.contains(r"\.|,.*,").any():
+            refuse(
+                typed,
+                text.str.contains(",", regex=False),
+                "may have a decimal comma or a thousands comma. Set data.decimal to comma or point",
+            )
+        text = text.str.replace(r"[ '.]" if decimal == "," else r"[ ',]", "", regex=True)
+        text = text.str.replace(",", ".", regex=False).mask(missing, "nan")
+        values = np.array(text.to_numpy(object), dtype=np.float64)
+        values[typed.str.endswith("%").to_numpy(bool)] /= 100
+    refuse(column, np.abs(values) >= LARGEST, f"is not a finite number below {LARGEST:g}")
+    return values
+
+
+def days(column: pd.Series) -> np.ndarray:
+    """Read a column of year-first dates as days since 1970, with NaN where one is missing."""
+    text = texts(column)
+    dates = pd.to_datetime(
+        text.where(text.str.fullmatch(_ISO_DATE)), format="ISO8601", utc=True, errors="coerce"
+    )
+    refuse(
+        text,
+        dates.isna() & ~is_missing(text),
+        "is not a date of the form 2024-01-31. Write it so, or list the column in data.ignore",
+    )
+    elapsed = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    return elapsed.to_numpy(np.float64, na_value=np.nan) / 86_400
+
+
+def refuse(column: pd.Series, wrong: Any, complaint: str) -> None:
+    """Raise for the first cell that ``wrong`` marks, naming its column and row."""
+    places = np.flatnonzero(np.asarray(wrong, dtype=bool))
+    if len(places):
+        row, cell = column.index[places[0]], str(column.iloc[places[0]])
+        raise InputError(f"Column {column.name!r}, row {row}: {cell!r} {complaint}.")
+
+
+def _bare(text: pd.Series) -> pd.Series:
+    """Strip currency and percent signs, and spell signs and spaces plainly."""
+    if not text.str.contains(r"[^\w.,+-]").any():
+        return text
+    text = text.str.replace("[$€£¥%]", "", regex=True).str.replace("\u2212", "-", regex=False)
+    text = text.str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
+    return text.str.replace(r"^\(([\d., ]+)\)$", r"-\1", regex=True)
+
+
+def _grammar(decimal: str) -> str:
+    point, group = re.escape(decimal), "[ '.]" if decimal == "," else "[ ',]"
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return rf"(?:[+-]?(?:{digits}|(?i:inf|infinity)))"
+
+
+def _mostly(text: pd.Series, pattern: str) -> bool:
+    filled = text[~is_missing(text)]
+    return bool(2 * filled.str.fullmatch(f"(?:{pattern})").sum() > len(filled))

@@ -1,0 +1,98 @@
+"""Synthetic streams whose truth is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.errors import require, require_count, require_positive
+from torch_lifelong.tasks.files import from_arrays
+from torch_lifelong.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Regression tasks with ``y = x @ atoms @ code + noise``."""
+
+    x: np.ndarray  # (tasks, n, d)
+    y: np.ndarray  # (tasks, n)
+    atoms: np.ndarray  # (d, k)
+    codes: np.ndarray  # (tasks, k)
+
+    @classmethod
+    def draw(
+        cls, x: np.ndarray, codes: np.ndarray, noise: float, random: np.random.Generator
+    ) -> "Stream":
+        """Draw atoms on the unit sphere, and the targets that they give."""
+        require_positive("noise", noise, or_zero=True)
+        atoms = random.normal(size=(x.shape[-1], codes.shape[-1]))
+        atoms /= np.linalg.norm(atoms, axis=0)
+        y = np.einsum("tnd,td->tn", x, codes @ atoms.T) + noise * random.normal(size=x.shape[:2])
+        return cls(x, y, atoms, codes)
+
+    def tasks(self) -> list[Task]:
+        """Return the tasks, named ``"0"``, ``"1"`` and so on."""
+        return [Task(str(t), x, y) for t, (x, y) in enumerate(zip(self.x, self.y, strict=True))]
+
+    def table(self) -> pd.DataFrame:
+        """Return the rows, with the columns ``x0, x1, ..., y, task``."""
+        n_tasks, n_rows, width = self.x.shape
+        task = np.arange(n_tasks).repeat(n_rows)
+        return from_arrays({"x": self.x.reshape(-1, width), "y": self.y.ravel(), "task": task})
+
+
+def dictionary(
+    *,
+    n_tasks: int = 150,
+    n_rows: int = 100,
+    n_features: int = 5,
+    n_components: int = 2,
+    noise: float = 0.1,
+    seed: int = 0,
+) -> Stream:
+    """Simulate as Alquier, Mai and Pontil (2017) do: inputs and codes uniform on [-1, 1]."""
+    random = _start(
+        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
+    )
+    x = random.uniform(-1, 1, (n_tasks, n_rows, n_features))
+    return Stream.draw(x, random.uniform(-1, 1, (n_tasks, n_components)), noise, random)
+
+
+def sparse(
+    *,
+    n_tasks: int = 200,
+    n_rows: int = 10,
+    n_features: int = 20,
+    n_components: int = 10,
+    n_active: int = 2,
+    noise: float = 0.1,
+    seed: int = 0,
+) -> Stream:
+    """Simulate after Maurer, Pontil and Romera-Paredes (2013).
+
+    Inputs lie on the unit sphere, and each code has a few active atoms and an l1 norm of 10.
+    """
+    random = _start(
+        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
+    )
+    require_count("n_active", n_active)
+    require(n_active <= n_components, "n_active", n_active, "at most n_components")
+    x = random.normal(size=(n_tasks, n_rows, n_features))
+    x /= np.linalg.norm(x, axis=-1, keepdims=True)
+    active = random.random((n_tasks, n_components)).argsort(1) < n_active
+    codes = random.normal(size=active.shape) * active
+    return Stream.draw(x, 10 * codes / np.abs(codes).sum(1, keepdims=True), noise, random)
+
+
+def generated_table(generator: Callable[..., Stream], **settings: Any) -> pd.DataFrame:
+    """Run a generator for its table."""
+    return generator(**settings).table()
+
+
+def _start(seed: int, **sizes: int) -> np.random.Generator:
+    require_count("seed", seed, least=0)
+    for name, size in sizes.items():
+        require_count(name, size)
+    return np.random.default_rng(seed)
