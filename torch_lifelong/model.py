@@ -43,7 +43,7 @@ class Model:
         decimal: ``"point"`` or ``"comma"``, for numbers held as text; by default, as they show.
 
     >>> from torch_lifelong.learners import Hierarchical
-    >>> rows = pd.DataFrame({"shop": list("aaabbb"), "price": [1, 2, 3] * 2, "sold": [9, 7, 5] * 2})
+    >>> rows = pd.DataFrame(dict(shop=list("aaabbb"), price=[1, 2, 3] * 2, sold=[9, 7, 5] * 2))
     >>> model = Model(Hierarchical(), task="shop", target="sold").learn(rows)
     >>> model.predict(pd.DataFrame({"shop": ["b"], "price": [4]}))["prediction"].round().tolist()
     [3.0]
@@ -79,7 +79,7 @@ class Model:
         self.encoding: Encoding | None = None
 
     def tasks(self, table: Table) -> list[Task]:
-        """Encode a table as tasks, in order of first appearance. The first table sets the encoding."""
+        """Encode a table as tasks, in order of first appearance."""
         rows = self.columns.labelled(_frame(table))
         decimal = self._decimal(rows)
         encoding = self.encoding or Encoding.fit(rows, self.columns, decimal)
@@ -138,7 +138,7 @@ class Model:
         return [self.columns.task, *(feature.name for feature in features)]
 
     def save(self, path: str | Path) -> None:
-        """Write ``model.pt`` in the folder ``path``, or to ``path`` itself if it ends in ``.pt``."""
+        """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``."""
         contents = {
             "format": FORMAT,
             "columns": asdict(self.columns),

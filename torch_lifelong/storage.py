@@ -1,4 +1,4 @@
-"""Files on disk: written so that a crash leaves the old one whole, and read without running code."""
+"""Files that a crash cannot leave half written, and that are read without running code."""
 
 import os
 import pickle

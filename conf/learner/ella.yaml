@@ -4,4 +4,4 @@ sparsity: 2.0
 ridge: 0.1
 basis_penalty: 0.2
 shared_mean: true
-tolerance: 1.0e-3
+tolerance: 0.1

@@ -9,7 +9,6 @@ from typing import Any
 
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_lifelong.cli.config import create
@@ -24,6 +23,7 @@ from torch_lifelong.loop import (
     Scoring,
     TaskCheckpoint,
 )
+from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.metrics.scoreboard import Scoreboard
 
 # Lightning's advice for gradient training, none of which applies to this loop.
@@ -33,16 +33,6 @@ _QUIET = (
     ".*smaller than the logging interval",
     ".*LeafSpec",
 )
-
-
-class _TaskBar(TQDMProgressBar):
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        super().on_train_epoch_start(trainer)
-        self.train_progress_bar.set_description("Tasks")
-        self.train_progress_bar.unit = "task"
-
-    def get_metrics(self, *_: Any, **__: Any) -> dict[str, Any]:
-        return {}
 
 
 def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: Path) -> Scoreboard:
@@ -63,7 +53,7 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
         TaskCheckpoint(checkpoint, **config["checkpoint"]),
     ]
     if config["trainer"].get("enable_progress_bar", True):
-        callbacks.append(_TaskBar(refresh_rate=max(len(data.train) // 50, 1)))
+        callbacks.append(TaskProgress())
     loggers = [create("logger", each, save_dir=str(folder)) for each in config["logger"].values()]
     try:
         trainer = Trainer(

@@ -59,10 +59,14 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
 
     Attributes:
         kinds: The kinds of task that the learner serves.
+        keeps_rows: Whether its state grows with the rows, and not only with the tasks.
+        is_baseline: Whether it is excused from beating each task alone.
         names: The tasks learned, in order of first arrival.
     """
 
     kinds: tuple[Kind, ...] = KINDS
+    keeps_rows = False
+    is_baseline = False
     anchor: Tensor
 
     def __init__(self) -> None:

@@ -14,14 +14,14 @@ from torch_lifelong.learners.linear import Linear, average_task, frame_of
 from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.numerics.basis import FactorStack
 from torch_lifelong.numerics.coding import Coder
-from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.frame import TINY, Frame
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, extend_summary
 from torch_lifelong.numerics.ridge import with_intercept
 from torch_lifelong.numerics.summary import Summary, merge, summarise
 from torch_lifelong.tasks.task import Task
 
-# A component is dead when it accounts for less than this share of the target's variance.
-DEAD = 1e-7
+# A component is dead when it adds less than this to the log likelihood of all tasks together.
+DEAD = 0.1
 # The noise estimate follows roughly the last ten tasks, as the basis improves.
 NOISE_MEMORY = 0.9
 # What stands in for the variance of the target when the scores are logits.
@@ -67,7 +67,8 @@ class ELLA(Learner[_Lesson]):
         ridge: The pull of a task's slopes toward the shared mean.
         basis_penalty: The weight of the components' squared norm, per task.
         shared_mean: Whether to learn a mean. Without it, tasks are pulled toward zero.
-        tolerance: The relative residual at which the iterative basis solver stops.
+        tolerance: The share of the residual that a task brings which the iterative basis solver
+            may leave. The next solve starts from there, so errors do not add up.
 
     >>> learner = ELLA(n_components=1)
     >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0], [1.0, 3.0]])
@@ -85,7 +86,7 @@ class ELLA(Learner[_Lesson]):
         ridge: float = 0.1,
         basis_penalty: float = 0.2,
         shared_mean: bool = True,
-        tolerance: float = 1e-3,
+        tolerance: float = 0.1,
     ) -> None:
         super().__init__()
         require_count("n_components", n_components)
@@ -130,7 +131,7 @@ class ELLA(Learner[_Lesson]):
         if lesson.n_updates != self.n_updates:
             lesson = self._code(frame, lesson.frame, lesson.summary, regression)
         system = self.system.peek() or System.empty(lesson.basis)
-        drawn = self.shared.value.drawn if self.names else torch.zeros_like(lesson.basis[0])
+        drawn = self.shared.value.drawn if self.names else torch.zeros_like(lesson.codes[:, 0])
         new = _coded(lesson.summary, lesson.codes)
         stack = self._stack
         if task.name in self:
@@ -210,7 +211,7 @@ class ELLA(Learner[_Lesson]):
         width = max(frame.width, 1)
         if not regression:
             return residuals.new_ones(()), residuals.new_tensor(width / LOGIT_VARIANCE)
-        variance = frame.variance[-1] + 1e-250
+        variance = frame.variance[-1] + TINY
         share = ((residuals[0] / variance + 0.01) / (residuals[1] + 0.02)).clamp(1e-8, 1)
         return share * variance, share * width
 
@@ -219,8 +220,7 @@ class ELLA(Learner[_Lesson]):
         residuals = shared.residuals if shared else basis.new_zeros(2)
         noise, unit = self._unit(frame, residuals, regression)
         usage = self.system.value.products.diagonal() / len(self.names) if shared else 0
-        size = frame.variance[-1] if regression else 1
-        dead = basis.square().sum(0) * usage <= DEAD * size
+        dead = basis.square().sum(0) * usage * frame.n_rows / 2 <= DEAD * noise
         dead[0] = False
 
         design, response = frame.place(summary)

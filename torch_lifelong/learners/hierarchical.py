@@ -72,7 +72,7 @@ class Hierarchical(Learner[_Lesson]):
         old = self.summaries.get(task.name)
         population = self.population.peek()
         first = population is None
-        population = population or Population.initial(frame.mean, task.kind == "regression")
+        population = population or Population.initial(frame, task.kind == "regression")
         mean, doubt = self._prior(frame, population, labels)
         spread = population.spread() + doubt
         if task.kind == "regression":
@@ -94,7 +94,7 @@ class Hierarchical(Learner[_Lesson]):
         member = Member(lesson.summary, _labels(task.kind, task.classes))
         population = self.population.peek()
         if population is None:
-            population = Population.initial(frame.mean, task.kind == "regression")
+            population = Population.initial(frame, task.kind == "regression")
         elif task.name not in self:
             mean, doubt = self._prior(frame, population, member.labels)
             rows = marginalise(*frame.place(member.summary), population.spreads + doubt)

@@ -32,6 +32,9 @@ class Isolated(Learner[tuple[Rows, Linear]]):
     [20.0]
     """
 
+    keeps_rows = True
+    is_baseline = True
+
     def __init__(self) -> None:
         super().__init__()
         self.rows = Records(Rows)

@@ -1,7 +1,8 @@
 """The linear predictor that most learners end in."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True)
+class Linear:
     """Weights ``(p, columns)`` on a frame's design, followed by the link for a kind of task."""
 
     frame: Frame
@@ -40,10 +42,10 @@ def average_task(learner: Learner[Any], linear: Callable[[str], Linear]) -> Line
     fits = {name: linear(name) for name in learner.names}
     first = fits[learner.names[0]]
     if learner.kind != "multiclass":
-        return first._replace(weights=torch.stack([fit.weights for fit in fits.values()]).mean(0))
+        return replace(first, weights=torch.stack([fit.weights for fit in fits.values()]).mean(0))
     columns: dict[Label, list[Tensor]] = {label: [] for label in learner.classes(None)}
     for name, fit in fits.items():
         for label, column in zip(learner.classes(name), fit.weights.T, strict=True):
             columns[label].append(column)
     means = [torch.stack(found).mean(0) for found in columns.values()]
-    return first._replace(weights=torch.stack(means, 1))
+    return replace(first, weights=torch.stack(means, 1))

@@ -42,6 +42,9 @@ class Pooled(Learner[_Lesson]):
     [20.0]
     """
 
+    keeps_rows = True
+    is_baseline = True
+
     def __init__(self) -> None:
         super().__init__()
         self.rows = Records(Rows)

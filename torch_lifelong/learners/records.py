@@ -77,7 +77,7 @@ class Records(nn.Module, Generic[Record]):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self.anchor.device
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(fn, recurse)
         if self.anchor.device != before:
             for name, record in self.items():
                 self[name] = self._record(*(field.to(self.anchor.device) for field in record))
@@ -90,7 +90,7 @@ class Records(nn.Module, Generic[Record]):
             parts = [record[index].reshape(-1) for record in self.values()]
             destination[prefix + field] = torch.cat(parts) if parts else self.anchor.clone()
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *report: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *report: Any) -> None:
         _metadata, _strict, missing, *_ = report
         keys = [prefix + field for field in ("shapes", *self._record._fields)]
         if absent := [key for key in keys if key not in state_dict]:

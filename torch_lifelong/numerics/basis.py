@@ -36,9 +36,9 @@ def add_term(matrix: Tensor, term: Term, sign: float = 1.0, out: Tensor | None =
 
 
 def apply_matrix(matrix: Tensor, basis: Tensor) -> Tensor:
-    """Apply the summed Kronecker products ``(k, d, k, d)`` to ``basis``."""
+    """Apply the summed Kronecker products ``(k, d, k, d)`` to a transposed basis ``(k, d)``."""
     size = basis.numel()
-    return (matrix.view(size, size) @ basis.T.reshape(size)).view(basis.T.shape).T
+    return (matrix.view(size, size) @ basis.reshape(size)).view(basis.shape)
 
 
 class FactorStack(NamedTuple):
@@ -67,17 +67,27 @@ class FactorStack(NamedTuple):
         new, codes = _blocks(term)
         rows, end = self.rows, self.height + new.shape[0]
         if end > rows.shape[0]:
-            rows = rows.new_empty(end * 3 // 2, rows.shape[1])
+            rows = rows.new_empty(2 * end, rows.shape[1])
             rows[: self.height] = self.rows[: self.height]
         rows[self.height : end] = new
         return FactorStack(rows, _joined([self.codes, codes]))
 
     def apply(self, basis: Tensor) -> Tensor:
-        """Return ``sum_t H_t basis M_t``."""
-        # Rows on the left: BLAS is several times quicker on these shapes than on their transposes.
-        blocks = self.rows[: self.height].view(-1, BLOCK, basis.shape[0])
-        pulls = torch.bmm(torch.bmm(self.codes @ basis.T, blocks.mT), blocks)
-        return (self.codes.flatten(0, 1).T @ pulls.flatten(0, 1)).T
+        """Return ``sum_t M_t basis H_t`` for a transposed basis ``(k, d)``."""
+        blocks = self.rows[: self.height].view(-1, BLOCK, basis.shape[1])
+        if not basis.is_cpu:
+            return apply_batched(blocks, self.codes, basis)
+        from torch_lifelong.numerics.kernels.sparse import apply_blocks
+
+        out = basis.new_zeros(basis.shape)
+        apply_blocks(blocks.numpy(), self.codes.numpy(), basis.contiguous().numpy(), out.numpy())
+        return out
+
+
+def apply_batched(blocks: Tensor, codes: Tensor, basis: Tensor) -> Tensor:
+    """Do the work of ``FactorStack.apply`` on any device."""
+    pulls = torch.bmm(torch.bmm(codes @ basis, blocks.mT), blocks)
+    return codes.flatten(0, 1).T @ pulls.flatten(0, 1)
 
 
 class Spectrum(NamedTuple):
@@ -113,25 +123,25 @@ def solve_iteratively(
     products: Tensor,
     tolerance: float,
 ) -> Tensor:
-    """Solve for the basis by conjugate gradients, as ``solve_directly`` does.
+    """Solve as ``solve_directly`` does, by conjugate gradients. ``apply`` takes ``(k, d)``.
 
     The preconditioner pretends that every task has the mean curvature. That system,
-    ``H L products + L penalty``, is diagonal in ``spectrum`` on the left, and on the right in
+    ``H L products + L penalty``, is diagonal in ``spectrum`` on one side, and on the other in
     the generalised eigenvectors of ``products`` and ``penalty``.
     """
     root = torch.linalg.inv(cholesky(penalty.clone(), 0.0))
     weights, turn = torch.linalg.eigh(root @ products @ root.T)
-    left, right = spectrum.vectors, root.T @ turn
-    gain = 1 / (torch.outer(spectrum.values, weights.clamp_min(0)) + 1)
-    scale = scale[:, None]
+    left, right = turn.T @ root, spectrum.vectors
+    gain = 1 / (torch.outer(weights.clamp_min(0), spectrum.values) + 1)
+    # All is transposed, as BLAS is several times quicker on wide matrices than on tall ones.
     return conjugate_gradients(
-        lambda basis: torch.addmm(scale * apply(scale * basis), basis, penalty),
-        target,
-        start,
-        lambda residual: left @ (left.T @ residual @ right * gain @ right.T),
+        lambda basis: torch.addmm(scale * apply(scale * basis), penalty, basis),
+        target.T.contiguous(),
+        start.T.contiguous(),
+        lambda residual: left.T @ ((left @ residual @ right) * gain) @ right.T,
         tolerance=tolerance,
         max_steps=min(2 * target.numel(), 500),
-    )
+    ).T
 
 
 def _blocks(term: Term) -> tuple[Tensor, Tensor]:

@@ -17,13 +17,13 @@ def conjugate_gradients(
 ) -> Tensor:
     """Solve ``apply(x) = target`` for a symmetric positive definite operator.
 
-    Stops when the residual is ``tolerance`` times the target, both in the preconditioner's
-    norm. Every step lowers the quadratic, so stopping at ``max_steps`` is safe.
+    Stops when the residual, in the preconditioner's norm, is ``tolerance`` times what it was at
+    ``start``. Every step lowers the quadratic, so stopping at ``max_steps`` is safe.
     """
-    enough = tolerance**2 * _dot(target, precondition(target))
     solution, residual = start, target - apply(start)
     direction = precondition(residual)
     size = _dot(residual, direction)
+    enough = tolerance**2 * size
     for _ in range(max_steps):
         if size <= enough:
             break

@@ -8,6 +8,9 @@ from torch.nn.functional import pad
 
 from torch_lifelong.numerics.summary import Summary, exact_mean
 
+# Added to a variance before dividing by it, as a target may be constant.
+TINY = 1e-250
+
 
 class Frame(NamedTuple):
     """The moments of ``[x, y]`` over all rows so far.

@@ -9,7 +9,19 @@ BLOCK_ROUNDS = 8
 
 
 def lasso(gram: Tensor, linear: Tensor, penalty: Tensor | float) -> Tensor:
-    """Minimise ``s' gram s / 2 - linear' s + penalty |s|_1`` by principal pivoting.
+    """Minimise ``s' gram s / 2 - linear' s + penalty |s|_1``, with shapes as in ``pivot``."""
+    if gram.is_cpu and (gram.ndim, linear.ndim) == (2, 2):
+        from torch_lifelong.numerics.kernels.sparse import descend
+
+        codes = linear.new_zeros(linear.shape)
+        arrays = gram.contiguous().numpy(), linear.contiguous().numpy()
+        if descend(*arrays, float(penalty), codes.numpy()):
+            return codes
+    return pivot(gram, linear, penalty)
+
+
+def pivot(gram: Tensor, linear: Tensor, penalty: Tensor | float) -> Tensor:
+    """Solve lassos by principal pivoting, on any device and however ill-conditioned.
 
     Args:
         gram: ``(..., k, k)``, positive semidefinite.

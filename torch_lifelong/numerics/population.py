@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.numerics.frame import TINY, Frame
 from torch_lifelong.numerics.linalg import cholesky, whiten
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE
 
@@ -32,16 +33,16 @@ class Population(NamedTuple):
     columns: Tensor  # () how many weight vectors are in the totals
 
     @classmethod
-    def initial(cls, like: Tensor, regression: bool) -> "Population":
-        """Return the belief before any task, for designs as wide as ``like`` ``(p,)``."""
-        p = like.shape[0]
+    def initial(cls, frame: Frame, regression: bool) -> "Population":
+        """Return the belief before any task, given the first task's frame."""
+        like, p = frame.mean, frame.width + 1
         spread = _diagonal(like.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / max(p - 1, 1)]), p)
         intercept = 1e4 if regression else INTERCEPT_VARIANCE
         return cls(
             spreads=spread.diag().repeat(1 + len(SHRINKAGE), 1, 1),
             evidence=like.new_zeros(1 + len(SHRINKAGE)),
             mean_prior=_diagonal(like.new_tensor([intercept, SLOPES_MEAN / max(p - 1, 1)]), p),
-            noise=like.new_ones(()),
+            noise=frame.variance[-1] / 2 + TINY if regression else like.new_ones(()),
             moments=like.new_zeros(len(SHRINKAGE), p, p),
             squares=like.new_zeros(3),
             freedom=like.new_zeros(3),
@@ -149,7 +150,7 @@ def maximise(
     noise = population.noise
     if target_variance is not None:
         noise = (population.squares[2] + 1e-3 * target_variance) / (population.freedom[2] + 1e-3)
-        noise = noise + 1e-9 * target_variance + 1e-250
+        noise = noise + 1e-9 * target_variance + TINY
 
     belief = BELIEF * means.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / slopes])
     variances = (population.squares[:2] / noise + belief) / (population.freedom[:2] + BELIEF)

@@ -102,6 +102,8 @@ def _read_delimited(path: Path, expect: Sequence[str], encoding: str) -> pd.Data
         text = fsspec.compression.compr[compression](packed, mode="r").read().decode(encoding)
     if "\0" in text:
         raise UnicodeError
+    if not text.strip():
+        return pd.DataFrame()
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=HEADER_WITHIN)
     skipped, separator = _find_header(lines[:HEADER_WITHIN], expect)
     cells = pd.read_csv(

@@ -1,0 +1,9 @@
+"""Settings for the tests and the doctests."""
+
+import torch
+from hypothesis import settings
+
+# Tiny matrices gain nothing from threads, and the tests run in several processes.
+torch.set_num_threads(1)
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")

@@ -1,0 +1,75 @@
+"""What the benchmarks share: the quality protocol, timing and tables."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from hydra import compose, initialize_config_dir
+from hydra.utils import instantiate
+
+from torch_lifelong import Model
+from torch_lifelong.cli.data import prepare
+from torch_lifelong.cli.main import CONF
+from torch_lifelong.learners import Learner
+from torch_lifelong.metrics.scores import score
+from torch_lifelong.tasks import datasets
+
+COLUMNS = {
+    "Landmine AUC": (datasets.landmine, None),
+    "scarce Landmine": (datasets.landmine, 80),
+    "Schools RMSE": (datasets.schools, None),
+    "scarce Schools": (datasets.schools, 20),
+}
+
+
+def configured(*overrides: str) -> Callable[[], Learner[Any]]:
+    """Return a maker of the learner that these command-line overrides give."""
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        config = compose("train", list(overrides))
+    return lambda: instantiate(config.learner, _convert_="all")
+
+
+@cache
+def _table(load: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    return load()
+
+
+def quality(
+    make: Callable[[], Learner[Any]], column: str, seeds: Iterable[int] = range(5)
+) -> np.ndarray:
+    """Return, for each seed, the mean over tasks of the test score after the last task."""
+    load, max_rows = COLUMNS[column]
+    split = {"test_fraction": 0.5, "max_rows": max_rows, "shuffle": True}
+    means = []
+    for seed in seeds:
+        learner = make()
+        train, test = prepare(Model(learner, "task", "target"), _table(load), split, seed)
+        for task in train:
+            learner.learn(task)
+        learner.consolidate()
+        means.append(np.mean([score(learner.predict(t.name, t.x), t.classes, t) for t in test]))
+    return np.array(means)
+
+
+def seconds(work: Callable[..., object], *arguments: Any) -> float:
+    """Time one call."""
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def spread(values: Sequence[float], digits: int = 1) -> str:
+    """Show the median, and the range."""
+    low, middle, high = np.quantile(values, [0, 0.5, 1])
+    return f"{middle:,.{digits}f} ({low:,.{digits}f} to {high:,.{digits}f})"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, each row as soon as it is measured."""
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print()

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Run the main job: on a built-in stream, or as the Hydra overrides given here say.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+"$root/scripts/setup.sh"
+exec "$root/.venv/bin/python" -m torch_lifelong train "$@"

@@ -1,0 +1,14 @@
+import pytest
+
+from scripts.benchmarks.protocol import COLUMNS, quality
+from torch_lifelong.learners import ELLA, Hierarchical, Isolated
+
+TARGETS = dict(zip(COLUMNS, [0.772, 0.757, 9.95, 10.07], strict=True))
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_the_learners_reach_their_published_figures(column, real_data):
+    sign = 1 if "Landmine" in column else -1
+    default, ella, alone = (quality(make, column).mean() for make in (Hierarchical, ELLA, Isolated))
+    assert sign * default >= sign * TARGETS[column]
+    assert sign * ella > sign * alone

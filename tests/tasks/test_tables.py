@@ -1,0 +1,131 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torch_lifelong import Model
+from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.learners import Isolated
+from torch_lifelong.tasks import cells
+from torch_lifelong.tasks.files import read_table, write_table
+
+
+def encoded(table, **settings):
+    return Model(Isolated(), "shop", "sold", **settings).tasks(table)
+
+
+def assert_same(tasks, expected):
+    assert [task.name for task in tasks] == [task.name for task in expected]
+    for task, other in zip(tasks, expected, strict=True):
+        assert torch.equal(task.x, other.x)
+        assert torch.equal(task.y, other.y)
+
+
+def csv(table, **options):
+    return table.to_csv(index=False, **options)
+
+
+SAVED_AS = {
+    "plain": csv,
+    "tabs": lambda t: csv(t, sep="\t"),
+    "semicolons and decimal commas": lambda t: csv(t, sep=";", decimal=","),
+    "mark and CRLF": lambda t: "\ufeff" + csv(t, lineterminator="\r\n"),
+    "title and blank rows": lambda t: "Sales, by shop\n\n" + csv(t).replace("\n", "\n,,,\n", 3),
+    "spaces and capitals": lambda t: csv(t.rename(columns=str.upper)).replace(",", " , "),
+    "empty last column": lambda t: csv(t).replace("\n", ",\n"),
+    "joined files": lambda t: csv(t[:50]) + csv(t[50:]),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_text_as_people_save_it_gives_the_clean_result(way, shops, tmp_path):
+    (tmp_path / "t.csv").write_bytes(SAVED_AS[way](shops).encode())
+    assert_same(encoded(read_table(tmp_path / "t.csv", ["shop", "sold"])), encoded(shops))
+
+
+def test_other_formats_give_the_clean_result(shops, tmp_path):
+    shops.to_parquet(tmp_path / "t.parquet")
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(csv(shops).encode()))
+    for name in ("t.parquet", "t.csv.gz"):
+        assert_same(encoded(read_table(tmp_path / name)), encoded(shops))
+    np.savez(tmp_path / "t.npz", x=shops[["price"]], y=shops.sold, task=shops.shop.to_numpy(str))
+    arrays = Model(Isolated()).tasks(read_table(tmp_path / "t.npz"))
+    assert_same(arrays, encoded(shops, features=["price"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("t.csv", b"", "has no rows"),
+        ("t.csv", b"shop,sold\n", "has no rows"),
+        ("t.csv", "shop,sold\nKöln,1".encode("cp1252"), "data.encoding"),
+        ("t.csv", b"shop,sold\na,1\nb,2,3\n", "Expected 2 fields"),
+        ("t.parquet", b"shop,sold", "Cannot read"),
+        ("t.npz", b"shop,sold", "Cannot read"),
+    ],
+)
+def test_an_unreadable_file_is_named(name, contents, message, tmp_path):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(InputError, match=message) as error:
+        read_table(tmp_path / name, ["shop", "sold"])
+    assert name in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("cheap", "row 5: 'cheap' is not a number"), ("inf", "not a finite")]
+)
+def test_a_bad_cell_is_named_with_its_row(cell, message, shops):
+    shops = shops.astype(str)
+    shops.loc[5, "price"] = cell
+    with pytest.raises(InputError, match=f"'price'.*{message}"):
+        encoded(shops)
+
+
+@given(st.lists(st.floats(-1e90, 1e90), min_size=1))
+def test_numbers_survive_being_written(values):
+    assert cells.numbers(pd.Series(map(repr, values)), None).tolist() == values
+
+
+def test_numbers_as_people_type_them():
+    typed = pd.Series(["1,234.5", "$3", "50%", "(2)", "\u22121", " 1 000 ", "N/A"])
+    assert np.array_equal(cells.numbers(typed, None), [1234.5, 3, 0.5, -2, -1, 1000, np.nan], True)
+    with pytest.raises(InputError, match="decimal comma or a thousands comma"):
+        cells.numbers(pd.Series(["1,234", "12"]), None)
+    assert cells.numbers(pd.Series(["1,234", "1.000"]), ",").tolist() == [1.234, 1000]
+
+
+def test_dates_are_read_only_when_the_year_comes_first(shops):
+    days = pd.Series(pd.date_range("2024-01-01", periods=len(shops)))
+    expected = encoded(shops.assign(day=range(len(shops))))
+    for column in (days, days.dt.strftime("%Y-%m-%d")):
+        assert torch.allclose(encoded(shops.assign(day=column))[0].x, expected[0].x)
+    with pytest.raises(InputError, match=r"'day'.*not a date"):
+        encoded(shops.assign(day=days.dt.strftime("%d/%m/%Y")))
+
+
+def test_what_is_guessed_or_left_out_is_counted(shops):
+    shops["id"] = [f"row-{row}" for row in shops.index]
+    shops.loc[[1, 2], "price"] = np.nan
+    shops.loc[3, "sold"] = np.nan
+    with pytest.warns(InputWarning) as caught:
+        tasks = encoded(shops)
+    said = " ".join(str(warning.message) for warning in caught)
+    for part in ("1 rows have no", "'id' looks like an identifier", "'price' is missing in 2 rows"):
+        assert part in said
+    assert (sum(map(len, tasks)), tasks[0].x.shape[1]) == (119, 3)
+
+
+def test_labels_are_shared_only_if_tasks_draw_from_one_set(shops):
+    shared = encoded(shops.assign(sold=np.array(list("abcdefgh"))[shops.index % 8]))
+    assert {task.classes for task in shared} == {tuple("abcdefgh")}
+    own = encoded(shops.assign(sold=shops.shop + shops.region))
+    assert {len(task.classes) for task in own} == {2}
+
+
+def test_text_that_looks_like_a_formula_is_written_inert(tmp_path):
+    write_table(pd.DataFrame({"=a": ["=1+1", "-5", "@x", "ok"], "b": -1}), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text() == "'=a,b\n'=1+1,-1\n-5,-1\n'@x,-1\nok,-1\n"

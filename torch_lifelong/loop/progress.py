@@ -1,0 +1,51 @@
+"""A progress bar that counts tasks."""
+
+import sys
+from typing import Any, cast
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from tqdm import tqdm
+
+from torch_lifelong.loop.module import LifelongModule
+
+
+class TaskProgress(ProgressBar):
+    """Redraws by the clock, since a task can take less time than drawing; rarely in a log file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._hidden = False
+        self._bar = tqdm(disable=True)
+
+    def disable(self) -> None:
+        """Show nothing."""
+        self._hidden = True
+
+    def enable(self) -> None:
+        """Show the bar."""
+        self._hidden = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Open the bar."""
+        module = cast(LifelongModule, pl_module)
+        self._bar = tqdm(
+            desc="Learning",
+            unit="task",
+            initial=len(module.order),
+            total=len(module.tasks),
+            mininterval=0.1 if sys.stderr.isatty() else 10,
+            disable=self._hidden,
+        )
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        """Count a task."""
+        self._bar.update()
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        """Close the bar."""
+        self._bar.close()
+
+    def on_exception(self, *_: Any) -> None:
+        """Close the bar, so that the message starts on its own line."""
+        self._bar.close()
