@@ -129,3 +129,9 @@ def test_labels_are_shared_only_if_tasks_draw_from_one_set(shops):
 def test_text_that_looks_like_a_formula_is_written_inert(tmp_path):
     write_table(pd.DataFrame({"=a": ["=1+1", "-5", "@x", "ok"], "b": -1}), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text() == "'=a,b\n'=1+1,-1\n-5,-1\n'@x,-1\nok,-1\n"
+
+
+def test_a_row_of_totals_is_not_a_task(shops):
+    shops.loc[120] = ["Total", shops.price.sum(), "", shops.sold.sum()]
+    with pytest.raises(InputError, match="'Total'"):
+        encoded(shops)

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -26,6 +27,8 @@ from torch_lifelong.loop import (
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.metrics.scoreboard import Scoreboard
 
+# On narrower tasks, threads only wait for each other, and slow every other job on the machine.
+THREADED_WIDTH = 128
 # Lightning's advice for gradient training, none of which applies to this loop.
 _QUIET = (
     ".*configure_optimizers. returned .None",
@@ -41,6 +44,9 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
     logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
     for message in _QUIET:
         warnings.filterwarnings("ignore", message)
+
+    if data.train[0].x.shape[1] < THREADED_WIDTH:
+        torch.set_num_threads(1)
 
     baselines: dict[str, Learner[Any]] = {}
     if config["baselines"] and data.test:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -208,7 +208,8 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
 @contextmanager
 def plain_arithmetic(device: torch.device) -> Iterator[None]:
     """Turn off gradients and mixed precision, which closed-form solves cannot bear."""
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+    mixed = torch.is_autocast_enabled(device.type)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False) if mixed else nullcontext():
         yield
 
 

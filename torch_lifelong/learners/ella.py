@@ -121,8 +121,12 @@ class ELLA(Learner[_Lesson]):
             root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * frame.width).sqrt()
             summary = extend_summary(old, task.x, targets, frame, mean, root)
         lesson = self._code(frame, own, summary, task.kind == "regression")
-        weights = with_intercept(*frame.place(summary), lesson.basis @ lesson.codes)
-        return Linear(frame, weights, task.kind), lesson
+
+        def predict(x: Tensor) -> Tensor:
+            weights = with_intercept(*frame.place(summary), lesson.basis @ lesson.codes)
+            return Linear(frame, weights, task.kind)(x)
+
+        return predict, lesson
 
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Put the task's terms in place of its old ones, and solve for the basis."""
@@ -192,7 +196,7 @@ class ELLA(Learner[_Lesson]):
         found = {"mean": basis[:, 0]} if self.shared_mean and self.kind != "multiclass" else {}
         for index in range(1, 1 + self.n_components):
             if basis[:, index].any():
-                found[f"component {index}"] = basis[:, index] * usage[index].sqrt()
+                found[f"part {index}"] = basis[:, index] * usage[index].sqrt()
         return found
 
     def set_extra_state(self, state: Any) -> None:

@@ -28,7 +28,7 @@ class Frame(NamedTuple):
         """Measure features ``(n, d)`` and targets ``(n,)``. Logits, with no ``y``, stay put."""
         values = pad(x, (0, 1)) if y is None else torch.cat([x, y[:, None]], 1)
         mean = exact_mean(values)
-        return cls(x.new_tensor(x.shape[0]), mean, (values - mean).square().mean(0))
+        return cls(x.new_full((), x.shape[0]), mean, (values - mean).square_().mean(0))
 
     def merge(self, other: "Frame | None") -> "Frame":
         """Return the moments of both sets of rows together."""

@@ -15,6 +15,7 @@ from torch_lifelong.tasks.target import Target, has_value
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 MOST_FEATURES = 4096
+TOTALS = ("total", "totals", "grand total")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class Columns:
                 + (f" That leaves no rows for task {listing(emptied)}." if emptied else ""),
                 InputWarning,
                 stacklevel=2,
+            )
+        single = names[usable & ~names.duplicated(keep=False).to_numpy()]
+        if totals := [name for name in single if cells.plain_name(name).rstrip(":") in TOTALS]:
+            raise InputError(
+                f"Column {self.task!r} has one row named {totals[0]!r}, which looks like a "
+                "spreadsheet's total. Remove that row, or rename the task."
             )
         return table[usable]
 

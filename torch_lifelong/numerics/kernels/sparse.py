@@ -38,8 +38,13 @@ def apply_blocks(blocks: np.ndarray, codes: np.ndarray, basis: np.ndarray, out: 
     """
     k, d = basis.shape
     slopes, pull = np.empty(d), np.empty(d)
-    for block in range(len(blocks)):
-        rows = blocks[block]
+    end = 0
+    while end < len(blocks):
+        block = end
+        while end < len(blocks) and np.array_equal(codes[end], codes[block]):
+            end += 1
+        end = max(end, block + 1)
+        rows = blocks[block:end].reshape(-1, d)  # one task's
         for column in range(codes.shape[1]):
             code = codes[block, column]
             slopes[:] = 0
