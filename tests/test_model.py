@@ -88,3 +88,11 @@ def test_a_users_class_is_loaded_only_on_trust(shops, tmp_path):
     with pytest.raises(InputError, match="trust=true"):
         load(tmp_path)
     assert type(load(tmp_path, trust=True).learner) is Own
+
+
+def test_arrays_of_another_width_are_refused():
+    arrays = {"x": np.eye(4, 3), "y": np.arange(4), "task": np.zeros(4)}
+    model = Model(Hierarchical()).learn(arrays)
+    for use in (model.predict, model.learn):
+        with pytest.raises(InputError, match="4 columns"):
+            use(arrays | {"x": np.eye(4)})

@@ -60,7 +60,9 @@ def test_going_on_adds_tasks_and_leaves_the_old_model(train, shops):
     assert summary("a")["score"] is None
     before = Path("a/model.pt").read_bytes()
     shops.assign(shop=np.where(shops.index % 2, "york", "hull")).to_csv("u.csv", index=False)
-    train("model=a data=table data.path=u.csv out=b")
+    with pytest.raises(SystemExit, match=r"data\.path is required"):
+        train("model=a out=b")
+    train("model=a data.path=u.csv out=b")
     assert load("b").learner.names == [*shops.shop.unique(), "hull"]
     for mistake in ("out=a", "out=c learner=pooled", "out=c data.kind=binary"):
         with pytest.raises(SystemExit, match=mistake.split()[-1].split("=")[0]):

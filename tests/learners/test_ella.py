@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from torch_lifelong import Task
-from torch_lifelong.learners import ELLA
+from torch_lifelong.learners import ELLA, Isolated
 from torch_lifelong.tasks import generators
 from torch_lifelong.testing.fixtures import expect_same, saved, taught
 
@@ -83,3 +85,21 @@ def test_each_task_has_its_own_intercept():
     learner = taught(ELLA(2), raised)
     for task in raised:
         assert torch.isclose(learner.predict(task.name, task.x).mean(), task.y.mean())
+
+
+@pytest.mark.parametrize(
+    ("generator", "margin"),
+    [
+        (generators.sparse, 1),
+        (partial(generators.dictionary, n_tasks=20, n_features=20, n_components=20), 1.02),
+    ],
+)
+def test_it_holds_its_own_on_the_built_in_streams(generator, margin):
+    tasks = generator().tasks()
+    cut = len(tasks[0]) * 4 // 5
+
+    def error(learner):
+        taught(learner, [task[:cut] for task in tasks])
+        return np.mean([(learner.predict(t.name, t.x) - t.y)[cut:].norm() for t in tasks])
+
+    assert error(ELLA()) < margin * error(Isolated())

@@ -32,10 +32,10 @@ def test_units_do_not_matter(make, kind, seed):
 def test_a_prediction_is_the_textbook_posterior_of_all_the_tasks_rows():
     tasks = related_tasks("regression", 10, 30)
     learner = taught(Hierarchical(), [tasks[0][:4], *tasks[1:], tasks[0][4:]])
-    prior, frame = learner.predictor(None), learner.frame.value
+    prior, frame = learner.predictor(None).prior, learner.frame.value
     x, y = frame.design(tasks[0].x), tasks[0].y - frame.mean[-1]
-    precision = prior.spread.inverse()
-    weights = torch.linalg.solve(x.T @ x + precision, x.T @ y + precision @ prior.weights[:, 0])
+    precision = prior.spread.inverse() * learner.residuals["task 0"].ratio(prior.noise)
+    weights = torch.linalg.solve(x.T @ x + precision, x.T @ y + precision @ prior.mean[:, 0])
     assert torch.allclose(learner.predict("task 0", tasks[0].x), x @ weights + frame.mean[-1])
 
 
@@ -62,11 +62,11 @@ def test_one_pass_finds_what_batch_maximum_likelihood_does():
         return fit + np.linalg.slogdet(covariance)[1].sum()
 
     best = minimize(deviance, np.zeros(7)).x
-    prior = learner.predictor(None)
+    prior = learner.predictor(None).prior
     variances = prior.noise * prior.spread.diagonal()
     found = [prior.noise, variances[0], variances[1:].mean()]
     assert np.allclose(found, np.exp(best[:3]), rtol=0.1)
-    assert np.allclose(prior.weights[:, 0], best[3:], atol=0.1)
+    assert np.allclose(prior.mean[:, 0], best[3:], atol=0.1)
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9])
@@ -95,3 +95,23 @@ def test_labels_are_matched_by_name_and_not_by_column():
     learner = taught(Hierarchical(), [task.with_classes((2, 0, 1)) for task in tasks])
     guesses = learner.solve(new[:1]).predict(new.x).argmax(1)
     assert (guesses == new.y).double().mean() > 0.6
+
+
+@pytest.mark.parametrize("spoiled", [0, 20])
+def test_a_wild_value_in_one_task_leaves_the_others_alone(spoiled):
+    tasks = random_coefficients(40, 40)
+    train = [task[:10] for task in tasks]
+    clean = taught(Hierarchical(), train)
+    train[spoiled].y[3] = 9999
+    dirty = taught(Hierarchical(), train)
+
+    def error(learner):
+        return np.mean([(learner.predict(t.name, t.x) - t.y)[10:].std() for t in tasks[21:]])
+
+    assert error(dirty) < 1.03 * error(clean)
+
+
+def test_intervals_stay_narrow_when_levels_differ_hugely():
+    tasks = [t.replace(y=t.y + 1e3 * int(t.name)) for t in random_coefficients(30, 20)]
+    lower, upper = taught(Hierarchical(), tasks).predict_interval("3", tasks[3].x)
+    assert (upper - lower).mean() < 4

@@ -135,3 +135,16 @@ def test_a_row_of_totals_is_not_a_task(shops):
     shops.loc[120] = ["Total", shops.price.sum(), "", shops.sold.sum()]
     with pytest.raises(InputError, match="'Total'"):
         encoded(shops)
+
+
+def test_na_is_not_a_class_and_a_duration_is_a_number(shops):
+    shops["sold"] = ["NA", *["yes", "no"] * 59, "NA"]
+    with pytest.warns(InputWarning, match="2 rows have no"):
+        task = encoded(shops.assign(price=pd.to_timedelta(shops.price, "h")))[0]
+    assert (task.classes, task.x.shape[1]) == (("no", "yes"), 3)
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.zip", "t.parquet"])
+def test_a_written_table_reads_back(name, shops, tmp_path):
+    write_table(shops, tmp_path / name)
+    assert_same(encoded(read_table(tmp_path / name)), encoded(shops))

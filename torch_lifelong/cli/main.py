@@ -15,7 +15,8 @@ from torch_lifelong.errors import InputError, InputWarning
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them at its top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-COMMANDS = ("train", "predict")
+READS_STREAMS = ("train",)
+COMMANDS = (*READS_STREAMS, "predict")
 
 
 def train() -> None:
@@ -34,6 +35,11 @@ def launch(command: str) -> None:
     def job(config: DictConfig) -> Any:
         return _guarded(command, config)
 
+    keys = [argument.split("=")[0] for argument in sys.argv[1:]]
+    own = [place for place, key in enumerate(keys, 1) if key in ("data.path", "model")]
+    if own and command in READS_STREAMS and not {"data", "experiment"} & set(keys):
+        # Otherwise the user's file or model would meet the built-in stream.
+        sys.argv.insert(own[0], "data=table")
     hydra.main(str(CONF), command, version_base="1.3")(job)()
 
 

@@ -16,9 +16,9 @@ from torch_lifelong.numerics.basis import FactorStack
 from torch_lifelong.numerics.coding import Coder
 from torch_lifelong.numerics.frame import TINY, Frame
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, extend_summary
-from torch_lifelong.numerics.ridge import with_intercept
+from torch_lifelong.numerics.ridge import weigh_variances, with_intercept
 from torch_lifelong.numerics.summary import Summary, merge, summarise
-from torch_lifelong.tasks.task import Task
+from torch_lifelong.tasks.task import Kind, Task
 
 # A component is dead when it adds less than this to the log likelihood of all tasks together.
 DEAD = 0.1
@@ -26,6 +26,11 @@ DEAD = 0.1
 NOISE_MEMORY = 0.9
 # What stands in for the variance of the target when the scores are logits.
 LOGIT_VARIANCE = 8.0
+# What a code is expected to leave unexplained, over the noise.
+LEFTOVER = 0.5
+# The prior variance of the logits under which a multiclass task is summarised. It is tighter, as
+# one curvature for all classes extrapolates badly from an overfitted mode.
+SOFTMAX_VARIANCE = 4.0
 
 
 class _Shared(NamedTuple):
@@ -53,8 +58,8 @@ class ELLA(Learner[_Lesson]):
     """Slopes are a shared mean plus a sparse mix of components; intercepts are each task's own.
 
     Use it when tasks fall along a few directions that you want to see, or when there are
-    hundreds of features. A task's code is fixed when it is learned, and the task then improves
-    through the components. Penalties are relative to the noise and to the spread of the data.
+    hundreds of features. The basis sees each task's code as it was on arrival, and old tasks
+    improve through the components. Penalties are relative to the noise and to the spread of the data.
 
     Cost: it keeps a summary per task and no rows. Time per task grows until the tasks have
     ``d k^2`` summary rows in all, and is constant from then on.
@@ -117,16 +122,14 @@ class ELLA(Learner[_Lesson]):
             summary = summary if old is None else merge(old, summary, frame.width)
         else:
             mean = pad(self._basis(frame)[:, :1], (0, 0, 1, 0)).expand(-1, targets.shape[1])
-            slopes = LOGIT_VARIANCE / (self.ridge * max(frame.width, 1))
+            total = LOGIT_VARIANCE / self.ridge if task.kind == "binary" else SOFTMAX_VARIANCE
+            slopes = total / max(frame.width, 1)
             root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * frame.width).sqrt()
             summary = extend_summary(old, task.x, targets, frame, mean, root)
         lesson = self._code(frame, own, summary, task.kind == "regression")
-
-        def predict(x: Tensor) -> Tensor:
-            weights = with_intercept(*frame.place(summary), lesson.basis @ lesson.codes)
-            return Linear(frame, weights, task.kind)(x)
-
-        return predict, lesson
+        return lambda x: self._fit(frame, summary, lesson.basis, lesson.residuals, task.kind)(
+            x
+        ), lesson
 
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Put the task's terms in place of its old ones, and solve for the basis."""
@@ -184,9 +187,8 @@ class ELLA(Learner[_Lesson]):
         """Return the task's code on today's basis; with no task, the average task."""
         if name is None:
             return average_task(self, self.predictor)
-        frame = self.frame.value
-        slopes = self._basis(frame) @ self._stored(name, self.shared.value.drawn).codes
-        return Linear(frame, with_intercept(*frame.place(self.summaries[name]), slopes), self.kind)
+        frame, residuals = self.frame.value, self.shared.value.residuals
+        return self._fit(frame, self.summaries[name], self._basis(frame), residuals, self.kind)
 
     def components(self) -> dict[str, Tensor]:
         """Return the mean, and the living components at the typical size of their codes."""
@@ -238,6 +240,18 @@ class ELLA(Learner[_Lesson]):
         squares = coder.residual(basis, codes).square().sum() * (freedom > 0)
         residuals = NOISE_MEMORY * residuals + torch.stack([squares, freedom])
         return _Lesson(own, summary, self.n_updates, basis, dead, codes, residuals)
+
+    def _fit(
+        self, frame: Frame, summary: Summary, basis: Tensor, residuals: Tensor, kind: Kind | None
+    ) -> Linear:
+        """Code a task afresh, and add as much of what the code leaves as the evidence supports."""
+        noise, unit = self._unit(frame, residuals, kind == "regression")
+        design, response = frame.place(summary)
+        coder = Coder(design[1:, 1:], response[1:], self.sparsity * noise, self.ridge * unit)
+        codes = coder.codes(basis, self.shared_mean)
+        freedom = summary.n_rows - 1 if kind == "regression" else None
+        own = weigh_variances(coder.factor, coder.residual(basis, codes), freedom, LEFTOVER)[0]
+        return Linear(frame, with_intercept(design, response, basis @ codes + own), kind)
 
     def _stored(self, name: str, drawn: Tensor) -> Coded:
         codes, made = self.codes[name]

@@ -1,6 +1,5 @@
 """The default learner: a random-coefficients model, learned one task at a time."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,22 +8,25 @@ from torch import Tensor
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.base import Learner, Predictor, evaluate, plain_arithmetic
 from torch_lifelong.learners.linear import frame_of
-from torch_lifelong.learners.posterior import Posterior
+from torch_lifelong.learners.posterior import Posterior, Prior
 from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.learners.refresh import Member, label_means, refresh
 from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import extend_summary
-from torch_lifelong.numerics.population import Population, log_evidence, marginalise
+from torch_lifelong.numerics.population import Population, Residuals, log_evidence, marginalise
 from torch_lifelong.numerics.summary import Summary, merge, summarise
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 FIRST_STEPS = 12
+NOISE_STEPS = 8
 
 
 class _Lesson(NamedTuple):
     frame: Frame  # of the new rows alone
-    summary: Summary  # of all of the task's rows
+    member: Member  # of all of the task's rows
+    prior: Prior
+    n_updates: int  # the prior and the residuals hold only until the next update
 
 
 class _Cursor(NamedTuple):
@@ -62,69 +64,71 @@ class Hierarchical(Learner[_Lesson]):
         self.population = Slot(Population)
         self.cursor = Slot(_Cursor)
         self.summaries = Records(Summary)
+        self.residuals = Records(Residuals)
         self.means = Records(Summary)  # per label: the evidence on its mean, and its task count
 
     def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
         """Summarise the task, and find its posterior under the present prior."""
         own = frame_of(task)
         frame = own.merge(self.frame.peek())
-        labels = _labels(task.kind, task.classes)
         old = self.summaries.get(task.name)
-        population = self.population.peek()
-        first = population is None
-        population = population or Population.initial(frame, task.kind == "regression")
-        mean, doubt = self._prior(frame, population, labels)
-        spread = population.spread() + doubt
+        population, prior = self._meet(task, frame)
         if task.kind == "regression":
             summary = summarise(task.x, task.targets())
             summary = summary if old is None else merge(old, summary, frame.width)
         else:
-            root = cholesky(spread.clone(), 1e-12)
-            summary = extend_summary(old, task.x, task.targets(), frame, mean, root)
-        if first:
-            population, _ = self._refit(task, frame, population, [Member(summary, labels)])
-            mean, doubt = self._prior(frame, population, labels)
-            spread = population.spread() + doubt
-        posterior = Posterior(frame, summary, mean, spread, None, population.noise, task.kind)
-        return posterior, _Lesson(own, summary)
+            root = cholesky(prior.spread.clone(), 1e-12)
+            summary = extend_summary(old, task.x, task.targets(), frame, prior.mean, root)
+        member = _member(task, summary, prior)
+        if not self.names:
+            population, _, (member,) = self._refit(task, frame, population, [member])
+            prior = self._prior(frame, population, task.kind, task.classes).for_newcomer()
+        return Posterior(prior, summary, member.residuals), _Lesson(
+            own, member, prior, self.n_updates
+        )
 
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Keep the summary, and re-estimate the prior from it and a few older ones."""
         frame = lesson.frame.merge(self.frame.peek())
-        member = Member(lesson.summary, _labels(task.kind, task.classes))
-        population = self.population.peek()
-        if population is None:
-            population = Population.initial(frame, task.kind == "regression")
-        elif task.name not in self:
-            mean, doubt = self._prior(frame, population, member.labels)
-            rows = marginalise(*frame.place(member.summary), population.spreads + doubt)
-            evidence = population.evidence + log_evidence(rows, mean, population.noise)
+        population, prior, member = self.population.peek(), lesson.prior, lesson.member
+        if population is None or lesson.n_updates != self.n_updates:
+            population, prior = self._meet(task, frame)
+            member = _member(task, member.summary, prior)
+        if self.names and task.name not in self:
+            scale = member.residuals.ratio(prior.noise).rsqrt()
+            design, response = (part * scale for part in frame.place(member.summary))
+            spreads = population.spreads + (prior.spread - population.spread())
+            fit = log_evidence(marginalise(design, response, spreads), prior.mean, prior.noise)
+            evidence = population.evidence + fit
             population = population._replace(evidence=evidence - evidence.max())
 
         start = int(self.cursor.value.position) if self.names else 0
         turns = range(start, start + min(self.refresh - 1, len(self.names)))
         older = [self.names[turn % len(self.names)] for turn in turns]
-        members = [member] + [
-            Member(self.summaries[name], _labels(task.kind, self.classes(name)))
+        batch = {task.name: member} | {
+            name: Member(
+                self.summaries[name], _labels(task.kind, self.classes(name)), self.residuals[name]
+            )
             for name in older
             if name != task.name
-        ]
-        population, means = self._refit(task, frame, population, members)
+        }
+        population, means, members = self._refit(task, frame, population, list(batch.values()))
 
         self.frame.put(frame)
         self.population.put(population)
         self.cursor.put(_Cursor(task.y.new_tensor(turns.stop % max(len(self.names), 1))))
-        self.summaries[task.name] = lesson.summary
+        self.summaries[task.name] = member.summary
+        for name, refreshed in zip(batch, members, strict=True):
+            self.residuals[name] = refreshed.residuals
         for label, summary in means.items():
             self.means[label] = summary
 
     def predictor(self, name: str | None) -> Posterior:
         """Return the task's posterior under today's prior, or the prior itself."""
-        frame, population = self.frame.value, self.population.value
-        mean, doubt = self._prior(frame, population, _labels(self.kind, self.classes(name)))
-        summary = None if name is None else self.summaries[name]
-        spread = population.spread()
-        return Posterior(frame, summary, mean, spread, doubt, population.noise, self.kind)
+        prior = self._prior(self.frame.value, self.population.value, self.kind, self.classes(name))
+        if name is None:
+            return Posterior(prior, None, _no_residuals(prior))
+        return Posterior(prior, self.summaries[name], self.residuals[name])
 
     def predict_interval(
         self, name: str | None, x: Any, level: float = 0.9
@@ -149,7 +153,7 @@ class Hierarchical(Learner[_Lesson]):
         """Return the mean slopes, and the main directions in which tasks' slopes differ."""
         frame, population = self.frame.value, self.population.value
         classes = self.classes(None)[:8]
-        mean, _ = self._prior(frame, population, _labels(self.kind, classes))
+        mean = self._prior(frame, population, self.kind, classes).mean
         names = [f"mean of {label}" for label in classes] if self.kind == "multiclass" else ["mean"]
         found = dict(zip(names, mean[1:].T, strict=True))
         spread = population.spread()[1:, 1:] * population.noise
@@ -161,15 +165,20 @@ class Hierarchical(Learner[_Lesson]):
         return found
 
     def _prior(
-        self, frame: Frame, population: Population, labels: Sequence[str]
-    ) -> tuple[Tensor, Tensor]:
-        """Return the labels' means ``(p, columns)`` and their average covariance ``(p, p)``."""
-        means, doubts = label_means(frame, population, [self.means.get(name) for name in labels])
-        return means.T, doubts.mean(0)
+        self, frame: Frame, population: Population, kind: Kind | None, classes: tuple[Label, ...]
+    ) -> Prior:
+        evidence = [self.means.get(label) for label in _labels(kind, classes)]
+        means, doubts = label_means(frame, population, evidence)
+        return Prior(frame, means.T, population.spread(), doubts.mean(0), population.noise, kind)
+
+    def _meet(self, task: Task, frame: Frame) -> tuple[Population, Prior]:
+        """Return what is believed of all tasks, and of these rows before they are learned."""
+        population = self.population.peek() or Population.initial(frame, task.kind == "regression")
+        return population, self._prior(frame, population, task.kind, task.classes).for_newcomer()
 
     def _refit(
         self, task: Task, frame: Frame, population: Population, members: list[Member]
-    ) -> tuple[Population, dict[str, Summary]]:
+    ) -> tuple[Population, dict[str, Summary], list[Member]]:
         """Refresh the population from ``members``, the first of which is ``task``."""
         before = _labels(task.kind, self.classes(task.name)) if task.name in self else ()
         arrivals = set(members[0].labels) - set(before)
@@ -177,12 +186,26 @@ class Hierarchical(Learner[_Lesson]):
         # While all tasks fit in one batch the prior is still far from settled, so iterate.
         steps = max(FIRST_STEPS // (self.n_updates + 1), 1)
         for _ in range(steps):
-            population, means = refresh(
+            population, means, members = refresh(
                 frame, population, members, self.means, arrivals, n_tasks, task.kind == "regression"
             )
-        return population, means
+        return population, means, members
 
 
 def _labels(kind: Kind | None, classes: tuple[Label, ...]) -> tuple[str, ...]:
     """Name the columns: each has its own mean, matched by this name across tasks."""
     return tuple(map(repr, classes)) if kind == "multiclass" else ("",)
+
+
+def _no_residuals(prior: Prior) -> Residuals:
+    return Residuals(torch.zeros_like(prior.noise), torch.zeros_like(prior.noise))
+
+
+def _member(task: Task, summary: Summary, prior: Prior) -> Member:
+    """Find a task's own noise before it may sway the others."""
+    residuals = _no_residuals(prior)
+    for _ in range(NOISE_STEPS if task.kind == "regression" else 0):
+        before, residuals = residuals, Posterior(prior, summary, residuals).residuals()
+        if residuals.ratio(prior.noise) < 1.5 * before.ratio(prior.noise):
+            break
+    return Member(summary, _labels(task.kind, task.classes), residuals)

@@ -1,87 +1,90 @@
 """One task's Gaussian posterior under the hierarchical learner's prior."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_lifelong.learners.linear import link
 from torch_lifelong.numerics.frame import Frame
-from torch_lifelong.numerics.population import marginalise
+from torch_lifelong.numerics.population import TYPICAL_NOISE_ROWS, Residuals, marginalise
 from torch_lifelong.numerics.summary import Summary
 from torch_lifelong.tasks.task import Kind
 
-# In an interval, the common noise counts as this many rows beside the task's own residuals.
-COMMON_NOISE_ROWS = 10.0
+
+class Prior(NamedTuple):
+    """Weights ``N(mean, noise * (spread + doubt))`` in a frame."""
+
+    frame: Frame
+    mean: Tensor  # (p, columns)
+    spread: Tensor  # (p, p) of tasks about the mean
+    doubt: Tensor  # (p, p) of the mean itself
+    noise: Tensor
+    kind: Kind | None
+
+    def for_newcomer(self) -> "Prior":
+        """Return the prior of a task that is not part of the mean, so that both errors add up."""
+        return self._replace(spread=self.spread + self.doubt, doubt=torch.zeros_like(self.doubt))
 
 
 class Posterior:
-    """Weights ``N(mean, noise * spread)``, conditioned on a task's summary if there is one.
+    """A prior, conditioned on a task's summary if there is one.
 
     Args:
-        frame: The frame that the prior is in.
+        prior: What is believed of all tasks.
         summary: The task's rows.
-        mean: ``(p, columns)``.
-        spread: ``(p, p)``.
-        doubt: ``(p, p)``, the covariance of ``mean`` itself, if it is not part of ``spread``.
-        noise: The common noise variance.
-        kind: The kind of task.
+        residuals: Its last ones, which set its noise.
     """
 
-    def __init__(
-        self,
-        frame: Frame,
-        summary: Summary | None,
-        mean: Tensor,
-        spread: Tensor,
-        doubt: Tensor | None,
-        noise: Tensor,
-        kind: Kind | None,
-    ) -> None:
-        self.frame, self.spread, self.doubt, self.noise = frame, spread, doubt, noise
-        self.kind = kind
+    def __init__(self, prior: Prior, summary: Summary | None, residuals: Residuals) -> None:
+        self.prior, self.freedom = prior, residuals.freedom
+        self.ratio = residuals.ratio(prior.noise)
         if summary is None:
-            self.placed, self.n_rows = (spread[:0], mean[:0]), frame.n_rows * 0
+            self.placed, self.n_rows = (prior.spread[:0], prior.mean[:0]), prior.noise * 0
         else:
-            self.placed, self.n_rows = frame.place(summary), summary.n_rows
-        self.rows = marginalise(*self.placed, spread)
-        self.gain = self.rows.design @ spread
-        self.weights = mean + self.gain.T @ (self.rows.response - self.rows.design @ mean)
+            self.placed, self.n_rows = prior.frame.place(summary), summary.n_rows
+        design, response = (part * self.ratio.rsqrt() for part in self.placed)
+        self.rows = marginalise(design, response, prior.spread)
+        self.gain = self.rows.design @ prior.spread
+        self.weights = prior.mean + self.gain.T @ (
+            self.rows.response - self.rows.design @ prior.mean
+        )
 
     def __call__(self, x: Tensor) -> Tensor:
         """Predict rows ``(n, d)``."""
-        design = self.frame.design(x)
-        scores = design @ self.weights + self.frame.mean[-1]
-        if self.kind == "binary":
+        design = self.prior.frame.design(x)
+        scores = design @ self.weights + self.prior.frame.mean[-1]
+        if self.prior.kind == "binary":
             # MacKay's probit approximation averages the sigmoid over the posterior.
             scores = scores * (1 + math.pi / 8 * self.variance(design)[:, None]).rsqrt()
-        return link(scores, self.kind)
+        return link(scores, self.prior.kind)
+
+    def residuals(self) -> Residuals:
+        """Return what the weights leave of a regression task."""
+        design, response = self.placed
+        freedom = (self.n_rows - (self.gain * self.rows.design).sum()).clamp_min(0)
+        return Residuals((response - design @ self.weights).square().sum(), freedom)
 
     def variance(self, design: Tensor) -> Tensor:
-        """Return ``(n,)``, the variance of each row's score over the noise."""
+        """Return ``(n,)``, the variance of each row's score over the typical noise."""
         seen = design @ self.gain.T
-        variance = (design @ self.spread * design).sum(1) - seen.square().sum(1)
-        if self.doubt is not None:
-            unseen = design - seen @ self.rows.design
-            variance = variance + (unseen @ self.doubt * unseen).sum(1)
-        return variance.clamp_min(0)
+        unseen = design - seen @ self.rows.design
+        own = (design @ self.prior.spread * design).sum(1) - seen.square().sum(1)
+        return (own + (unseen @ self.prior.doubt * unseen).sum(1)).clamp_min(0)
 
     def interval(self, x: Tensor, level: float) -> Tensor:
         """Return ``(2, n)``, the ends of a central interval for each row."""
         from scipy.special import ndtri, stdtrit  # slow to import
 
-        design = self.frame.design(x)
-        scores = design @ self.weights + self.frame.mean[-1]
+        frame, design = self.prior.frame, self.prior.frame.design(x)
+        scores = design @ self.weights + frame.mean[-1]
         variance = self.variance(design)
-        if self.kind == "regression":
-            own_design, own_response = self.placed
-            freedom = self.n_rows - (self.gain * self.rows.design).sum()
-            squares = (own_response - own_design @ self.weights).square().sum()
-            noise = (squares + COMMON_NOISE_ROWS * self.noise) / (freedom + COMMON_NOISE_ROWS)
-            variance = noise + self.noise * variance
-            trusted = freedom + COMMON_NOISE_ROWS if self.n_rows else self.frame.n_rows
-            quantile = stdtrit(float(trusted.clamp_max(self.frame.n_rows)), (1 + level) / 2)
+        if self.prior.kind == "regression":
+            variance = self.prior.noise * (self.ratio + variance)
+            trusted = self.freedom + TYPICAL_NOISE_ROWS if self.n_rows else frame.n_rows
+            quantile = stdtrit(float(trusted.clamp_max(frame.n_rows)), (1 + level) / 2)
         else:
             quantile = ndtri((1 + level) / 2)
         half = float(quantile) * variance.sqrt()[:, None]
-        return link(torch.stack([scores - half, scores + half]), self.kind)
+        return link(torch.stack([scores - half, scores + half]), self.prior.kind)

@@ -14,6 +14,7 @@ from torch_lifelong.learners.records import Records
 from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.population import (
     Population,
+    Residuals,
     accumulate,
     marginalise,
     maximise,
@@ -23,10 +24,11 @@ from torch_lifelong.numerics.summary import Summary, compress, stack
 
 
 class Member(NamedTuple):
-    """A task in a batch: its summary and the labels of its columns."""
+    """A task in a batch: its summary, the labels of its columns, and its last residuals."""
 
     summary: Summary
     labels: tuple[str, ...]
+    residuals: Residuals
 
 
 def label_means(
@@ -44,8 +46,8 @@ def refresh(
     arrivals: Set[str],
     n_tasks: int,
     regression: bool,
-) -> tuple[Population, dict[str, Summary]]:
-    """Re-estimate the population, and the means of the labels in a batch of tasks.
+) -> tuple[Population, dict[str, Summary], list[Member]]:
+    """Re-estimate the population, and the label means and residuals of a batch of tasks.
 
     Args:
         frame: The moments of all rows so far.
@@ -58,7 +60,9 @@ def refresh(
     """
     labels = list(dict.fromkeys(label for member in members for label in member.labels))
     batch = stack([member.summary for member in members])
-    design, response = frame.place(batch)
+    before = Residuals(*map(torch.stack, zip(*(m.residuals for m in members), strict=True)))
+    ratios = before.ratio(population.noise)
+    design, response = frame.place(batch._replace(rows=batch.rows * ratios.rsqrt()[:, None, None]))
     uses = _uses(members, labels, response)  # (tasks, columns, labels)
     membership = uses.sum(1)
     rows = marginalise(design, response, population.spreads[:, None])
@@ -75,21 +79,26 @@ def refresh(
     merged = compress(torch.cat([kept, new], 1), frame.width)
     means, doubts = mean_posterior(merged[..., :-1], merged[..., -1:], population.mean_prior)
 
-    population = accumulate(
+    population, left = accumulate(
         population,
         rows,
         means=(uses @ means).mT,
         doubts=torch.tensordot(membership, doubts, 1),
         columns=membership.sum(1),
         n_rows=batch.n_rows,
+        ratios=ratios,
         keep=1 - len(members) / n_tasks,
     )
     population = maximise(population, means, doubts, frame.variance[-1] if regression else None)
     stored = frame.store(merged, counts)
-    return population, {
+    if regression:
+        pairs = zip(members, *left, strict=True)
+        members = [member._replace(residuals=Residuals(*own)) for member, *own in pairs]
+    found = {
         label: Summary(stored.origin, stored.rows[index], counts[index])
         for index, label in enumerate(labels)
     }
+    return population, found, list(members)
 
 
 def _stacked(frame: Frame, evidence: Sequence[Summary | None]) -> Summary:

@@ -62,6 +62,8 @@ class Scoreboard:
         table = self.table(measure)
         figures["n_unscored"] = int(table["score"].isna().sum())
         if "gain" in table:
+            error = float(table["gain"].sem())
+            figures["gain_standard_error"] = None if math.isnan(error) else error
             figures["n_helped"] = int((table["gain"] > 0).sum())
             figures["n_hurt"] = int((table["gain"] < 0).sum())
         return figures

@@ -36,13 +36,11 @@ def probabilities(logits: Tensor) -> Tensor:
 def row_curvature(chances: Tensor) -> Tensor:
     """Return ``(n,)``, one curvature per row for all of its columns.
 
-    It is exact for a binary task. A softmax has the Hessian ``H = diag(p) - pp'``, for which
-    ``tr(H^2) / tr(H)`` stands in, so that a summary need not grow with the number of classes.
+    It is exact for a binary task. For a softmax it is the mean eigenvalue of the Hessian
+    ``diag(p) - pp'``, so that a summary need not grow with the number of classes.
     """
-    if chances.shape[-1] == 1:
-        return (chances * (1 - chances))[:, 0].clamp_min(1e-8)
-    squares, cubes = chances.square().sum(1), chances.pow(3).sum(1)
-    return ((squares - 2 * cubes + squares.square()) / (1 - squares + 1e-8)).clamp_min(1e-8)
+    trace = (chances * (1 - chances)).sum(1)
+    return (trace / max(chances.shape[1] - 1, 1)).clamp_min(1e-8)
 
 
 def posterior_mode(

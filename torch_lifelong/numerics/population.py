@@ -18,6 +18,21 @@ from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE
 SHRINKAGE = (8.0, 1.0, 0.05)
 # What is believed before any task, and the weight of that belief in degrees of freedom.
 INTERCEPT_SPREAD, SLOPES_SPREAD, SLOPES_MEAN, BELIEF = 0.5, 0.5, 2.0, 1.0
+# The prior variance of the mean level, over the target's.
+WIDE = 1e3
+# In a task's own noise variance, the typical one counts as this many rows.
+TYPICAL_NOISE_ROWS = 12.0
+
+
+class Residuals(NamedTuple):
+    """What a regression task's posterior leaves unexplained. Fields may be batched."""
+
+    squares: Tensor
+    freedom: Tensor
+
+    def ratio(self, noise: Tensor) -> Tensor:
+        """Return the task's noise variance over the typical one."""
+        return (self.squares / noise + TYPICAL_NOISE_ROWS) / (self.freedom + TYPICAL_NOISE_ROWS)
 
 
 class Population(NamedTuple):
@@ -26,7 +41,7 @@ class Population(NamedTuple):
     spreads: Tensor  # (candidates, p, p)
     evidence: Tensor  # (candidates,) log likelihood of each task before it was learned
     mean_prior: Tensor  # (p,) variances
-    noise: Tensor  # ()
+    noise: Tensor  # () of a typical task
     moments: Tensor  # (candidates - 1, p, p) expected outer products of deviations
     squares: Tensor  # (3,) of the intercepts' deviations, the slopes' and the residuals
     freedom: Tensor  # (3,) the degrees of freedom that go with ``squares``
@@ -37,7 +52,7 @@ class Population(NamedTuple):
         """Return the belief before any task, given the first task's frame."""
         like, p = frame.mean, frame.width + 1
         spread = _diagonal(like.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / max(p - 1, 1)]), p)
-        intercept = 1e4 if regression else INTERCEPT_VARIANCE
+        intercept = WIDE if regression else INTERCEPT_VARIANCE
         return cls(
             spreads=spread.diag().repeat(1 + len(SHRINKAGE), 1, 1),
             evidence=like.new_zeros(1 + len(SHRINKAGE)),
@@ -91,8 +106,9 @@ def accumulate(
     doubts: Tensor,
     columns: Tensor,
     n_rows: Tensor,
+    ratios: Tensor,
     keep: float,
-) -> Population:
+) -> tuple[Population, Residuals]:
     """Take the expectation step on a batch of tasks, and fold it into the running totals.
 
     Args:
@@ -102,6 +118,7 @@ def accumulate(
         doubts: ``(tasks, p, p)``, the means' covariances summed over each task's columns.
         columns: ``(tasks,)``, how many columns each task has.
         n_rows: ``(tasks,)``.
+        ratios: ``(tasks,)``, each task's noise over the typical one, by which its rows are scaled.
         keep: The share of the old totals that the batch does not replace.
     """
     spreads, leader = population.spreads, int(population.evidence.argmax())
@@ -122,16 +139,20 @@ def accumulate(
     squares = _grouped(variances.square() * scatter[0].diagonal())
     freedom = _grouped(variances * precision[0].diagonal()).clamp_min(0)
     residuals = torch.linalg.solve_triangular(rows.factor[leader].mT, errors[leader], upper=True)
-    used = (spreads[leader] * precision[leader]).sum()
-    used = used + leverage[leader].diagonal(dim1=-2, dim2=-1).sum()
-    squares = torch.cat([squares, residuals.square().sum()[None]])
-    freedom = torch.cat([freedom, (n_rows.sum() - used).clamp_min(0)[None]])
-    return population._replace(
+    used = (rows.design[leader] @ spreads[leader] * free[leader]).sum((1, 2))
+    used = used + leverage[leader].diagonal(dim1=-2, dim2=-1).sum(1)
+    left = Residuals(ratios * residuals.square().sum((1, 2)), (n_rows - used).clamp_min(0))
+    # These weights make the typical noise the scale of a Student model, which outliers cannot move.
+    say = 1 / (left.ratio(population.noise) * (1 + left.freedom / TYPICAL_NOISE_ROWS))
+    squares = torch.cat([squares, (say @ left.squares)[None]])
+    freedom = torch.cat([freedom, (say @ left.freedom)[None]])
+    updated = population._replace(
         moments=moments.add(population.moments, alpha=keep),
         squares=squares.add(population.squares, alpha=keep),
         freedom=freedom.add(population.freedom, alpha=keep),
         columns=columns.sum().add(population.columns, alpha=keep),
     )
+    return updated, left
 
 
 def maximise(
@@ -147,10 +168,13 @@ def maximise(
     """
     p = means.shape[1]
     slopes = max(p - 1, 1)
-    noise = population.noise
+    noise, level = population.noise, population.mean_prior[:1]
     if target_variance is not None:
-        noise = (population.squares[2] + 1e-3 * target_variance) / (population.freedom[2] + 1e-3)
-        noise = noise + 1e-9 * target_variance + TINY
+        # With fewer rows than features the deviations could swallow all noise; a prior stops that.
+        unshared = noise * (1 + population.spreads[0].diagonal()[1:].sum())
+        noise = (population.squares[2] + 0.01 * unshared) / (population.freedom[2] + 0.01)
+        noise = noise + 1e-11 * target_variance + TINY
+        level = WIDE * (1 + target_variance / noise)[None]
 
     belief = BELIEF * means.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / slopes])
     variances = (population.squares[:2] / noise + belief) / (population.freedom[:2] + BELIEF)
@@ -163,7 +187,7 @@ def maximise(
     size = (means[:, 1:].square().sum() / noise + BELIEF * SLOPES_MEAN / slopes) / (found + BELIEF)
     return population._replace(
         spreads=torch.cat([simple[None], full]),
-        mean_prior=torch.cat([prior[:1], size.expand(p - 1)]),
+        mean_prior=torch.cat([level, size.expand(p - 1)]),
         noise=noise,
     )
 

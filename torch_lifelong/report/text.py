@@ -56,10 +56,14 @@ def verdict(summary: Mapping[str, Any]) -> str:
     alone = summary["baselines"].get("isolated", {}).get("score")
     if alone is None or summary["score"] == alone:
         return f"{score}."
-    better = (summary["score"] > alone) == summary["higher_is_better"]
+    gain = (summary["score"] - alone) * (1 if summary["higher_is_better"] else -1)
+    error = summary["gain_standard_error"]
+    outcome = "helped" if gain > 0 else "hurt"
+    if error is None or abs(gain) < 2 * error:
+        outcome = "made no clear difference"
     return (
-        f"Sharing {'helped' if better else 'hurt'}. {score}, against {number(alone)} for each task "
-        f"alone: {summary['n_helped']:,} tasks did better and {summary['n_hurt']:,} worse."
+        f"Sharing {outcome}. {score}, against {number(alone)} for each task alone. "
+        f"Tasks that did better: {summary['n_helped']:,}; worse: {summary['n_hurt']:,}."
     )
 
 
@@ -73,8 +77,8 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
         )
         if summary["n_unscored"]:
             lines.append(
-                f"{summary['n_unscored']:,} tasks are left out of the means: they have no "
-                "held-out rows, or only one class among them."
+                "Tasks left out of the means, having no held-out rows or only one class among "
+                f"them: {summary['n_unscored']:,}."
             )
     if summary["baselines"] and summary["continued"]:
         lines.append("The baselines saw only this table, while the model also knows earlier ones.")

@@ -66,7 +66,7 @@ def guess_decimal(table: pd.DataFrame) -> str | None:
 def looks_numeric(column: pd.Series) -> bool:
     """Tell whether most of the cells that are filled hold numbers."""
     if column.dtype.kind != "O":
-        return column.dtype.kind in "iuf"
+        return column.dtype.kind in "iufm"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
     return _mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}")
@@ -86,6 +86,8 @@ def numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
         column: Its name and index are quoted in errors.
         decimal: The decimal mark. ``None`` means a point, unless a comma might be one.
     """
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
     if column.dtype.kind in "iufb":
         values = column.to_numpy(np.float64, na_value=np.nan)
     else:

@@ -66,6 +66,7 @@ class Encoding:
 
     features: tuple[Feature, ...]
     target: Target
+    array_width: int | None = None  # of arrays, whose columns are known only by position
 
     @classmethod
     def fit(cls, table: pd.DataFrame, columns: Columns, decimal: str | None) -> "Encoding":
@@ -108,7 +109,9 @@ class Encoding:
             for name in dict.fromkeys(chosen)
             if name not in ignored
         ]
-        encoding = cls(tuple(feature for feature in fitted if feature), target)
+        encoding = cls(
+            tuple(feature for feature in fitted if feature), target, table.attrs.get("array_width")
+        )
         if len(encoding.names) > MOST_FEATURES:
             raise InputError(
                 f"The table makes {len(encoding.names)} features, and the limit is "
@@ -123,6 +126,9 @@ class Encoding:
 
     def inputs(self, table: pd.DataFrame, decimal: str | None) -> np.ndarray:
         """Encode a table's features as ``(n, d)``."""
+        width = table.attrs.get("array_width")
+        if width and self.array_width and width != self.array_width:
+            raise InputError(f"'x' has {width} columns, but the model learned {self.array_width}.")
         parts = [feature.encode(table, decimal) for feature in self.features]
         return np.concatenate([np.empty((len(table), 0)), *parts], axis=1)
 
@@ -150,7 +156,7 @@ class Encoding:
     def from_plain(cls, plain: dict[str, Any]) -> "Encoding":
         """Undo ``to_plain``."""
         features = tuple(Feature(**feature) for feature in plain["features"])
-        return cls(features, Target(**plain["target"]))
+        return cls(features, Target(**plain["target"]), plain["array_width"])
 
 
 def rows_by_name(names: pd.Series) -> dict[str, np.ndarray]:

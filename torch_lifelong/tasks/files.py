@@ -69,6 +69,7 @@ def from_arrays(arrays: Mapping[str, Any]) -> pd.DataFrame:
         raise InputError(f"The arrays must include 'x'; there are {list(arrays)}.")
     x = np.atleast_1d(np.asarray(arrays["x"]))
     table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
+    table.attrs["array_width"] = table.shape[1]
     for name in ("y", "task"):
         if name in arrays:
             values = np.asarray(arrays[name])
@@ -85,8 +86,10 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         if path.suffix.lower() in (".parquet", ".pq"):
             table.to_parquet(file, index=False)
         else:
+            method = fsspec.utils.infer_compression(path.name)
+            packing = {"method": method, "archive_name": path.stem} if method == "zip" else method
             header = _inert(pd.Series(table.columns)).tolist()
-            table.apply(_inert).to_csv(file, index=False, header=header)
+            table.apply(_inert).to_csv(file, index=False, header=header, compression=packing)
 
 
 def _inert(column: pd.Series) -> pd.Series:

@@ -10,6 +10,7 @@ from torch_lifelong.tasks import cells
 from torch_lifelong.tasks.task import KINDS, Kind, Label
 
 MOST_CLASSES = 10_000
+NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 
 
 @dataclass(frozen=True)
@@ -70,16 +71,23 @@ class Target:
                 values = lower == "true"
         if self.kind == "binary" and self.classes:
             stray = ~values.astype(object).isin(self.classes)
-            cells.refuse(column, stray, f"is not one of the two classes {listing(self.classes)}")
+            cells.refuse(
+                column,
+                stray,
+                f"is not one of the two classes {listing(self.classes)} that the training rows had. "
+                "If the target is not binary, set data.kind",
+            )
         return values
 
 
 def has_value(column: pd.Series) -> np.ndarray:
-    """Mark the rows that have a target. Among labels, only an empty cell is missing."""
+    """Mark the rows that have a target. Among labels, "none" or "-" may be a class."""
     if column.dtype.kind != "O":
         return column.notna().to_numpy()
     text = cells.texts(column)
-    return ~np.asarray(cells.is_missing(text) if cells.looks_numeric(column) else text == "", bool)
+    return ~np.asarray(
+        cells.is_missing(text) if cells.looks_numeric(column) else text.isin(NO_LABEL), bool
+    )
 
 
 def _pair(name: str, seen: list[Label], positive: Label | None) -> tuple[Label, ...]:

@@ -1,14 +1,37 @@
-"""How the kernels are compiled."""
+"""How the kernels are compiled and shared between threads."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 import numba
+import torch
+from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Below this many numbers for each, starting a thread costs more than it saves.
+THREAD_WORK = 500_000
 
 
 def kernel(function: Function) -> Function:
     """Compile with sums reordered so that they vectorise, but with NaN and infinity intact."""
-    options = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
-    return cast(Function, numba.njit(cache=True, nogil=True, **options)(function))
+    relaxed = {"reassoc", "contract", "nsz", "arcp"}
+    compiler = numba.njit(cache=True, nogil=True, fastmath=relaxed, error_model="numpy")
+    return cast(Function, compiler(function))
+
+
+def in_threads(function: Callable[..., None], batched: list[Tensor], *shared: Any) -> None:
+    """Call a kernel on slices of the ``batched`` tensors, in as many threads as torch uses."""
+    arrays, size = [tensor.numpy() for tensor in batched], len(batched[0])
+    threads = min(torch.get_num_threads(), size, batched[0].numel() // THREAD_WORK)
+    if threads < 2:
+        function(*arrays, *shared)
+        return
+
+    def part(ends: tuple[int, int]) -> None:
+        function(*(array[slice(*ends)] for array in arrays), *shared)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(part, pairwise(size * thread // threads for thread in range(threads + 1))))
