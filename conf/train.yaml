@@ -3,6 +3,8 @@ defaults:
   - _self_
   - data: dictionary
   - learner: hierarchical
+  - representation: dictionary
+  - head: ridge
   - curriculum: given
   - trainer: cpu
   - logger: csv
@@ -13,6 +15,8 @@ overwrite: false
 model: null # a saved model to go on from
 trust: false # let that model name classes of your own
 seed: 0
+setting: null # for ewa_ll: online_within_online or batch_within_online
+study: null # a function that adds a section to the report
 baselines: true # score isolated and pooled on the same split
 matrix: false # score every earlier task after each one
 

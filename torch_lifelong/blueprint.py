@@ -1,6 +1,7 @@
 """A learner's class and constructor arguments as plain values, from which it can be rebuilt."""
 
 import inspect
+from collections import OrderedDict
 from importlib import import_module
 from typing import Any
 
@@ -8,9 +9,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from torch_lifelong.errors import InputError
+from torch_lifelong.heads import Head
 
 # Classes that these packages export are named by the package, so files outlive moves within it.
-PACKAGES = ("torch_lifelong.learners",)
+PACKAGES = (
+    "torch_lifelong.learners",
+    "torch_lifelong.heads",
+    "torch_lifelong.representations",
+    "torch.nn",
+)
 
 
 def describe(value: Any) -> Any:
@@ -19,14 +26,31 @@ def describe(value: Any) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float | Tensor):
         return value
-    if isinstance(value, list | tuple | nn.ModuleList):
+    if isinstance(value, tuple):
+        return tuple(describe(item) for item in value)
+    if isinstance(value, list | nn.ModuleList):
         return [describe(item) for item in value]
     if isinstance(value, dict | nn.ModuleDict):
         return {"items": {key: describe(item) for key, item in value.items()}}
+    if inspect.isroutine(value):
+        if "<" in value.__qualname__:
+            raise InputError(
+                f"To be saved, {value.__qualname__} must be defined at a module's top."
+            )
+        return {"module": value.__module__, "class": value.__name__}
     kind = type(value)
+    if kind is nn.Sequential:
+        return {"layers": describe(dict(value._modules))}
     arguments = {}
     for name, parameter in inspect.signature(kind).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            if kind.__module__.startswith("torch.nn."):
+                # Torch's layers keep `bias` as the weights, and some options not at all.
+                if name == "bias" and not isinstance(getattr(value, name, True), bool):
+                    arguments[name] = value.bias is not None
+                    continue
+                if not hasattr(value, name) and parameter.default is not parameter.empty:
+                    continue
             if not hasattr(value, name):
                 raise InputError(f"To be saved, {kind.__name__} must keep {name!r} as self.{name}.")
             arguments[name] = describe(getattr(value, name))
@@ -35,15 +59,17 @@ def describe(value: Any) -> Any:
 
 
 def build(blueprint: Any, *, trust: bool) -> Any:
-    """Undo ``describe``. A class from outside this package is imported only on ``trust``."""
-    if isinstance(blueprint, list):
-        return [build(item, trust=trust) for item in blueprint]
+    """Undo ``describe``. Anything but our classes and torch's layers needs ``trust``."""
+    if isinstance(blueprint, list | tuple):
+        return type(blueprint)(build(item, trust=trust) for item in blueprint)
     if not isinstance(blueprint, dict):
         return blueprint
     if "items" in blueprint:
         return {key: build(item, trust=trust) for key, item in blueprint["items"].items()}
+    if "layers" in blueprint:
+        return nn.Sequential(OrderedDict(build(blueprint["layers"], trust=trust)))
     module, name = blueprint["module"], blueprint["class"]
-    if not trust and not (module in PACKAGES and name in import_module(module).__all__):
+    if not trust and not (module in PACKAGES and _is_part(module, name)):
         raise InputError(
             f"This model needs the class {module}.{name}, and loading it runs that code. "
             "If you trust the file, pass trust=true (in Python, trust=True)."
@@ -52,4 +78,11 @@ def build(blueprint: Any, *, trust: bool) -> Any:
         kind = getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:
         raise InputError(f"This model needs the class {module}.{name}: {error}.") from error
+    if "arguments" not in blueprint:
+        return kind
     return kind(**{key: build(item, trust=trust) for key, item in blueprint["arguments"].items()})
+
+
+def _is_part(module: str, name: str) -> bool:
+    found = getattr(import_module(module), name, None)
+    return isinstance(found, type) and issubclass(found, nn.Module | Head)

@@ -189,7 +189,7 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
         )
     try:
         model = Model(blueprint.build(contents["learner"], trust=trust), **contents["columns"])
-        model.learner.load_state_dict(contents["state"])
+        model.learner.load_state_dict(contents["state"], assign=True)
         model.encoding = contents["encoding"] and Encoding.from_plain(contents["encoding"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(foreign) from error

@@ -7,6 +7,7 @@ ROWS = {
     "learner=ella": "",
     "experiment=ella_landmine": "Landmine",
     "experiment=ella_schools": "Schools",
+    "learner=ewa_ll": "scarce",
     "learner=isolated": "",
     "learner=pooled": "",
 }

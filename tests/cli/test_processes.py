@@ -32,7 +32,7 @@ def interrupt(arguments, folder, how):
     return run.returncode
 
 
-@pytest.mark.parametrize("learner", ["hierarchical", "ella"])
+@pytest.mark.parametrize("learner", ["hierarchical", "ella", "ewa_ll"])
 def test_a_killed_run_ends_bit_identical(learner, command, tmp_path):
     job = [*TRAIN, *JOB, f"learner={learner}", "out=b"]
     command("train", *JOB, f"learner={learner} out=a")

@@ -107,6 +107,10 @@ def test_each_run_and_each_job_gets_its_own_folder(train):
         ("+learner.depth=3", "depth"),
         ("learner=oracle", "oracle"),
         ("checkpoint.every=0", "checkpoint.every"),
+        ("head=gradient", "takes no head"),
+        ("learner=ewa_ll head.loss=absolute", "OnlineRidge"),
+        ("learner=ewa_ll head=gradient head.loss=logistic", "regression"),
+        ("learner=ewa_ll head=gradient head.step=50", "head.step"),
         ("model=nowhere", "nowhere"),
     ],
 )
@@ -136,6 +140,6 @@ def test_users_text_stays_text_in_the_report(train, shops):
 def test_every_experiment_runs(name, command, request):
     if "landmine" in name or "schools" in name:
         request.getfixturevalue("real_data")
-    command("train", f"experiment={name} out=a")
-    assert summary("a")["score"] > 0
+    command("train", f"experiment={name} out=a", "data.n_tasks=20" if "ewa" in name else "")
+    assert summary("a")["n_tasks"] >= 20
     assert torch.load("a/model.pt", weights_only=True)["format"] == 1

@@ -1,6 +1,6 @@
 import pytest
 
-from scripts.benchmarks.protocol import COLUMNS, quality
+from scripts.benchmarks.protocol import COLUMNS, configured, quality
 from torch_lifelong.learners import ELLA, Hierarchical, Isolated
 
 TARGETS = dict(zip(COLUMNS, [0.772, 0.757, 9.95, 10.07], strict=True))
@@ -12,3 +12,11 @@ def test_the_learners_reach_their_published_figures(column, real_data):
     default, ella, alone = (quality(make, column).mean() for make in (Hierarchical, ELLA, Isolated))
     assert sign * default >= sign * TARGETS[column]
     assert sign * ella > sign * alone
+
+
+@pytest.mark.parametrize(("column", "sign"), [("scarce Landmine", 1), ("scarce Schools", -1)])
+def test_ewa_ll_beats_each_task_alone(column, sign, real_data):
+    shared, alone = (
+        quality(make, column, [0, 1]) for make in (configured("learner=ewa_ll"), Isolated)
+    )
+    assert sign * shared.mean() > sign * alone.mean()

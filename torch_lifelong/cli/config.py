@@ -21,7 +21,9 @@ def create(key: str, settings: Any, **more: Any) -> Any:
     try:
         return instantiate(settings, _convert_="all", **more)
     except InstantiationException as error:
-        cause = error.__cause__ or error
+        cause: BaseException = error
+        while isinstance(cause, InstantiationException) and cause.__cause__:
+            cause = cause.__cause__
         raise InputError(
             str(cause) if isinstance(cause, InputError) else f"{key}: {cause}"
         ) from error

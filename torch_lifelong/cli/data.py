@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create
 from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model, load
@@ -37,7 +38,9 @@ def open_model(config: dict[str, Any]) -> Model:
                     f"data.{key} is required: name the {key} column, as in data.{key}=..."
                 )
     settings = {key: data[key] for key in _MODEL_KEYS if data[key] is not None}
-    return Model(create("learner", config["learner"]), **settings)
+    learner = create("learner", config["learner"])
+    blueprint.describe(learner)  # if it cannot be saved, say so before the work
+    return Model(learner, **settings)
 
 
 def saved_model(config: dict[str, Any]) -> Model:

@@ -6,13 +6,17 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 
+from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.folder import SUMMARY
+from torch_lifelong.learners import EWALL
+from torch_lifelong.metrics import certify
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
 from torch_lifelong.report import text
 from torch_lifelong.report.page import run_page
+from torch_lifelong.report.sections import certificate_section
 from torch_lifelong.storage import write_text
 from torch_lifelong.tasks.files import write_table
 
@@ -39,10 +43,18 @@ def write_results(
         "higher_is_better": measure.higher_is_better,
         **board.summary(measure),
     }
+    sections = [] if config["study"] is None else [create("study", config["study"])]
+    if isinstance(model.learner, EWALL):
+        sections.append(certificate_section(certify(model.learner)))
+    for section in sections:
+        summary[section.key] = section.figures
+        print("\n".join(["", *section.lines, text.aligned(section.table)]).rstrip())
     write_table(tasks, folder / "tasks.csv")
     if board.matrix:
         write_table(board.matrix_table(), folder / "matrix.csv")
-    page = run_page(summary, tasks, model.learner.components(), model.encoding.names, remarks)
+    page = run_page(
+        summary, tasks, model.learner.components(), model.encoding.names, remarks, sections
+    )
     write_text(folder / "report.html", page)
     # Written last, as it marks the run finished.
     write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create, plain
@@ -16,11 +16,15 @@ from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.model import Model, model_file
 from torch_lifelong.report import text
 
+# Keys at the top of the config that a learner takes by interpolation.
+PARTS = ("representation", "head", "setting")
+
 
 def run(hydra_config: DictConfig) -> float | None:
     """Run the command, and return the score for any sweeper that wants it."""
     config = plain(hydra_config)
     folder = output_folder(config["out"])
+    _refuse_idle_parts(hydra_config)
     model = open_model(config)
     if config["model"] is not None:
         _keep_saved_learner(config, model, folder)
@@ -56,14 +60,25 @@ def run(hydra_config: DictConfig) -> float | None:
     return score
 
 
+def _typed_keys() -> set[str]:
+    return {override.lstrip("+~").split("=")[0] for override in HydraConfig.get().overrides.task}
+
+
+def _refuse_idle_parts(config: DictConfig) -> None:
+    """Refuse a head or the like that the learner would silently ignore."""
+    choice = HydraConfig.get().runtime.choices["learner"]
+    for part in sorted({key.split(".")[0] for key in _typed_keys()} & set(PARTS)):
+        if f"${{{part}" not in OmegaConf.to_yaml(config.learner):
+            raise InputError(f"learner={choice} takes no {part}; learner=ewa_ll does.")
+
+
 def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> None:
     """Refuse learner settings that the saved model would ignore, and record its own."""
     if model_file(str(config["model"])).resolve().parent == folder.resolve():
         raise InputError("out must be another folder than the model's, which stays as it is.")
     saved = blueprint.describe(model.learner)
-    keys = [override.lstrip("+~").split("=")[0] for override in HydraConfig.get().overrides.task]
-    if any(key.split(".")[0] == "learner" for key in keys):
+    if keys := {key for key in _typed_keys() if key.split(".")[0] in ("learner", *PARTS)}:
         asked = blueprint.describe(create("learner", config["learner"]))
-        if asked["class"] != saved["class"] or ("learner" not in keys and asked != saved):
+        if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):
             raise InputError(f"learner cannot change: the saved model keeps its {saved['class']}.")
     config["learner"] = saved

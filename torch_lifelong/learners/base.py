@@ -67,6 +67,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
     kinds: tuple[Kind, ...] = KINDS
     keeps_rows = False
     is_baseline = False
+    solution_type: type[Solution[Any]] = Solution
     anchor: Tensor
 
     def __init__(self) -> None:
@@ -96,7 +97,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         with plain_arithmetic(self.anchor.device):
             task = self._admit(task)
             predictor, lesson = self.fit_task(task)
-        return Solution(task, lesson, predictor, self._visits(task.name), type(self))
+        return self.solution_type(task, lesson, predictor, self._visits(task.name), type(self))
 
     def update(self, solution: Solution[Lesson]) -> None:
         """Learn from a solution, all or nothing."""

@@ -26,8 +26,6 @@ DEAD = 0.1
 NOISE_MEMORY = 0.9
 # What stands in for the variance of the target when the scores are logits.
 LOGIT_VARIANCE = 8.0
-# What a code is expected to leave unexplained, over the noise.
-LEFTOVER = 0.5
 # The prior variance of the logits under which a multiclass task is summarised. It is tighter, as
 # one curvature for all classes extrapolates badly from an overfitted mode.
 SOFTMAX_VARIANCE = 4.0
@@ -59,7 +57,7 @@ class ELLA(Learner[_Lesson]):
 
     Use it when tasks fall along a few directions that you want to see, or when there are
     hundreds of features. The basis sees each task's code as it was on arrival, and old tasks
-    improve through the components. Penalties are relative to the noise and to the spread of the data.
+    improve through the components. Penalties are relative to the data's noise and spread.
 
     Cost: it keeps a summary per task and no rows. Time per task grows until the tasks have
     ``d k^2`` summary rows in all, and is constant from then on.
@@ -250,7 +248,7 @@ class ELLA(Learner[_Lesson]):
         coder = Coder(design[1:, 1:], response[1:], self.sparsity * noise, self.ridge * unit)
         codes = coder.codes(basis, self.shared_mean)
         freedom = summary.n_rows - 1 if kind == "regression" else None
-        own = weigh_variances(coder.factor, coder.residual(basis, codes), freedom, LEFTOVER)[0]
+        own = weigh_variances(coder.factor, coder.residual(basis, codes), freedom)[0]
         return Linear(frame, with_intercept(design, response, basis @ codes + own), kind)
 
     def _stored(self, name: str, drawn: Tensor) -> Coded:

@@ -1,5 +1,7 @@
-"""Measures of transfer and forgetting, as torchmetrics. ``docs/metrics.md`` has the formulas."""
+"""Measures of transfer, forgetting and regret. ``docs/metrics.md`` has the formulas."""
 
+from torch_lifelong.metrics import bounds
+from torch_lifelong.metrics.certificate import Certificate, certify
 from torch_lifelong.metrics.transfer import (
     BackwardTransfer,
     FinalScore,
@@ -8,4 +10,13 @@ from torch_lifelong.metrics.transfer import (
     ScoreOnArrival,
 )
 
-__all__ = ["BackwardTransfer", "FinalScore", "Forgetting", "ForwardTransfer", "ScoreOnArrival"]
+__all__ = [
+    "BackwardTransfer",
+    "Certificate",
+    "FinalScore",
+    "Forgetting",
+    "ForwardTransfer",
+    "ScoreOnArrival",
+    "bounds",
+    "certify",
+]

@@ -12,7 +12,7 @@ from torch_lifelong.numerics.summary import Summary, summarise
 
 
 def weigh_variances(
-    factor: Tensor, response: Tensor, freedom: Tensor | None, expected: float = 1.0
+    factor: Tensor, response: Tensor, freedom: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Average ridge solutions over a grid of prior variances, by their marginal likelihood.
 
@@ -20,8 +20,6 @@ def weigh_variances(
         factor: ``(r, d)``, centred features or a factor of their Gram matrix.
         response: ``(r, columns)``.
         freedom: The rows' degrees of freedom if the noise is unknown; ``None`` if it is 1.
-        expected: The centre of a wide prior on the explained variance over the noise, which
-            settles tiny tasks.
 
     Returns:
         The slopes ``(d, columns)``, and the geometric mean of the variance over the noise.
@@ -35,8 +33,8 @@ def weigh_variances(
     if freedom is not None:
         misfit = misfit + (response - left @ projected).square().sum()
         misfit = freedom * misfit.clamp_min(1e-300).log()
-    doubt = ((logs - math.log(expected)) / 2).square()
-    evidence = response.shape[1] * kept.log().sum(1) - misfit - doubt
+    # A wide prior, centred where the features explain as much as the noise, settles tiny tasks.
+    evidence = response.shape[1] * kept.log().sum(1) - misfit - (logs / 2).square()
     weights = (evidence / 2).softmax(0)
     gain = (weights * variances) @ kept * singular
     return right.T @ (gain[:, None] * projected), (weights @ variances.log()).exp()

@@ -8,6 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from torch_lifelong.report import plots, text
+from torch_lifelong.report.sections import Section
 
 MOST_FEATURES = 40
 MOST_TASKS = 10
@@ -31,6 +32,7 @@ def run_page(
     components: Mapping[str, Tensor],
     features: Sequence[str],
     remarks: Sequence[str],
+    sections: Sequence[Section],
 ) -> str:
     """Write the page of one run.
 
@@ -40,6 +42,7 @@ def run_page(
         components: The learner's shared vectors ``(d,)``.
         features: The name of each of their entries.
         remarks: How the data was read, and any warnings.
+        sections: Further parts of the page.
     """
     metric = text.metric_name(summary)
     curve = gains = None
@@ -70,4 +73,5 @@ def run_page(
         n_features=len(features),
         peak=shared.abs().max(axis=None) if shared.any(axis=None) else 1.0,
         remarks=remarks,
+        sections=sections,
     )

@@ -47,6 +47,11 @@ def svg(axes: Axes) -> str:
     return text[text.index("<svg") :]
 
 
+def legend(axes: Axes) -> None:
+    """Put the legend above the plot, where it hides nothing."""
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5)
+
+
 def smoothing(n_tasks: int) -> int:
     """Return how many neighbouring tasks a point of the learning curve averages."""
     return 1 + 2 * (n_tasks // 15)
@@ -68,7 +73,7 @@ def learning_curve(arrivals: Mapping[str, pd.Series], metric: str) -> str:
             )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="task, in the order learned", ylabel=f"{metric} on arrival")
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(arrivals))
+        legend(axes)
         return svg(axes)
 
 

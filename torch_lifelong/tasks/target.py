@@ -74,7 +74,7 @@ class Target:
             cells.refuse(
                 column,
                 stray,
-                f"is not one of the two classes {listing(self.classes)} that the training rows had. "
+                f"is not one of the two classes {listing(self.classes)} seen in training. "
                 "If the target is not binary, set data.kind",
             )
         return values

@@ -1,0 +1,9 @@
+_target_: torch_lifelong.heads.ExponentialWeights
+predictors: null
+rate: 1.0
+levels: 5
+radius: 1.0
+sample: false
+seed: ${seed}
+loss: null
+clip: null

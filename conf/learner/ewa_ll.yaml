@@ -1,0 +1,14 @@
+_target_: torch_lifelong.learners.EWALL
+representation: ${representation}
+head: ${head}
+setting: ${setting}
+rate: adaptive
+prediction: integrated
+sampler: particles
+n_particles: null
+steps: 5
+width: 0.1
+standardize: true
+horizon: null
+loss_bound: null
+seed: ${seed}

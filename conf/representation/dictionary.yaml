@@ -1,0 +1,3 @@
+_target_: torch_lifelong.representations.Dictionary
+n_components: 2
+intercept: true

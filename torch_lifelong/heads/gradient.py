@@ -1,0 +1,89 @@
+"""Online gradient descent."""
+
+import math
+
+from torch import Tensor
+
+from torch_lifelong.errors import require_positive
+from torch_lifelong.heads.base import Head, Lanes, flat_batch
+from torch_lifelong.heads.losses import LossChoice
+
+
+class OnlineGradient(Head):
+    """Start at zero, predict, and step against the gradient. The squared loss keeps its 2.
+
+    The cheapest head, at order ``k`` a row, but its step must suit the size of the features:
+    with the squared loss it diverges beyond ``1 / |z|^2``.
+
+    Args:
+        step: The learning rate.
+        radius: Project the weights back into a ball of this radius after each step.
+        loss: See ``Head``.
+        clip: See ``Head``.
+
+    >>> OnlineGradient(step=0.25).run([[1.0], [1.0], [1.0]], [4, 4, 4]).predictions.tolist()
+    [0.0, 2.0, 3.0]
+    """
+
+    smooth = True
+    remedy = "Lower head.step, or set head.radius."
+
+    def __init__(
+        self,
+        step: float = 0.1,
+        *,
+        radius: float | None = None,
+        loss: LossChoice = None,
+        clip: float | None = None,
+    ) -> None:
+        super().__init__(loss, clip)
+        require_positive("step", step)
+        if radius is not None:
+            require_positive("radius", radius)
+        self.step, self.radius = step, radius
+
+    def start(self, z: Tensor) -> Tensor:
+        """Return zero weights."""
+        return z.new_zeros(*z.shape[:-2], z.shape[-1])
+
+    def score(self, state: Tensor, z: Tensor) -> Tensor:
+        """Apply the weights."""
+        return (z * state[..., None, :]).sum(-1)
+
+    def learn(self, state: Tensor, z: Tensor, y: Tensor) -> Tensor:
+        """Take one step."""
+        state = state - self.step * self.criterion.slope((z * state).sum(-1), y)[..., None] * z
+        if self.radius is None:
+            return state
+        return state * (self.radius / state.norm(dim=-1, keepdim=True).clamp_min(self.radius))
+
+    def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Use the fused kernel where there is one."""
+        if not self.can_fuse(z):
+            return super().scan(z, y, state)
+        from torch_lifelong.numerics.kernels import jit, online
+
+        batch = flat_batch(z, y, state)
+        jit.in_threads(online.run_gradient, batch, *self._settings())
+        scores = batch[3].view(y.shape)
+        return scores, self.criterion(self.clipped(scores), y), batch[2].view(state.shape)
+
+    def replay(self, z: Tensor, lanes: Lanes, slopes: bool) -> tuple[Tensor, Tensor | None]:
+        """Use the fused kernel where there is one."""
+        if not self.can_fuse(z):
+            return super().replay(z, lanes, slopes)
+        from torch_lifelong.numerics.kernels import jit, online
+
+        means = z.new_zeros(z.shape[0], z.shape[3])
+        found = z.new_empty(z.shape if slopes else (z.shape[0], 0, 0, 0))
+        shared = (
+            lanes.y.numpy(),
+            lanes.share.numpy(),
+            *self._settings(),
+            float(self.clip or math.inf),
+        )
+        jit.in_threads(online.replay_gradient, [z, means, found], *shared)
+        return means, found if slopes else None
+
+    def _settings(self) -> tuple[int | None, float, float]:
+        return self.criterion.code, float(self.step), float(self.radius or math.inf)

@@ -1,0 +1,105 @@
+"""Exact weights over a finite bank."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.errors import InputError
+from torch_lifelong.heads import Head
+from torch_lifelong.heads.base import Lanes
+from torch_lifelong.learners.ewa.committee import Committee, Trial, Weights, batch_losses
+from torch_lifelong.learners.records import Records
+from torch_lifelong.representations import Bank
+
+
+class _Heads(NamedTuple):
+    states: Tensor  # each member's head state, end to end
+    sizes: Tensor  # (members,) of those states
+    means: Tensor  # (members,) mean losses
+    n_rows: Tensor  # ()
+
+
+class Finite(Committee):
+    """Keeps each member's head for each task, and so needs no rows."""
+
+    def __init__(self, bank: Bank, batch: bool) -> None:
+        super().__init__(batch)
+        # Not a submodule: the learner holds the bank, and its weights should be saved once.
+        self._encode: Callable[[Tensor], list[Tensor]] = partial(Bank.__call__, bank)
+        self.size = len(bank.members)
+        self.heads = Records(_Heads)
+
+    def posterior(self, x: Tensor) -> Weights:
+        """Return the present weights."""
+        return self.weights.peek() or Weights.uniform(self.size, x)
+
+    def complexity(self, n_features: int) -> float:
+        """Return the log of the number of members."""
+        return math.log(self.size)
+
+    def attempt(self, head: Head, name: str, x: Tensor, y: Tensor) -> Trial:
+        """Run the members of each width as one batch."""
+        old = self.heads.get(name)
+        before = old.states.split(old.sizes.tolist()) if old else None
+        features = self._encode(x)
+        results: dict[int, tuple[Tensor, ...]] = {}
+        for width in {z.shape[1] for z in features}:
+            group = [index for index, z in enumerate(features) if z.shape[1] == width]
+            z = torch.stack([features[index] for index in group])
+            if not z.isfinite().all():
+                member = group[int(z.isfinite().flatten(1).all(1).int().argmin())]
+                raise InputError(
+                    f"Bank member {member} gave a non-finite feature on task {name!r}."
+                )
+            run = head.run(z, y, before and torch.stack([before[index] for index in group]))
+            means = run.losses.mean(1)
+            if self.batch:
+                lanes = Lanes(y[:, None], torch.full_like(y, 1 / len(y))[:, None])
+                means = batch_losses(head, z.mT[..., None], lanes)[:, 0]
+            results.update(
+                zip(group, zip(run.scores, run.losses, means, run.state, strict=True), strict=True)
+            )
+        *stacked, states = zip(*(results[index] for index in range(self.size)), strict=True)
+        scores, losses, means = map(torch.stack, stacked)
+
+        n_rows = x.new_tensor(len(y)) + (old.n_rows if old else 0)
+        if old:
+            means = torch.lerp(old.means, means, len(y) / n_rows)
+        sizes = torch.tensor([len(state) for state in states], device=x.device)
+        memory = _Heads(torch.cat(states), sizes, means, n_rows)
+        return Trial(scores, losses, partial(self._scores, head, states), memory)
+
+    def absorb(self, head: Head, name: str, memory: _Heads, rate: float | None, turn: int) -> None:
+        """Reweight the members."""
+        old = self.heads.get(name)
+        change = memory.means - old.means if old else memory.means
+        weights = self.posterior(change).after(change, rate, self.complexity(0))
+        # Taken afresh from the totals, so that no rounding builds up.
+        exact = (-weights.rate * (weights.totals - weights.totals.min())).log_softmax(0)
+        self.weights.put(weights._replace(log_weights=exact))
+        self.heads[name] = memory
+
+    def scorer(self, head: Head, name: str) -> Callable[[Tensor], Tensor]:
+        """Use the task's stored heads."""
+        states, sizes, *_ = self.heads[name]
+        return partial(self._scores, head, states.split(sizes.tolist()))
+
+    def identify(self, index: int, x: Tensor) -> Tensor:
+        """Return the member's number."""
+        return x.new_tensor(index)
+
+    def features(self, identity: Tensor, x: Tensor) -> Tensor:
+        """Apply that member."""
+        return self._encode(x)[int(identity)]
+
+    def task_losses(self) -> Tensor:
+        """Return ``(members, tasks)``, each member's mean loss on each task."""
+        return torch.stack([heads.means for heads in self.heads.values()], 1)
+
+    def _scores(self, head: Head, states: Sequence[Tensor], x: Tensor) -> Tensor:
+        pairs = zip(states, self._encode(x), strict=True)
+        return head.clipped(torch.stack([head.score(state, z) for state, z in pairs]))

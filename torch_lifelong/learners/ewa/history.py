@@ -1,0 +1,81 @@
+"""Past tasks, laid out to be replayed under many dictionaries at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from torch_lifelong.heads import Head
+from torch_lifelong.heads.base import Lanes
+from torch_lifelong.learners.ewa.committee import batch_losses
+
+# The most rows in a block, and features in one call: on the CPU they should stay in its cache.
+CPU_LIMITS, DEVICE_LIMITS = (2**14, 2**20), (2**20, 2**26)
+
+
+class Past(NamedTuple):
+    """What is kept of a task: its rows ``[inputs, y]``, or a triangular factor of them."""
+
+    rows: Tensor
+    n_rows: Tensor
+
+
+class _Block(NamedTuple):
+    inputs: Tensor  # (width, n * tasks)
+    lanes: Lanes
+
+
+class History:
+    """Tasks in blocks of similar length, side by side."""
+
+    def __init__(self, tasks: Sequence[Past]) -> None:
+        most_rows, self._most_features = CPU_LIMITS if tasks[0].rows.is_cpu else DEVICE_LIMITS
+        lengths = [task.rows.shape[0] for task in tasks]
+        order = sorted(range(len(tasks)), key=lambda index: -lengths[index])
+        groups: list[list[int]] = []
+        for index in order:
+            longest = lengths[groups[-1][0]] if groups else 0
+            if not groups or 2 * lengths[index] < longest or longest * len(groups[-1]) >= most_rows:
+                groups.append([])
+            groups[-1].append(index)
+        self.blocks = [_block([tasks[index] for index in group]) for group in groups]
+        self.n_rows = sum(lengths)
+        self._places = torch.tensor(order, device=tasks[0].rows.device).argsort()
+
+    def replay(
+        self, head: Head, matrices: Tensor, *, batch: bool = False, slopes: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Run every task afresh under the linear maps ``(candidates, width, k)``.
+
+        Returns:
+            Mean losses ``(candidates, tasks)``, and if ``slopes`` the derivative of their sum.
+        """
+        count, width, k = matrices.shape
+        maps = matrices.mT.reshape(count * k, width)
+        total = torch.zeros_like(maps) if slopes else None
+        columns = []
+        for inputs, lanes in self.blocks:
+            size = k * max(self._most_features // (k * inputs.shape[1]), 1)
+            parts = []
+            for start in range(0, count * k, size):
+                z = (maps[start : start + size] @ inputs).view(-1, k, *lanes.y.shape)
+                if batch:
+                    parts.append(batch_losses(head, z, lanes))
+                    continue
+                means, found = head.replay(z, lanes, slopes)
+                parts.append(means)
+                if total is not None and found is not None:
+                    total[start : start + size].addmm_(found.reshape(-1, inputs.shape[1]), inputs.T)
+            columns.append(torch.cat(parts))
+        losses = torch.cat(columns, 1).index_select(1, self._places)
+        return losses, None if total is None else total.view(count, k, width).mT
+
+
+def _block(tasks: Sequence[Past]) -> _Block:
+    rows = pad_sequence([task.rows for task in tasks]).permute(2, 0, 1).contiguous()
+    lengths = rows.new_tensor([task.rows.shape[0] for task in tasks])
+    real = torch.arange(rows.shape[1], device=rows.device)[:, None] < lengths
+    share = real / torch.stack([task.n_rows for task in tasks])
+    return _Block(rows[:-1].flatten(1), Lanes(rows[-1], share))

@@ -1,0 +1,156 @@
+"""Dictionaries sampled from the posterior: by particles, or by the paper's chain."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.heads import Head
+from torch_lifelong.learners.ewa.committee import Committee, Trial, Weights
+from torch_lifelong.learners.ewa.history import History, Past
+from torch_lifelong.learners.ewa.moves import Point, langevin, random_walk
+from torch_lifelong.learners.records import Records, Slot
+from torch_lifelong.numerics.hedge import effective_size
+from torch_lifelong.numerics.seeds import Draws, pick
+from torch_lifelong.representations.dictionary import Dictionary, tangent
+
+# The best shares of moves to accept, with slopes and without (Roberts and Rosenthal, 2001).
+ACCEPT_SMOOTH, ACCEPT_BLIND = 0.57, 0.25
+# Without slopes a step is cheaper and gets less far, so this many stand for one.
+BLIND_STEPS = 4
+
+
+class Sampling(NamedTuple):
+    """The sampler's settings. ``EWALL`` documents them."""
+
+    chain: bool
+    n_particles: int
+    steps: int
+    width: float
+    seed: int
+
+
+class _Cloud(NamedTuple):
+    atoms: Tensor  # (candidates, d, k)
+    width: Tensor  # () of a move
+    replayed: Tensor  # () rows replayed so far, once for each dictionary tried
+
+
+class Sampled(Committee):
+    """Weighted dictionaries. Moving one means replaying every past task under it.
+
+    Particles move only when their effective number has halved, which grows rarer as the
+    posterior settles. A chain moves after every task.
+    """
+
+    def __init__(self, dictionary: Dictionary, sampling: Sampling, batch: bool) -> None:
+        super().__init__(batch)
+        self.dictionary, self.sampling = dictionary, sampling
+        self.cloud = Slot(_Cloud)
+        self.pasts = Records(Past)
+
+    def posterior(self, x: Tensor) -> Weights:
+        """Return the present weights."""
+        return self.weights.peek() or Weights.uniform(self.sampling.n_particles, x)
+
+    def complexity(self, n_features: int) -> float:
+        """Return the number of entries in a dictionary."""
+        return n_features * self.dictionary.n_components
+
+    def attempt(self, head: Head, name: str, x: Tensor, y: Tensor) -> Trial:
+        """Run the task's earlier rows and then its new ones."""
+        rows, n_rows = torch.cat([self.dictionary.inputs(x), y[:, None]], 1), x.new_tensor(len(y))
+        if old := self.pasts.get(name):
+            rows, n_rows = torch.cat([old.rows, rows]), old.n_rows + n_rows
+        atoms = self._cloud(x).atoms
+        run = head.run(rows[:, :-1] @ self.dictionary.matrix(atoms), rows[:, -1])
+        if not head.needs_rows:
+            rows = torch.linalg.qr(rows, mode="r").R.contiguous()
+        score = partial(self._scores, head, atoms, run.state)
+        return Trial(run.scores[:, -len(y) :], run.losses[:, -len(y) :], score, Past(rows, n_rows))
+
+    def absorb(self, head: Head, name: str, memory: Past, rate: float | None, turn: int) -> None:
+        """Reweight the dictionaries, and move them if that is due."""
+        x = memory.rows[:, : memory.rows.shape[1] - 1 - self.dictionary.intercept]
+        cloud = self._cloud(x)
+        change = self.task_losses(head, cloud.atoms, [memory])[:, 0]
+        if old := self.pasts.get(name):
+            change = change - self.task_losses(head, cloud.atoms, [old])[:, 0]
+        weights = self.posterior(x).after(change, rate, self.complexity(x.shape[1]))
+        depleted = effective_size(weights.log_weights) < self.sampling.n_particles / 2
+        if self.sampling.chain or depleted:
+            history = History(list((dict(self.pasts.items()) | {name: memory}).values()))
+            cloud, weights = self._move(head, history, cloud, weights, turn)
+        self.cloud.put(cloud)
+        self.weights.put(weights)
+        self.pasts[name] = memory
+
+    def scorer(self, head: Head, name: str) -> Callable[[Tensor], Tensor]:
+        """Run the task again under today's dictionaries."""
+        rows, atoms = self.pasts[name].rows, self.cloud.value.atoms
+        state = head.run(rows[:, :-1] @ self.dictionary.matrix(atoms), rows[:, -1]).state
+        return partial(self._scores, head, atoms, state)
+
+    def identify(self, index: int, x: Tensor) -> Tensor:
+        """Return the dictionary itself."""
+        return self._cloud(x).atoms[index]
+
+    def features(self, identity: Tensor, x: Tensor) -> Tensor:
+        """Apply that dictionary."""
+        return self.dictionary(x, identity)
+
+    def task_losses(self, head: Head, atoms: Tensor, tasks: list[Past]) -> Tensor:
+        """Return the mean losses ``(candidates, tasks)`` under dictionaries ``atoms``."""
+        return History(tasks).replay(head, self.dictionary.matrix(atoms), batch=self.batch)[0]
+
+    def _cloud(self, x: Tensor) -> _Cloud:
+        if cloud := self.cloud.peek():
+            return cloud
+        draws = Draws(x, self.sampling.seed, 0, 3)
+        atoms = self.dictionary.draw(self.sampling.n_particles, x.shape[1], draws)
+        return _Cloud(atoms, x.new_tensor(self.sampling.width), x.new_zeros(()))
+
+    def _scores(self, head: Head, atoms: Tensor, state: Tensor, x: Tensor) -> Tensor:
+        parts = [head.score(state, self.dictionary(part, atoms)) for part in x.split(4096)]
+        return head.clipped(torch.cat(parts, 1))
+
+    def _move(
+        self, head: Head, history: History, cloud: _Cloud, weights: Weights, turn: int
+    ) -> tuple[_Cloud, Weights]:
+        sampling, (count, d, k) = self.sampling, cloud.atoms.shape
+        smooth = head.smooth and not self.batch and not sampling.chain
+        draws = Draws(cloud.atoms, sampling.seed, turn, 1)
+
+        def evaluate(atoms: Tensor) -> Point:
+            matrices = self.dictionary.matrix(atoms)
+            losses, slopes = history.replay(head, matrices, batch=self.batch, slopes=smooth)
+            slopes = (
+                torch.zeros_like(atoms) if slopes is None else tangent(atoms, slopes[:, :d, :k])
+            )
+            return Point(atoms, losses.sum(1), slopes)
+
+        # Systematic resampling: one draw, and evenly spaced points from it.
+        places = (draws.uniform(1) + torch.arange(count, device=cloud.atoms.device)) / count
+        kept = pick(weights.log_weights.exp(), places)
+        point = Point(cloud.atoms[kept], weights.totals[kept], torch.zeros_like(cloud.atoms))
+        replays = 0
+        if smooth:
+            distinct, copies = kept.unique(return_inverse=True)
+            point = Point(*(part[copies] for part in evaluate(cloud.atoms[distinct])))
+            replays = len(distinct)
+        width = cloud.width
+        steps = sampling.steps if smooth or sampling.chain else sampling.steps * BLIND_STEPS
+        for _ in range(steps):
+            if sampling.chain:
+                point = random_walk(point, evaluate, weights.rate, width, draws)
+            else:
+                point, accepted = langevin(point, evaluate, weights.rate, width, draws)
+                wanted = ACCEPT_SMOOTH if smooth else ACCEPT_BLIND
+                width = (width * (accepted - wanted).exp()).clamp(1e-9, 1)
+        replayed = cloud.replayed + (replays + steps * count) * history.n_rows
+        even = Weights.uniform(count, width).log_weights
+        return _Cloud(point.atoms, width, replayed), weights._replace(
+            log_weights=even, totals=point.totals
+        )

@@ -1,0 +1,27 @@
+"""Random streams that follow from a seed and a place in the run, and so need no saving."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Draws:
+    """Random tensors, drawn on the CPU and then moved to the device and dtype of ``like``."""
+
+    def __init__(self, like: Tensor, *key: int) -> None:
+        self._like = like
+        self._random = np.random.default_rng(key)
+
+    def normal(self, *shape: int) -> Tensor:
+        """Draw standard normal numbers."""
+        return self._like.new_tensor(self._random.standard_normal(shape))
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Draw numbers between 0 and 1."""
+        return self._like.new_tensor(self._random.random(shape))
+
+
+def pick(weights: Tensor, uniform: Tensor) -> Tensor:
+    """Turn numbers in [0, 1) ``(..., m)`` into indices, as likely as ``weights`` ``(..., n)``."""
+    edges = weights.cumsum(-1)[..., :-1].contiguous()
+    return torch.searchsorted(edges, uniform.contiguous(), right=True)
