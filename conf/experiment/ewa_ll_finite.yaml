@@ -9,6 +9,7 @@ data:
   n_tasks: 500
   n_features: 3
   n_components: 1
+  test_fraction: 0
 head:
   clip: 2.0
 learner:

@@ -35,6 +35,7 @@ _QUIET = (
     ".*resuming from a checkpoint that ended before the epoch ended",
     ".*smaller than the logging interval",
     ".*LeafSpec",
+    ".*in eval mode at the start of training",
 )
 
 

@@ -158,7 +158,7 @@ def _dictionary_failures(learner: EWALL, committee: Sampled, head: Head, seen: _
         failures.append(f"input norm at most 1: it reached {seen.input_norm:.3g}{extra}")
     if learner.rate != "theory" or learner.horizon != len(learner.names):
         failures.append(
-            f"the rate in use: the bound is for learner.rate=theory with horizon={len(learner.names)}"
+            f"the rate in use: it must be learner.rate=theory with horizon={len(learner.names)}"
         )
     projected = isinstance(head, OnlineGradient) and head.radius is not None
     if not (projected and head.clip is None and head.criterion.convex):

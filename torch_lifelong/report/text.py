@@ -51,7 +51,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 def verdict(summary: Mapping[str, Any]) -> str:
     """Say whether sharing helped."""
     if summary["score"] is None:
-        return "No task has a score, so it is not known whether sharing helped."
+        return "No task has a held-out score to set against learning it alone."
     score = f"Mean held-out {metric_name(summary)} is {number(summary['score'])}"
     alone = summary["baselines"].get("isolated", {}).get("score")
     if alone is None or summary["score"] == alone:

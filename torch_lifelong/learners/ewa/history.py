@@ -42,7 +42,8 @@ class History:
             groups[-1].append(index)
         self.blocks = [_block([tasks[index] for index in group]) for group in groups]
         self.n_rows = sum(lengths)
-        self._places = torch.tensor(order, device=tasks[0].rows.device).argsort()
+        moved = order != sorted(order)
+        self._places = torch.tensor(order, device=tasks[0].rows.device).argsort() if moved else None
 
     def replay(
         self, head: Head, matrices: Tensor, *, batch: bool = False, slopes: bool = False
@@ -68,9 +69,15 @@ class History:
                 parts.append(means)
                 if total is not None and found is not None:
                     total[start : start + size].addmm_(found.reshape(-1, inputs.shape[1]), inputs.T)
-            columns.append(torch.cat(parts))
-        losses = torch.cat(columns, 1).index_select(1, self._places)
+            columns.append(_joined(parts, 0))
+        losses = _joined(columns, 1)
+        if self._places is not None:
+            losses = losses[:, self._places]
         return losses, None if total is None else total.view(count, k, width).mT
+
+
+def _joined(parts: list[Tensor], dim: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
 
 
 def _block(tasks: Sequence[Past]) -> _Block:
