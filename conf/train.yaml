@@ -1,5 +1,6 @@
 defaults:
   - command
+  - stream
   - _self_
   - data: dictionary
   - learner: hierarchical
@@ -10,29 +11,13 @@ defaults:
   - logger: csv
   - experiment: null
 
-out: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
-overwrite: false
-model: null # a saved model to go on from
-trust: false # let that model name classes of your own
-seed: 0
-setting: null # for ewa_ll: online_within_online or batch_within_online
 study: null # a function that adds a section to the report
 baselines: true # score isolated and pooled on the same split
 matrix: false # score every earlier task after each one
 
-data:
-  task: null
-  target: null
-  features: null
-  ignore: []
-  categorical: []
-  kind: null
-  positive: null
-  decimal: null
-  scale: true
-  test_fraction: 0.2
-  max_rows: null
-  shuffle: false
+budget: # end the run before it would learn more than this
+  tasks: null
+  rows: null
 
 checkpoint:
   every: null

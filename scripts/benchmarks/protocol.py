@@ -46,7 +46,7 @@ def quality(
     means = []
     for seed in seeds:
         learner = make()
-        train, test = prepare(Model(learner, "task", "target"), _table(load), split, seed)
+        train, test, _ = prepare(Model(learner, "task", "target"), _table(load), split, seed)
         for task in train:
             learner.learn(task)
         learner.consolidate()

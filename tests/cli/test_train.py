@@ -136,7 +136,7 @@ def test_users_text_stays_text_in_the_report(train, shops):
     assert "<img" not in page
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("experiment/e*.yaml")))
 def test_every_experiment_runs(name, command, request):
     if "landmine" in name or "schools" in name:
         request.getfixturevalue("real_data")

@@ -155,3 +155,12 @@ def test_heads_keep_within_their_own_regret_bounds(seed):
     assert regret <= bounds.gradient_regret(200, step=0.02, radius=1, lipschitz=4, feature_norm=1)
     regret = ExponentialWeights(rivals, 1 / 8).run(z, y).losses.mean() - best
     assert regret <= bounds.weights_regret(200, n_predictors=7, loss_bound=4, exp_concavity=1 / 8)
+
+
+@pytest.mark.parametrize("base", [OnlineGradient, OnlineNewton, OnlineRidge, ExponentialWeights])
+def test_a_subclass_is_not_bypassed_by_the_fast_path(base):
+    class Frozen(base):
+        def learn(self, state, z, y):
+            return state
+
+    assert Frozen().run([[1.0]] * 3, [4, 4, 4]).predictions.abs().max() < 1e-12

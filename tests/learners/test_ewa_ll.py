@@ -189,3 +189,26 @@ def test_binary_online_predictions_are_probabilities():
     chances = taught(EWALL(), tasks).solve(new).online_predictions
     assert chances[0] == 0.5
     assert ((chances > 0.5) == new.y).double().mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    "family", [Dictionary(2, intercept=True), Bank([nn.Identity()], intercept=True)]
+)
+def test_standardising_suits_the_first_task_and_one_of_another_size(family):
+    tasks = [t.replace(y=(100 if i else 1) * (5 + t.x[:, 0])) for i, t in enumerate(TASKS)]
+    learner = taught(EWALL(family, OnlineRidge(0.01), standardize=True), tasks)
+    for task in tasks[:2]:
+        assert (learner.predict(task.name, task.x) / task.y - 1).abs().mean() < 0.03
+
+
+def test_clipping_does_not_hide_divergence():
+    with pytest.raises(InputError, match="diverged"):
+        EWALL(Bank([nn.Identity()]), OnlineGradient(5, clip=1)).learn(TASKS[0])
+
+
+def test_a_loss_that_is_undefined_at_zero_never_meets_the_padding():
+    head = OnlineGradient(loss=lambda scores, y: (scores - y).abs() / y)
+    tasks = [task.replace(y=task.y + 3)[: 12 + i] for i, task in enumerate(TASKS[:6])]
+    learner = taught(EWALL(Dictionary(1, intercept=True), head, n_particles=8), tasks)
+    assert learner.committee.cloud.value.replayed > 0
+    assert learner.weights().isfinite().all()

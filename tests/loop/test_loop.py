@@ -1,6 +1,7 @@
 import pytest
 from lightning.pytorch import Trainer
 
+from torch_lifelong.curricula import Curriculum
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Hierarchical, Pooled
 from torch_lifelong.loop import (
@@ -38,7 +39,7 @@ def test_the_loop_is_a_plain_loop_over_learn(precision):
 def test_a_curriculum_sees_every_earlier_update():
     seen = []
 
-    class Backwards:
+    class Backwards(Curriculum):
         def choose(self, learner, pool):
             seen.append(len(learner.names))
             return max(pool)

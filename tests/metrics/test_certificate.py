@@ -127,3 +127,11 @@ def test_a_dictionarys_bound_is_the_exact_posteriors_and_here_vacuous():
     assert certificate.vacuous
     assert not certificate.exact
     assert 0 < certificate.regret < certificate.bound
+
+
+def test_averaging_under_a_loss_that_is_not_convex_is_reported_as_it_was():
+    head = ExponentialWeights([[1.0]], loss=lambda scores, y: ((scores - y).abs() > 0.1).double())
+    learner = EWALL(Bank([Column(0), Column(1)]), head, loss_bound=1, rate=0.1)
+    certificate = certify(taught(learner, [Task(str(t), [[1, -1]], [(-1) ** t]) for t in range(9)]))
+    assert (certificate.online_loss, certificate.bound) == (1, None)
+    assert "convex" in certificate.failures[0]

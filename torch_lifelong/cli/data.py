@@ -10,13 +10,13 @@ import pandas as pd
 from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create
 from torch_lifelong.errors import InputError
-from torch_lifelong.model import Model, load
-from torch_lifelong.tasks.split import split_rows
+from torch_lifelong.model import Model, load, model_file
+from torch_lifelong.tasks.split import evaluation_names, split_rows
 from torch_lifelong.tasks.task import Task
 
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive")
 _MODEL_KEYS = ("task", "target", "scale", "decimal", *ENCODING_KEYS)
-_SPLIT_KEYS = ("test_fraction", "max_rows", "shuffle")
+_SPLIT_KEYS = ("test_fraction", "max_rows", "shuffle", "validate", "evaluation_fraction")
 
 
 class Prepared(NamedTuple):
@@ -24,6 +24,7 @@ class Prepared(NamedTuple):
 
     train: list[Task]
     test: list[Task]
+    evaluation: list[Task]  # the training rows of tasks that are not to be learned
 
 
 def open_model(config: dict[str, Any]) -> Model:
@@ -74,17 +75,36 @@ def read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
 
 
 def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) -> Prepared:
-    """Split the table, and encode both parts by its training rows."""
+    """Split the table, and encode all parts by its training rows."""
     rows = model.columns.labelled(table)
-    split = split_rows(
-        model.columns.task_names(rows),
-        data["test_fraction"],
-        seed,
-        max_rows=data["max_rows"],
-        shuffle=data["shuffle"],
+    names = model.columns.task_names(rows)
+    settings = {"max_rows": data["max_rows"], "shuffle": data["shuffle"]}
+    train, test = split_rows(names, data["test_fraction"], seed, **settings)
+    if data.get("validate"):
+        train, test = (
+            train[part] for part in split_rows(names.iloc[train], data["test_fraction"], seed)
+        )
+    tasks = {task.name: task for task in model.tasks(rows.iloc[train])}
+    aside = evaluation_names(names, data.get("evaluation_fraction", 0), seed)
+    if aside and not len(test):
+        raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")
+    if known := [name for name in aside if name in model.learner]:
+        raise InputError(
+            f"Task {known[0]!r} was drawn for evaluation, but the model has learned it."
+        )
+    evaluation = [tasks.pop(name) for name in aside]
+    return Prepared(
+        list(tasks.values()), model.tasks(rows.iloc[test]) if len(test) else [], evaluation
     )
-    train = model.tasks(rows.iloc[split.train])
-    return Prepared(train, model.tasks(rows.iloc[split.test]) if len(split.test) else [])
+
+
+def output_table(config: dict[str, Any]) -> Path:
+    """Return ``out``, unless writing a table there would destroy the input or a model."""
+    out = Path(str(config["out"])).expanduser()
+    sources = (Path(str(config["data"]["path"])).expanduser(), model_file(str(config["model"])))
+    if out.is_dir() or out.suffix == ".pt" or out.resolve() in [path.resolve() for path in sources]:
+        raise InputError(f"out must name a new table, such as results.csv, not {str(out)!r}.")
+    return out
 
 
 def source_name(data: dict[str, Any], choice: str) -> str:
@@ -95,9 +115,17 @@ def source_name(data: dict[str, Any], choice: str) -> str:
 def fingerprint(prepared: Prepared, model: Model) -> str:
     """Hash what a run starts from: the tasks, and the model before it learns them."""
     digest = hashlib.sha256()
-    for task in (*prepared.train, *prepared.test):
+    for task in (*prepared.train, *prepared.test, *prepared.evaluation):
         digest.update(repr((task.name, task.classes)).encode())
         digest.update(task.x.numpy().tobytes() + task.y.numpy().tobytes())
     for value in model.learner.state_dict().values():
         digest.update(value.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def split_fingerprint(prepared: Prepared) -> str:
+    """Hash the held-out targets, by which runs are known to be comparable."""
+    digest = hashlib.sha256()
+    for task in sorted(prepared.test, key=lambda task: task.name):
+        digest.update(repr(task.name).encode() + task.y.numpy().tobytes())
     return digest.hexdigest()

@@ -23,6 +23,7 @@ from torch_lifelong.loop import (
     MetaCallback,
     Scoring,
     TaskCheckpoint,
+    TransferCurve,
 )
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.metrics.scoreboard import Scoreboard
@@ -55,10 +56,17 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
     scoring = Scoring(data.test, baselines, matrix=config["matrix"])
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
-        MetaCallback(create("curriculum", config["curriculum"])),
+        MetaCallback(
+            create("curriculum", config["curriculum"]),
+            max_tasks=config["budget"]["tasks"],
+            max_rows=config["budget"]["rows"],
+        ),
         scoring,
         TaskCheckpoint(checkpoint, **config["checkpoint"]),
     ]
+    curve = TransferCurve(data.evaluation, data.test)
+    if data.evaluation:
+        callbacks.append(curve)
     if config["trainer"].get("enable_progress_bar", True):
         callbacks.append(TaskProgress())
     loggers = [create("logger", each, save_dir=str(folder)) for each in config["logger"].values()]
@@ -86,4 +94,5 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
     if not scoring.board.final:  # the checkpoint was of the last task, so no step ran
         learner.consolidate()
         scoring.finish(learner)
+    scoring.board.curve = curve.points
     return scoring.board

@@ -14,9 +14,18 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.storage import write_text
 
 CONFIG, CHECKPOINT, SUMMARY = "config.yaml", "checkpoint.ckpt", "summary.json"
-RESULTS = (SUMMARY, CHECKPOINT, "model.pt", "tasks.csv", "matrix.csv", "report.html")
+RESULTS = (
+    SUMMARY,
+    CHECKPOINT,
+    "model.pt",
+    "tasks.csv",
+    "matrix.csv",
+    "curve.csv",
+    "scores.csv",
+    "report.html",
+)
 # These change how a run goes, but not what it gives.
-_INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint")
+INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint")
 
 
 def output_folder(out: Any) -> Path:
@@ -67,11 +76,11 @@ def _refuse_another_run(folder: Path, config: dict[str, Any]) -> None:
         what = found[0]
     else:
         changed = [
-            key for key in config if key not in _INCIDENTAL and earlier.get(key) != config[key]
+            key for key in config if key not in INCIDENTAL and earlier.get(key) != config[key]
         ]
         if not changed or found == [CONFIG]:
             return
-        cause = "the data or the starting model" if changed[0] == "fingerprint" else changed[0]
+        cause = "the data or the starting model" if "fingerprint" in changed[0] else changed[0]
         what = f"a different run ({cause} differs)"
     raise InputError(
         f"{str(folder)!r} already holds {what}. Choose another out=, or pass overwrite=true."

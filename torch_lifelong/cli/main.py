@@ -15,8 +15,8 @@ from torch_lifelong.errors import InputError, InputWarning
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them at its top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-READS_STREAMS = ("train",)
-COMMANDS = (*READS_STREAMS, "predict")
+READS_STREAMS = ("train", "compare")
+COMMANDS = (*READS_STREAMS, "predict", "suggest")
 
 
 def train() -> None:
@@ -27,6 +27,16 @@ def train() -> None:
 def predict() -> None:
     """Predict a table's rows."""
     launch("predict")
+
+
+def compare() -> None:
+    """Compare learners or curricula."""
+    launch("compare")
+
+
+def suggest() -> None:
+    """Rank candidate tasks."""
+    launch("suggest")
 
 
 def launch(command: str) -> None:
@@ -40,6 +50,8 @@ def launch(command: str) -> None:
     if own and command in READS_STREAMS and not {"data", "experiment"} & set(keys):
         # Otherwise the user's file or model would meet the built-in stream.
         sys.argv.insert(own[0], "data=table")
+    if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
+        sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
     hydra.main(str(CONF), command, version_base="1.3")(job)()
 
 

@@ -1,25 +1,20 @@
 """``lifelong-predict``: add predictions to a table."""
 
 import warnings
-from pathlib import Path
 
 import pandas as pd
 from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import plain
-from torch_lifelong.cli.data import saved_model
-from torch_lifelong.errors import InputError, InputWarning
-from torch_lifelong.model import model_file
+from torch_lifelong.cli.data import output_table, saved_model
+from torch_lifelong.errors import InputWarning
 from torch_lifelong.tasks.files import read_table, write_table
 
 
 def run(hydra_config: DictConfig) -> None:
     """Run the command."""
     config = plain(hydra_config)
-    data, out = config["data"], Path(str(config["out"])).expanduser()
-    sources = (Path(str(data["path"])).expanduser(), model_file(str(config["model"])))
-    if out.is_dir() or out.suffix == ".pt" or out.resolve() in [path.resolve() for path in sources]:
-        raise InputError(f"out must name a new table, such as predictions.csv, not {str(out)!r}.")
+    data, out = config["data"], output_table(config)
     model = saved_model(config)
     table = read_table(data["path"], model.input_columns(), data["encoding"])
     predictions = model.predict(table, config["level"])

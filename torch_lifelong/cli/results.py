@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from hydra.core.hydra_config import HydraConfig
 
 from torch_lifelong.cli.config import create
@@ -16,7 +17,7 @@ from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
 from torch_lifelong.report import text
 from torch_lifelong.report.page import run_page
-from torch_lifelong.report.sections import certificate_section
+from torch_lifelong.report.sections import certificate_section, curve_section
 from torch_lifelong.storage import write_text
 from torch_lifelong.tasks.files import write_table
 
@@ -34,6 +35,7 @@ def write_results(
         "learner": text.learner_name(model.learner),
         "data": source_name(config["data"], HydraConfig.get().runtime.choices["data"]),
         "continued": config["model"] is not None,
+        "validation": config["data"]["validate"],
         "kind": kind,
         "n_tasks": len(tasks),
         "n_tasks_in_model": len(model.learner.names),
@@ -46,6 +48,10 @@ def write_results(
     sections = [] if config["study"] is None else [create("study", config["study"])]
     if isinstance(model.learner, EWALL):
         sections.append(certificate_section(certify(model.learner)))
+    if board.curve:
+        curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
+        write_table(curve, folder / "curve.csv")
+        sections.append(curve_section(curve, text.metric_name(summary)))
     for section in sections:
         summary[section.key] = section.figures
         print("\n".join(["", *section.lines, text.aligned(section.table)]).rstrip())

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create, plain
-from torch_lifelong.cli.data import fingerprint, open_model, prepare, read_source
+from torch_lifelong.cli.data import fingerprint, open_model, prepare, read_source, split_fingerprint
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.model import Model, model_file
@@ -24,7 +24,10 @@ def run(hydra_config: DictConfig) -> float | None:
     """Run the command, and return the score for any sweeper that wants it."""
     config = plain(hydra_config)
     folder = output_folder(config["out"])
-    _refuse_idle_parts(hydra_config)
+    if config["model"] is None:
+        _refuse_idle_parts(hydra_config)
+    if "curricula" in config:
+        raise InputError("This experiment is for lifelong-compare.")
     model = open_model(config)
     if config["model"] is not None:
         _keep_saved_learner(config, model, folder)
@@ -38,7 +41,9 @@ def run(hydra_config: DictConfig) -> float | None:
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=1)
 
+    create("curriculum", config["curriculum"]).check(model.learner, data.train)
     config["fingerprint"] = fingerprint(data, model)
+    config["split_fingerprint"] = split_fingerprint(data)
     with claimed(folder, config):
         if (folder / SUMMARY).exists():
             print(f"This run has already finished in {folder}; overwrite=true runs it again.")
@@ -80,5 +85,7 @@ def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> N
     if keys := {key for key in _typed_keys() if key.split(".")[0] in ("learner", *PARTS)}:
         asked = blueprint.describe(create("learner", config["learner"]))
         if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):
-            raise InputError(f"learner cannot change: the saved model keeps its {saved['class']}.")
+            raise InputError(
+                f"{min(keys)} cannot change: the saved model keeps its {saved['class']} as it is."
+            )
     config["learner"] = saved

@@ -1,6 +1,16 @@
 """Curricula: which task to learn next."""
 
+from torch_lifelong.curricula.active import Diversity, DiversityPP, InfoMax, TargetedInfoMax
 from torch_lifelong.curricula.base import Curriculum
-from torch_lifelong.curricula.given import Given
+from torch_lifelong.curricula.passive import Given, Largest, Random
 
-__all__ = ["Curriculum", "Given"]
+__all__ = [
+    "Curriculum",
+    "Diversity",
+    "DiversityPP",
+    "Given",
+    "InfoMax",
+    "Largest",
+    "Random",
+    "TargetedInfoMax",
+]

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from copy import copy
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -20,6 +21,7 @@ class Run(NamedTuple):
     scores: Tensor  # (..., n) before the link, and after any clipping
     losses: Tensor  # (..., n)
     state: Tensor  # (..., size) after the last row
+    unclipped: Tensor  # (..., n)
 
 
 class Lanes(NamedTuple):
@@ -52,6 +54,7 @@ class Head(ABC):
     def __init__(self, loss: LossChoice = None, clip: float | None = None) -> None:
         known = loss is None or callable(loss) or loss in self.losses
         require(known, f"The loss of {type(self).__name__}", loss, f"one of {listing(self.losses)}")
+        require(not isinstance(loss, type), "loss", loss, "an instance, such as MyLoss()")
         if clip is not None:
             require_positive("clip", clip)
         self.loss, self.clip = loss, clip
@@ -107,9 +110,9 @@ class Head(ABC):
         batch = torch.broadcast_shapes(z.shape[:-2], y.shape[:-1])
         z, y = z.expand(*batch, -1, -1), y.expand(*batch, -1)
         state = self.start(z) if state is None else state.to(z).expand(*batch, -1)
-        scores, losses, state = self.scan(z, y, state)
-        scores = self.clipped(scores)
-        return Run(self.criterion.link(scores), scores, losses, state)
+        unclipped, losses, state = self.scan(z, y, state)
+        scores = self.clipped(unclipped)
+        return Run(self.criterion.link(scores), scores, losses, state, unclipped)
 
     def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the scores, the losses and the last state. Fused paths override this."""
@@ -142,7 +145,8 @@ class Head(ABC):
         with torch.set_grad_enabled(slopes):
             z = z.detach().requires_grad_(slopes)
             rows = z.permute(0, 3, 2, 1)
-            losses = self.scan(rows, lanes.y.T.expand(rows.shape[:-1]), self.start(rows))[1]
+            y = lanes.y.where(lanes.share > 0, lanes.y[0])  # a loss may be undefined at zero
+            losses = self.scan(rows, y.T.expand(rows.shape[:-1]), self.start(rows))[1]
             means = (losses * lanes.share.T).sum(-1)
             return means.detach(), torch.autograd.grad(means.sum(), z)[0] if slopes else None
 
@@ -160,7 +164,15 @@ class Head(ABC):
 
     def can_fuse(self, z: Tensor) -> bool:
         """Tell whether a CPU kernel knows the loss and may take the place of torch."""
-        return z.is_cpu and not z.requires_grad and self.criterion.code is not None
+        known = self.criterion.code is not None and is_built_in(type(self))
+        return known and z.is_cpu and not z.requires_grad
+
+
+@cache
+def is_built_in(head: type) -> bool:
+    """Tell whether a head's steps are all ours, so that a fast path computes the same."""
+    steps = (getattr(head, name) for name in ("start", "score", "learn", "row_loss"))
+    return all(step.__module__.startswith("torch_lifelong.") for step in steps)
 
 
 def flat_batch(z: Tensor, y: Tensor, state: Tensor) -> list[Tensor]:

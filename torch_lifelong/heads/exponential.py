@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.errors import InputError, require_count, require_positive
-from torch_lifelong.heads.base import Head
+from torch_lifelong.heads.base import Head, is_built_in
 from torch_lifelong.heads.losses import LossChoice
 from torch_lifelong.numerics.seeds import Draws, pick
 from torch_lifelong.tasks.task import as_numbers
@@ -72,6 +72,8 @@ class ExponentialWeights(Head):
 
     def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Do all rows at once, as the state is only a running sum."""
+        if not is_built_in(type(self)):
+            return super().scan(z, y, state)
         advice = self._advice(z)
         states = torch.cat([state[..., None, :], self._steps(advice, y)], -2).cumsum(-2)
         scores = self._combine(states[..., :-1, :], advice)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from torch_lifelong.errors import InputError
 from torch_lifelong.tasks.task import Kind
 
 LossChoice: TypeAlias = str | Callable[[Tensor, Tensor], Tensor] | None
@@ -55,7 +56,10 @@ class _Function(Loss):
         self.function = function
 
     def __call__(self, scores: Tensor, y: Tensor) -> Tensor:
-        return self.function(scores, y)
+        losses = self.function(scores, y)
+        if losses.shape != torch.broadcast_shapes(scores.shape, y.shape):
+            raise InputError("A loss must give one value per score, as reduction='none' does.")
+        return losses
 
 
 class _Squared(Loss):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.errors import require, require_positive
-from torch_lifelong.heads.base import Head, Lanes, flat_batch
+from torch_lifelong.heads.base import Head, Lanes, flat_batch, is_built_in
 from torch_lifelong.heads.losses import LossChoice
 from torch_lifelong.tasks.task import Kind
 
@@ -102,7 +102,7 @@ class OnlineRidge(Head):
     @property
     def needs_rows(self) -> bool:
         """Whether the loss is not the Gaussian one."""
-        return self.loss != "gaussian"
+        return self.loss != "gaussian" or not is_built_in(type(self))
 
     def for_kind(self, kind: Kind | None) -> Self:
         """Prefer the Gaussian loss for regression."""

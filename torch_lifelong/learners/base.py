@@ -95,7 +95,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
     def solve(self, task: Task) -> Solution[Lesson]:
         """Fit one task with the present shared knowledge. This changes nothing."""
         with plain_arithmetic(self.anchor.device):
-            task = self._admit(task)
+            task = self.admit(task)
             predictor, lesson = self.fit_task(task)
         return self.solution_type(task, lesson, predictor, self._visits(task.name), type(self))
 
@@ -189,7 +189,8 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
                 f"but earlier tasks had {self.n_features}."
             )
 
-    def _admit(self, task: Task) -> Task:
+    def admit(self, task: Task) -> Task:
+        """Check a task, and return it in float64 on this device, with its earlier classes."""
         task.check()
         self._check_fit(task)
         if task.name in self._entries:

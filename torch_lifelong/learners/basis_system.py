@@ -7,12 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.errors import InputError
 from torch_lifelong.numerics.basis import (
     FactorStack,
     Spectrum,
     Term,
     add_term,
     apply_matrix,
+    factorise,
     solve_directly,
     solve_iteratively,
 )
@@ -21,6 +23,7 @@ from torch_lifelong.numerics.basis import (
 DIRECT_SIZE = 220
 # The preconditioner is rebuilt each time the number of updates has grown by this factor.
 STALENESS = 1.5
+MOST_INVERTED = 6000
 
 
 class Coded(NamedTuple):
@@ -90,6 +93,16 @@ class System(NamedTuple):
         for task in tasks:
             add_term(matrix, task.term(), out=matrix)
         return self._replace(matrix=matrix)
+
+    def covariance(self, tasks: Iterable[Coded], scale: Tensor, penalty: Tensor) -> Tensor:
+        """Return the inverse of the whole system ``(k d, k d)``, for scaled features."""
+        if self.target.numel() > MOST_INVERTED:
+            raise InputError(
+                f"Information gain inverts a matrix of {self.target.numel():,} rows, and the limit "
+                f"is {MOST_INVERTED:,}. Use fewer components, or curriculum=diversity."
+            )
+        matrix = self.matrix if self.is_dense else self.made_dense(tasks).matrix
+        return torch.cholesky_inverse(factorise(matrix, scale, penalty)).contiguous()
 
     def solve(
         self,

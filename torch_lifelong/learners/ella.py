@@ -10,8 +10,10 @@ from torch.nn.functional import pad
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.base import Learner, Predictor
 from torch_lifelong.learners.basis_system import Coded, System
+from torch_lifelong.learners.judging import BasisJudge
 from torch_lifelong.learners.linear import Linear, average_task, frame_of
 from torch_lifelong.learners.records import Records, Slot
+from torch_lifelong.learners.selection import Probes
 from torch_lifelong.numerics.basis import FactorStack
 from torch_lifelong.numerics.coding import Coder
 from torch_lifelong.numerics.frame import TINY, Frame
@@ -160,14 +162,11 @@ class ELLA(Learner[_Lesson]):
                 system, stack = system.made_dense(all_tasks()), None
 
         n_tasks = len(self.names) + (task.name not in self)
-        penalty = self.ridge * system.products
-        penalty[0], penalty[:, 0], penalty[0, 0] = 0, 0, 1
-        penalty.diagonal()[1:] += self.basis_penalty * n_tasks
         scale = frame.inverse_scale()
         system, basis = system.solve(
             stack,
             scale,
-            penalty * self._unit(frame, lesson.residuals, regression)[1],
+            self._penalty(system, n_tasks) * self._unit(frame, lesson.residuals, regression)[1],
             start=lesson.basis,
             n_tasks=n_tasks,
             n_updates=self.n_updates + 1,
@@ -199,10 +198,39 @@ class ELLA(Learner[_Lesson]):
                 found[f"part {index}"] = basis[:, index] * usage[index].sqrt()
         return found
 
+    @property
+    def warm_up(self) -> int:
+        """The number of tasks that first fill the basis."""
+        return self.n_components
+
+    def misfit(self, probes: Probes) -> Tensor:
+        """Return the loss per row that each candidate's best code leaves."""
+        return self._judge()[0].misfit(probes)
+
+    def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
+        """Return the nats that each candidate would add on the basis, or on the targets."""
+        (judge, unit), system = self._judge(), self.system.value
+        tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
+        penalty = self._penalty(system, len(self.names) + 1) * unit
+        covariance = system.covariance(tasks, judge.frame.inverse_scale(), penalty)
+        return judge.gain(covariance, probes, targets)
+
     def set_extra_state(self, state: Any) -> None:
         """Drop the cache when a state is loaded."""
         super().set_extra_state(state)
         self._stack = None
+
+    def _judge(self) -> tuple[BasisJudge, Tensor]:
+        frame = self.frame.value
+        noise, unit = self._unit(frame, self.shared.value.residuals, self.kind == "regression")
+        penalties = self.sparsity * noise, self.ridge * unit
+        return BasisJudge(frame, self._basis(frame), *penalties, self.shared_mean), unit
+
+    def _penalty(self, system: System, n_tasks: int) -> Tensor:
+        penalty = self.ridge * system.products
+        penalty[0], penalty[:, 0], penalty[0, 0] = 0, 0, 1
+        penalty.diagonal()[1:] += self.basis_penalty * n_tasks
+        return penalty
 
     def _basis(self, frame: Frame) -> Tensor:
         """Return the basis for features standardised by ``frame``."""

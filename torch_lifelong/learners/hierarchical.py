@@ -1,5 +1,6 @@
 """The default learner: a random-coefficients model, learned one task at a time."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -7,19 +8,20 @@ from torch import Tensor
 
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.base import Learner, Predictor, evaluate, plain_arithmetic
+from torch_lifelong.learners.judging import mean_gain, prior_misfit
 from torch_lifelong.learners.linear import frame_of
-from torch_lifelong.learners.posterior import Posterior, Prior
+from torch_lifelong.learners.posterior import Posterior, Prior, no_residuals, own_residuals
 from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.learners.refresh import Member, label_means, refresh
+from torch_lifelong.learners.selection import Probes
 from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import extend_summary
 from torch_lifelong.numerics.population import Population, Residuals, log_evidence, marginalise
-from torch_lifelong.numerics.summary import Summary, merge, summarise
+from torch_lifelong.numerics.summary import Summary, merge, stack_padded, summarise
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 FIRST_STEPS = 12
-NOISE_STEPS = 8
 
 
 class _Lesson(NamedTuple):
@@ -127,7 +129,7 @@ class Hierarchical(Learner[_Lesson]):
         """Return the task's posterior under today's prior, or the prior itself."""
         prior = self._prior(self.frame.value, self.population.value, self.kind, self.classes(name))
         if name is None:
-            return Posterior(prior, None, _no_residuals(prior))
+            return Posterior(prior, None, no_residuals(prior))
         return Posterior(prior, self.summaries[name], self.residuals[name])
 
     def predict_interval(
@@ -164,6 +166,48 @@ class Hierarchical(Learner[_Lesson]):
                 found[f"direction {rank}"] = directions[:, -rank] * variances[-rank].sqrt()
         return found
 
+    @property
+    def warm_up(self) -> int:
+        """One task gives it a prior."""
+        return 1
+
+    def misfit(self, probes: Probes) -> Tensor:
+        """Return how far each candidate lies from the prior, per row."""
+        return prior_misfit(self._priors(probes), probes)
+
+    def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
+        """Return the nats that each candidate would add on the mean, or on the targets."""
+        return mean_gain(self._priors(probes), probes, targets)
+
+    def many_solver(
+        self, tasks: Sequence[Task], xs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]] | None:
+        """Summarise new regression tasks once, and then solve them all in one batch."""
+        if tasks[0].kind != "regression":
+            return None
+        tasks = [self.admit(task) for task in tasks]
+        frames = Frame(*map(torch.stack, zip(*map(frame_of, tasks), strict=True)))
+        summaries = Probes.of(tasks).summaries
+        rows = stack_padded([x.to(summaries.rows) for x in xs])
+
+        def solve(own: Frame, summary: Summary, x: Tensor) -> Tensor:
+            prior = self._meet(tasks[0], own.merge(self.frame.value))[1]
+            return Posterior(prior, summary, own_residuals(prior, summary, batched=True))(x)
+
+        def solve_all() -> list[Tensor]:
+            with plain_arithmetic(self.anchor.device):
+                found = torch.vmap(solve)(frames, summaries, rows)
+            return [values[: len(x)].to(x) for values, x in zip(found, xs, strict=True)]
+
+        return solve_all
+
+    def _priors(self, probes: Probes) -> list[Prior]:
+        frame, population = self.frame.value, self.population.value
+        found = {
+            each: self._prior(frame, population, self.kind, each) for each in set(probes.classes)
+        }
+        return [found[classes] for classes in probes.classes]
+
     def _prior(
         self, frame: Frame, population: Population, kind: Kind | None, classes: tuple[Label, ...]
     ) -> Prior:
@@ -197,15 +241,6 @@ def _labels(kind: Kind | None, classes: tuple[Label, ...]) -> tuple[str, ...]:
     return tuple(map(repr, classes)) if kind == "multiclass" else ("",)
 
 
-def _no_residuals(prior: Prior) -> Residuals:
-    return Residuals(torch.zeros_like(prior.noise), torch.zeros_like(prior.noise))
-
-
 def _member(task: Task, summary: Summary, prior: Prior) -> Member:
-    """Find a task's own noise before it may sway the others."""
-    residuals = _no_residuals(prior)
-    for _ in range(NOISE_STEPS if task.kind == "regression" else 0):
-        before, residuals = residuals, Posterior(prior, summary, residuals).residuals()
-        if residuals.ratio(prior.noise) < 1.5 * before.ratio(prior.noise):
-            break
+    residuals = own_residuals(prior, summary) if task.kind == "regression" else no_residuals(prior)
     return Member(summary, _labels(task.kind, task.classes), residuals)

@@ -12,6 +12,8 @@ from torch_lifelong.numerics.population import TYPICAL_NOISE_ROWS, Residuals, ma
 from torch_lifelong.numerics.summary import Summary
 from torch_lifelong.tasks.task import Kind
 
+NOISE_STEPS = 4
+
 
 class Prior(NamedTuple):
     """Weights ``N(mean, noise * (spread + doubt))`` in a frame."""
@@ -88,3 +90,24 @@ class Posterior:
             quantile = ndtri((1 + level) / 2)
         half = float(quantile) * variance.sqrt()[:, None]
         return link(torch.stack([scores - half, scores + half]), self.prior.kind)
+
+
+def no_residuals(prior: Prior) -> Residuals:
+    """Return the residuals of no rows, which leave a task the typical noise."""
+    return Residuals(torch.zeros_like(prior.noise), torch.zeros_like(prior.noise))
+
+
+def own_residuals(prior: Prior, summary: Summary, batched: bool = False) -> Residuals:
+    """Find a regression task's own noise, by a few rounds of fitting with the last estimate.
+
+    Under ``torch.vmap``, ``batched`` makes a task that has settled wait for the others.
+    """
+    residuals, going = no_residuals(prior), torch.ones_like(prior.noise, dtype=torch.bool)
+    for _ in range(NOISE_STEPS):
+        new = Posterior(prior, summary, residuals).residuals()
+        rising = new.ratio(prior.noise) >= 1.5 * residuals.ratio(prior.noise)
+        residuals = Residuals(*(a.where(going, b) for a, b in zip(new, residuals, strict=True)))
+        going = going & rising
+        if not batched and not going:
+            break
+    return residuals

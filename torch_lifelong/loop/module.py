@@ -17,6 +17,7 @@ class LifelongModule(LightningModule):
     Attributes:
         pool: The tasks not yet learned, by their position in ``tasks``.
         order: The positions of those that are, in the order of learning.
+        n_rows: The rows of those tasks.
         solution: The last step's result.
     """
 
@@ -31,6 +32,8 @@ class LifelongModule(LightningModule):
             learner.check_kind(kind)
         self.order: list[int] = []
         self.pool = OrderedDict(enumerate(self.tasks))
+        self.n_rows = 0
+        self.over_budget = False
         self.chosen: int | None = None
         self.solution: Solution[Any] | None = None
 
@@ -50,8 +53,8 @@ class LifelongModule(LightningModule):
         self.optimizers().step()  # type: ignore[union-attr]
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
-        """End the epoch when no task is left."""
-        return None if self.pool else -1
+        """End the epoch when no task or no budget is left."""
+        return None if self.pool and not self.over_budget else -1
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Keep the place in the stream."""
@@ -63,3 +66,4 @@ class LifelongModule(LightningModule):
         self.pool = OrderedDict(enumerate(self.tasks))
         for position in self.order:
             del self.pool[position]
+        self.n_rows = sum(len(self.tasks[position]) for position in self.order)

@@ -78,8 +78,7 @@ def certify(learner: EWALL) -> Certificate:
     limit, n_tasks = learner.largest_loss(head), len(learner.names)
     failures = _common_failures(learner, head, seen)
 
-    # Jensen's inequality carries the bound from the expected loss to the averaged prediction.
-    averaged = learner.prediction == "integrated" and head.criterion.convex
+    averaged = learner.prediction == "integrated"
     online, sizes = extremes.new_zeros(2, n_tasks)
     for each in rounds:
         online[int(each.task)] += each.n_rows * (each.incurred if averaged else each.expected)
@@ -136,6 +135,10 @@ def _common_failures(learner: EWALL, head: Head, seen: _Seen) -> list[str]:
         failures.append("one visit per task: some tasks returned")
     if any(each.turn != turn for turn, each in enumerate(learner.rounds.values())):
         failures.append("one task at a time: some were solved before an earlier one was learned")
+    # Jensen's inequality carries the bound from the expected loss to the averaged prediction.
+    worse = (each.incurred > each.expected * ROUNDING for each in learner.rounds.values())
+    if learner.prediction == "integrated" and not head.criterion.convex and any(worse):
+        failures.append("a convex loss: averaging did harm; use learner.prediction=sampled")
     if learner.committee.batch:
         failures.append("online within each task: the weights follow batch losses")
     return failures
@@ -143,7 +146,7 @@ def _common_failures(learner: EWALL, head: Head, seen: _Seen) -> list[str]:
 
 def _bank_bound(size: int, rate: float | None, limit: float, n_tasks: int) -> float:
     if size == 1:
-        return 0.0
+        return limit * (ROUNDING - 1)
     if rate is None:
         return bounds.adaptive_regret(size, loss_bound=limit, n_tasks=n_tasks)
     return bounds.general_bound(

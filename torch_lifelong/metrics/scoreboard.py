@@ -27,6 +27,7 @@ class Scoreboard:
     Attributes:
         rows: How many rows of each task were learned, in the order of learning.
         matrix: If it was asked for, the scores of all tasks so far after each step.
+        curve: The tasks and rows learned, and the evaluation tasks' mean score at that point.
     """
 
     rows: dict[str, int] = field(default_factory=dict)
@@ -34,6 +35,7 @@ class Scoreboard:
     arrival: dict[str, dict[str, float]] = field(default_factory=dict)
     final: dict[str, dict[str, float]] = field(default_factory=dict)
     matrix: list[list[float]] = field(default_factory=list)
+    curve: list[tuple[int, int, float]] = field(default_factory=list)
 
     def table(self, measure: Measure) -> pd.DataFrame:
         """Return a row per task. ``gain`` is the final improvement on ``isolated``."""

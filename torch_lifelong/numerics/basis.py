@@ -103,13 +103,17 @@ class Spectrum(NamedTuple):
         return cls(vectors.contiguous(), values.clamp_min(0))
 
 
-def solve_directly(matrix: Tensor, scale: Tensor, penalty: Tensor, target: Tensor) -> Tensor:
-    """Solve for the basis by Cholesky, after scaling the features by ``scale`` ``(d,)``."""
+def factorise(matrix: Tensor, scale: Tensor, penalty: Tensor) -> Tensor:
+    """Return the whole system's Cholesky factor, for features times ``scale`` ``(d,)``."""
     system = matrix * (scale[:, None] * scale)[:, None]
     system.diagonal(dim1=1, dim2=3).add_(penalty[:, :, None])
-    size = target.numel()
-    factor = cholesky(system.view(size, size), 0.0)
-    return torch.cholesky_solve(target.T.reshape(size, 1), factor).view(target.T.shape).T
+    return cholesky(system.flatten(2).flatten(0, 1), 0.0)
+
+
+def solve_directly(matrix: Tensor, scale: Tensor, penalty: Tensor, target: Tensor) -> Tensor:
+    """Solve for the basis by that factor."""
+    factor = factorise(matrix, scale, penalty)
+    return torch.cholesky_solve(target.T.reshape(target.numel(), 1), factor).view(target.T.shape).T
 
 
 def solve_iteratively(

@@ -17,17 +17,18 @@ class Coder(NamedTuple):
     this is ELLA's ``(theta - L s)' D (theta - L s) + mu |s|_1``, without solving for theta.
     """
 
-    factor: Tensor  # (r, d)
-    response: Tensor  # (r, columns)
+    factor: Tensor  # (..., r, d)
+    response: Tensor  # (..., r, columns)
     sparsity: Tensor
     ridge: Tensor
 
     def codes(self, basis: Tensor, with_mean: bool) -> Tensor:
         """Return ``(1 + k, columns)`` for ``basis`` ``(d, 1 + k)``; the first row is the mean's."""
         seen, components = self.factor @ basis, basis[:, 1:]
-        gram = torch.addmm(self.ridge * (components.T @ components), seen[:, 1:].T, seen[:, 1:])
-        codes = lasso(gram, (self.response - seen[:, :1]).T @ seen[:, 1:], self.sparsity)
-        return pad(codes.T, (0, 0, 1, 0), value=float(with_mean))
+        gram = seen[..., 1:].mT @ seen[..., 1:] + self.ridge * (components.T @ components)
+        linear = (self.response - seen[..., :1]).mT @ seen[..., 1:]
+        codes = lasso(gram if gram.ndim == 2 else gram[..., None, :, :], linear, self.sparsity)
+        return pad(codes.mT, (0, 0, 1, 0), value=float(with_mean))
 
     def residual(self, basis: Tensor, codes: Tensor) -> Tensor:
         """Return ``(r, columns)``, the part of the response that the codes leave."""

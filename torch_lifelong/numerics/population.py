@@ -89,7 +89,8 @@ def mean_posterior(design: Tensor, response: Tensor, prior: Tensor) -> tuple[Ten
 
     Returns the means ``(labels, p)`` and their covariances ``(labels, p, p)``.
     """
-    covariance = torch.cholesky_inverse(cholesky(design.mT @ design, 1 / prior))
+    root = whiten(cholesky(design.mT @ design, 1 / prior), torch.ones_like(prior).diag_embed())
+    covariance = root.mT @ root
     return (covariance @ (design.mT @ response))[..., 0], covariance
 
 

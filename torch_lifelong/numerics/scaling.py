@@ -5,9 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# The first few rows give a poor spread, so their scaled targets are limited.
-FEW_ROWS, LIMIT = 20, 3.0
-
 
 class Scale(NamedTuple):
     """The moments of the targets revealed so far; or of each prefix, as vectors."""
@@ -35,8 +32,7 @@ class Scale(NamedTuple):
     def apply(self, y: Tensor) -> Tensor:
         """Standardise targets. Until some have varied, all become zero."""
         varied = (self.variance > 0) & (self.n_rows > 0)
-        scaled = torch.where(varied, (y - self.mean) * self.variance.rsqrt(), 0.0)
-        return torch.where(self.n_rows < FEW_ROWS, scaled.clamp(-LIMIT, LIMIT), scaled)
+        return torch.where(varied, (y - self.mean) * self.variance.rsqrt(), 0.0)
 
     def undo(self, scaled: Tensor) -> Tensor:
         """Return to the units of the target."""

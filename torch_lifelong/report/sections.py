@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from torch_lifelong.metrics.certificate import Certificate
 from torch_lifelong.report import plots
@@ -43,6 +44,22 @@ def certificate_section(certificate: Certificate) -> Section:
             lines.append("This bound is vacuous: no loss can be that large.")
     return Section(
         "certificate", "Regret", certificate.figures(), lines, drawings=[_plot(certificate)]
+    )
+
+
+def curve_section(curve: pd.DataFrame, metric: str) -> Section:
+    """Show how the evaluation tasks' score moved."""
+    first, last = (None if np.isnan(value) else value for value in curve["score"].iloc[[0, -1]])
+    with plots.drawing() as axes:
+        axes.plot(curve["tasks"], curve["score"], marker="o", markersize=4)
+        axes.set(xlabel="tasks learned", ylabel=f"{metric} of the evaluation tasks")
+        drawing = plots.svg(axes)
+    line = (
+        f"On tasks that were solved but never learned, {metric} went from {number(first)} after "
+        f"the first task to {number(last)} after the last."
+    )
+    return Section(
+        "evaluation", "Transfer curve", {"first": first, "last": last}, [line], (), [drawing]
     )
 
 

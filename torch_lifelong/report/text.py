@@ -44,7 +44,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Lay out a table in columns: the first to the left, and the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
     )
 
 
@@ -80,6 +81,8 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
                 "Tasks left out of the means, having no held-out rows or only one class among "
                 f"them: {summary['n_unscored']:,}."
             )
+    if summary["validation"]:
+        lines.append("These are validation scores: the test rows were neither learned nor scored.")
     if summary["baselines"] and summary["continued"]:
         lines.append("The baselines saw only this table, while the model also knows earlier ones.")
     return lines

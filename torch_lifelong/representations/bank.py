@@ -41,6 +41,7 @@ class Bank(nn.Module):
                 z = member(x.to(dtype, copy=True))  # it may work in place
             except (RuntimeError, IndexError) as error:
                 raise InputError(f"Bank member {index} cannot take these rows: {error}") from error
+            require(isinstance(z, Tensor), f"Bank member {index}'s output", type(z), "a tensor")
             z = z[:, None] if z.ndim == 1 else z.flatten(1)
             features.append(pad(z.to(x.dtype), (0, int(self.intercept)), value=1.0))
         return features

@@ -86,6 +86,25 @@ def sparse(
     return Stream.draw(x, 10 * codes / np.abs(codes).sum(1, keepdims=True), noise, random)
 
 
+def clustered(
+    *,
+    n_tasks: int = 80,
+    n_rows: int = 20,
+    n_features: int = 12,
+    n_components: int = 5,
+    noise: float = 0.2,
+    seed: int = 0,
+) -> Stream:
+    """Simulate clusters of uneven size: a task is one atom, the j-th with odds ``1/j``."""
+    random = _start(
+        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
+    )
+    odds = 1 / np.arange(1, n_components + 1)
+    codes = np.eye(n_components)[random.choice(n_components, n_tasks, p=odds / odds.sum())]
+    codes *= random.uniform(0.5, 1.5, (n_tasks, 1))
+    return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
+
+
 def generated_table(generator: Callable[..., Stream], **settings: Any) -> pd.DataFrame:
     """Run a generator for its table."""
     return generator(**settings).table()

@@ -48,3 +48,14 @@ def split_rows(
     if shuffle:
         parts = [parts[index] for index in random.permutation(len(parts))]
     return Split(*(np.concatenate(side) for side in zip(*parts, strict=True)))
+
+
+def evaluation_names(names: pd.Series, fraction: float, seed: int) -> list[str]:
+    """Draw the tasks to set aside, in random order. At least one is left to learn."""
+    valid = isinstance(fraction, int | float) and 0 <= fraction < 1
+    require(valid, "evaluation_fraction", fraction, "at least 0 and below 1")
+    distinct = names.unique().tolist()
+    count = min(max(int(len(distinct) * fraction), int(fraction > 0)), len(distinct) - 1)
+    return [
+        distinct[i] for i in np.random.default_rng([seed, 6]).permutation(len(distinct))[:count]
+    ]

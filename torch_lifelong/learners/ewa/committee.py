@@ -52,6 +52,7 @@ class Trial(NamedTuple):
     scores: Tensor  # (candidates, n)
     losses: Tensor  # (candidates, n)
     score: Callable[[Tensor], Tensor]  # from rows (m, d) to (candidates, m), after the last row
+    reach: Tensor  # the largest score, before any clipping
     memory: Any  # what the committee will keep of the task
 
 
@@ -74,6 +75,10 @@ class Committee(nn.Module, ABC):
     @abstractmethod
     def attempt(self, head: Head, name: str, x: Tensor, y: Tensor) -> Trial:
         """Run the head under every candidate, going on from the task's earlier rows."""
+
+    def settle(self, trial: Trial, settled: Trial) -> Trial:
+        """Keep a trial's online results, but what was learned from the same rows rescaled."""
+        return trial._replace(score=settled.score, memory=settled.memory)
 
     @abstractmethod
     def absorb(self, head: Head, name: str, memory: Any, rate: float | None, turn: int) -> None:

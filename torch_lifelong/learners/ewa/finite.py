@@ -47,6 +47,7 @@ class Finite(Committee):
         before = old.states.split(old.sizes.tolist()) if old else None
         features = self._encode(x)
         results: dict[int, tuple[Tensor, ...]] = {}
+        reach = x.new_zeros(())
         for width in {z.shape[1] for z in features}:
             group = [index for index, z in enumerate(features) if z.shape[1] == width]
             z = torch.stack([features[index] for index in group])
@@ -56,7 +57,7 @@ class Finite(Committee):
                     f"Bank member {member} gave a non-finite feature on task {name!r}."
                 )
             run = head.run(z, y, before and torch.stack([before[index] for index in group]))
-            means = run.losses.mean(1)
+            means, reach = run.losses.mean(1), reach.maximum(run.unclipped.abs().max())
             if self.batch:
                 lanes = Lanes(y[:, None], torch.full_like(y, 1 / len(y))[:, None])
                 means = batch_losses(head, z.mT[..., None], lanes)[:, 0]
@@ -71,7 +72,12 @@ class Finite(Committee):
             means = torch.lerp(old.means, means, len(y) / n_rows)
         sizes = torch.tensor([len(state) for state in states], device=x.device)
         memory = _Heads(torch.cat(states), sizes, means, n_rows)
-        return Trial(scores, losses, partial(self._scores, head, states), memory)
+        return Trial(scores, losses, partial(self._scores, head, states), reach, memory)
+
+    def settle(self, trial: Trial, settled: Trial) -> Trial:
+        """Let the weights follow the losses that were really incurred."""
+        memory = settled.memory._replace(means=trial.memory.means)
+        return trial._replace(score=settled.score, memory=memory)
 
     def absorb(self, head: Head, name: str, memory: _Heads, rate: float | None, turn: int) -> None:
         """Reweight the members."""

@@ -25,6 +25,8 @@ SETTINGS = ("online_within_online", "batch_within_online")
 DIVERGED = 1e4
 # With no task given, this many recent tasks' predictions are averaged.
 RECENT = 20
+# Until this many targets are known, their scale is updated at every row and its result limited.
+FEW_ROWS, LIMIT = 20, 3.0
 
 
 class Round(NamedTuple):
@@ -142,9 +144,11 @@ class EWALL(Learner[_Lesson]):
         head = self.head.for_kind(task.kind)
         y, before, after = self._scaled(task, self.scales.get(task.name))
         trial = self.committee.attempt(head, task.name, task.x, y)
-        sane = trial.scores.abs().max() <= DIVERGED * (1 + y.abs().max())
-        if not (sane and trial.losses.isfinite().all()):
+        if not (trial.reach <= DIVERGED * (1 + y.abs().max()) and trial.losses.isfinite().all()):
             raise InputError(f"{type(head).__name__} diverged on task {task.name!r}. {head.remedy}")
+        if before is not after:  # the scale moved from row to row, so learn them again in the last
+            settled = self.committee.attempt(head, task.name, task.x, after.apply(task.y))
+            trial = self.committee.settle(trial, settled)
 
         weights = self.committee.posterior(task.x).log_weights.exp()
         drawn = self._draw(weights)
@@ -173,7 +177,7 @@ class EWALL(Learner[_Lesson]):
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Reweight the candidates, and move them if they are sampled."""
         head = self.head.for_kind(task.kind)
-        revealed = self._scaled(task, None)[2]
+        revealed = (self.revealed.peek() or Scale.identity(task.x)).along(task.targets()[:, 0])[1]
         rate = self.fixed_rate(head, task.x.shape[1])
         self.committee.absorb(head, task.name, lesson.memory, rate, self.n_updates)
         self.revealed.put(revealed)
@@ -204,8 +208,9 @@ class EWALL(Learner[_Lesson]):
         iterates are averaged, which suits a convex loss, or else one is taken uniformly.
         """
         self._require(None)
-        task, head = self._admit(task), self.head.for_kind(self.kind)
-        y, _, scale = self._scaled(task, None)
+        task, head = self.admit(task), self.head.for_kind(self.kind)
+        y, before, scale = self._scaled(task, None)
+        y = y if before is scale else scale.apply(task.y)
         turn, stop = Draws(y, seed).uniform(2).tolist()
         identity = self.rounds[str(int(turn * self.n_updates))].drawn
 
@@ -241,12 +246,15 @@ class EWALL(Learner[_Lesson]):
         return 2 / self.largest_loss(head) * math.sqrt(size / cast(int, self.horizon))
 
     def _scaled(self, task: Task, own: Scale | None) -> tuple[Tensor, Scale, Scale]:
-        """Return the targets for the head, the scale before each row, and that after the last."""
-        y = task.targets()[:, 0]
+        """Return the targets for the head, the scale before each row, and the task's own."""
+        y, identity = task.targets()[:, 0], Scale.identity(task.x)
         if not (self.standardize and task.kind == "regression"):
-            return y, Scale.identity(y), Scale.identity(y)
-        before, after = (own or self.revealed.peek() or Scale.identity(y)).along(y)
-        return before.apply(y), before, after
+            return y, identity, identity
+        scale = own or self.revealed.peek() or identity
+        if scale.variance > 0 and (own or scale.n_rows >= FEW_ROWS):
+            return scale.apply(y), scale, scale
+        before, after = scale.along(y)
+        return before.apply(y).clamp(-LIMIT, LIMIT), before, after
 
     def _draw(self, weights: Tensor) -> int:
         return int(pick(weights, Draws(weights, self.seed, self.n_updates, 2).uniform(1)))

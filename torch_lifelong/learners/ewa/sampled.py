@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.learners.ewa.committee import Committee, Trial, Weights
 from torch_lifelong.learners.ewa.history import History, Past
@@ -69,7 +70,13 @@ class Sampled(Committee):
         if not head.needs_rows:
             rows = torch.linalg.qr(rows, mode="r").R.contiguous()
         score = partial(self._scores, head, atoms, run.state)
-        return Trial(run.scores[:, -len(y) :], run.losses[:, -len(y) :], score, Past(rows, n_rows))
+        return Trial(
+            run.scores[:, -len(y) :],
+            run.losses[:, -len(y) :],
+            score,
+            run.unclipped.abs().max(),
+            Past(rows, n_rows),
+        )
 
     def absorb(self, head: Head, name: str, memory: Past, rate: float | None, turn: int) -> None:
         """Reweight the dictionaries, and move them if that is due."""
@@ -78,6 +85,8 @@ class Sampled(Committee):
         change = self.task_losses(head, cloud.atoms, [memory])[:, 0]
         if old := self.pasts.get(name):
             change = change - self.task_losses(head, cloud.atoms, [old])[:, 0]
+        if not change.isfinite().all():
+            raise InputError(f"The loss is not finite on task {name!r}. {head.remedy}")
         weights = self.posterior(x).after(change, rate, self.complexity(x.shape[1]))
         depleted = effective_size(weights.log_weights) < self.sampling.n_particles / 2
         if self.sampling.chain or depleted:

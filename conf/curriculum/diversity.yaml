@@ -1,0 +1,3 @@
+_target_: torch_lifelong.curricula.Diversity
+probe: 10
+seed: ${seed}

@@ -1,0 +1,4 @@
+_target_: torch_lifelong.curricula.TargetedInfoMax
+targets: ???
+probe: 10
+seed: ${seed}

@@ -1,0 +1,40 @@
+"""``lifelong-suggest``: rank candidate tasks for a saved model."""
+
+import pandas as pd
+from omegaconf import DictConfig
+
+from torch_lifelong.cli.config import create, plain
+from torch_lifelong.cli.data import output_table, saved_model
+from torch_lifelong.curricula import TargetedInfoMax
+from torch_lifelong.curricula.active import Selector
+from torch_lifelong.errors import InputError
+from torch_lifelong.report import text
+from torch_lifelong.tasks.files import read_table, write_table
+
+SHOWN = 10
+
+
+def run(hydra_config: DictConfig) -> None:
+    """Run the command."""
+    config = plain(hydra_config)
+    data, out = config["data"], output_table(config)
+    selector = create("curriculum", config["curriculum"])
+    if not isinstance(selector, Selector):
+        raise InputError("Choose a curriculum that scores tasks, such as infomax or diversity.")
+    model = saved_model(config)
+    if not model.learner.names:
+        raise InputError("The model has learned nothing yet.")
+    table = read_table(
+        data["path"], [*model.input_columns(), model.columns.target], data["encoding"]
+    )
+    tasks = model.tasks(table)
+    selector.start(model.learner, tasks)
+    targets = selector.targets if isinstance(selector, TargetedInfoMax) else []
+    places = [place for place, task in enumerate(tasks) if task.name not in targets]
+    if not places:
+        raise InputError("Every task in the table is a target, so there is no candidate.")
+    rows = [(tasks[place].name, score) for place, score in selector.ranking(model.learner, places)]
+    write_table(pd.DataFrame(rows, columns=["task", "score"]), out)
+    shown = [[repr(name), text.number(score)] for name, score in rows[:SHOWN]]
+    print(text.aligned([["task", "score"], *shown]))
+    print(f"Candidates ranked: {len(rows):,}, in {out}")

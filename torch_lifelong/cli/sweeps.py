@@ -1,0 +1,71 @@
+"""Reading the finished runs of a ``--multirun``."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import yaml
+
+from torch_lifelong.cli.folder import CONFIG, INCIDENTAL, SUMMARY
+from torch_lifelong.errors import InputError, InputWarning
+
+
+class Sweep(NamedTuple):
+    """Scores with a row per seed and a column per setting."""
+
+    scores: pd.DataFrame
+    kind: str
+    validation: bool
+
+
+def read_sweep(folder: Path) -> Sweep:
+    """Group the runs below a folder by the settings in which they differ."""
+    runs = [path.parent for path in sorted(folder.rglob(CONFIG), key=lambda p: (len(str(p)), p))]
+    finished = [run for run in runs if (run / SUMMARY).exists()]
+    if not finished:
+        raise InputError(f"There is no finished run in {str(folder)!r}.")
+    try:
+        configs = [yaml.safe_load((run / CONFIG).read_bytes()) for run in finished]
+        summaries = [json.loads((run / SUMMARY).read_bytes()) for run in finished]
+        splits = {(config["seed"], config["split_fingerprint"]) for config in configs}
+    except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{str(folder)!r} holds a run that cannot be read: {error}") from error
+    if any(summary["score"] is None for summary in summaries):
+        raise InputError(f"Some runs in {str(folder)!r} held out no rows, and so have no score.")
+    if len(splits) > len({seed for seed, _ in splits}):
+        raise InputError(f"Runs in {str(folder)!r} share a seed but not their held-out rows.")
+
+    settings = [_settings(config) for config in configs]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    varied = [key for key in keys if len({each[key] for each in settings if key in each}) > 1]
+    scores: dict[str, dict[int, float]] = {}
+    for each, config, summary in zip(settings, configs, summaries, strict=True):
+        shown = [f"{key}={each[key]}" for key in varied if key in each and key != "learner"]
+        name = " ".join([summary["learner"], *shown])
+        scores.setdefault(name, {})[config["seed"]] = summary["score"]
+    table = pd.DataFrame(scores)
+    if table.dropna().empty:
+        raise InputError(f"No seed in {str(folder)!r} has a finished run for every setting.")
+    if len(finished) < len(runs) or table.isna().any(axis=None):
+        warnings.warn(
+            "Seeds that lack a finished run of some setting are left out.", InputWarning, 1
+        )
+    return Sweep(table.dropna(), summaries[0]["kind"], configs[0]["data"]["validate"])
+
+
+def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat = {}
+    for key, value in config.items():
+        # Parts at the top are also inside the learner that uses them.
+        skipped = (*INCIDENTAL, "head", "representation", "setting") if not prefix else ()
+        if key == "seed" or key.endswith("fingerprint") or key in skipped:
+            continue
+        if isinstance(value, dict):
+            flat |= _settings(value, f"{prefix}{key}.")
+        elif key == "_target_":
+            flat[prefix[:-1]] = value.rpartition(".")[2]
+        else:
+            flat[prefix + key] = str(value)
+    return flat

@@ -1,0 +1,123 @@
+"""One seed of a comparison. Each function is a job that can run in a process of its own."""
+
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torch_lifelong.cli.config import create
+from torch_lifelong.cli.data import Prepared, open_model, prepare, read_source
+from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.learners import Learner
+from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
+from torch_lifelong.metrics.scores import score
+from torch_lifelong.tasks.task import Task
+
+# The configs of all the entries under one seed, by entry.
+Configs = dict[str, dict[str, Any]]
+
+
+class Outcome(NamedTuple):
+    """What one learner did under one seed."""
+
+    score: float
+    seconds: float
+    n_bytes: int
+
+
+class Trace(NamedTuple):
+    """One order's transfer curve under one seed."""
+
+    steps: list[int]
+    rows: list[int]
+    scores: list[float]  # of all the evaluation tasks
+    target_scores: list[float]
+    warm_up: int
+
+
+def prepared(config: dict[str, Any]) -> Prepared:
+    """Read and split the data, and refuse a split that can give no score."""
+    model = open_model(config)
+    data = prepare(model, read_source(config["data"], model), config["data"], config["seed"])
+    if not data.test:
+        raise InputError("A comparison needs held-out rows: raise data.test_fraction.")
+    return data
+
+
+def try_learners(configs: Configs) -> dict[str, Outcome]:
+    """Run each learner over the same split, in the order of its curriculum."""
+    outcomes = {}
+    with _quietly():
+        data = prepared(next(iter(configs.values())))
+        for name, config in configs.items():
+            learner = create("learner", config["learner"])
+            start = time.perf_counter()
+            for _ in _learning(learner, create("curriculum", config["curriculum"]), data.train):
+                pass
+            learner.consolidate()
+            seconds = time.perf_counter() - start
+            tests = [test for test in data.test if test.name in learner]
+            scores = [
+                score(learner.predict(t.name, t.x), learner.classes(t.name), t) for t in tests
+            ]
+            size = sum(value.nbytes for value in learner.state_dict().values())
+            outcomes[name] = Outcome(defined_mean(scores), seconds, size)
+    return outcomes
+
+
+def try_curricula(configs: Configs) -> dict[str, Trace]:
+    """Learn the same pool in each curriculum's order, and score the same evaluation tasks."""
+    first = next(iter(configs.values()))
+    traces = {}
+    with _quietly():
+        data = prepared(first)
+        # A probe is a task's first rows, which in a file need not be typical.
+        random = np.random.default_rng([first["seed"], 7])
+        pool = [task[random.permutation(len(task))] for task in data.train]
+        judged = [task[random.permutation(len(task))] for task in data.evaluation]
+        steps, n_targets = curve_steps(len(pool)), first["n_targets"]
+        for name, config in configs.items():
+            learner = create("learner", config["learner"])
+            evaluation = Evaluation(learner, judged, data.test)
+            targets = [train for train, _ in evaluation.pairs[:n_targets]]
+            extra = (
+                {"targets": [task.name for task in targets]}
+                if "targets" in config["curriculum"]
+                else {}
+            )
+            curriculum = create("curriculum", config["curriculum"], **extra)
+            if extra:
+                curriculum.targets = targets
+            rows, scores = [], []
+            for count, n_rows in enumerate(_learning(learner, curriculum, pool), 1):
+                if count in steps:
+                    rows.append(n_rows)
+                    scores.append(evaluation.scores())
+            means = ([defined_mean(each[:end]) for each in scores] for end in (None, n_targets))
+            traces[name] = Trace(steps, rows, *means, curriculum.warm_up)  # type: ignore[call-arg]
+    return traces
+
+
+def _learning(learner: Learner[Any], curriculum: Any, tasks: Sequence[Task]) -> Iterator[int]:
+    """Do what the Lightning loop does, and yield the rows learned after each task."""
+    curriculum.start(learner, tasks)
+    pool, n_rows = dict(enumerate(tasks)), 0
+    while pool:
+        n_rows += len(learner.learn(pool.pop(curriculum.choose(learner, pool))).task)
+        yield n_rows
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keep to one thread, and to the warnings that the command has already shown."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,148 @@
+"""Active task selection (Ruvolo and Eaton, AAAI 2013): a curriculum as a scorer of candidates."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from torch import Tensor
+
+from torch_lifelong.curricula.base import Curriculum
+from torch_lifelong.curricula.passive import Random
+from torch_lifelong.errors import InputError, require, require_count, suggestion
+from torch_lifelong.learners import Learner
+from torch_lifelong.learners.base import plain_arithmetic
+from torch_lifelong.learners.selection import JudgesCandidates, Probes
+from torch_lifelong.numerics.seeds import Draws, pick
+from torch_lifelong.tasks.task import Task
+
+
+class Selector(Curriculum):
+    """Takes the candidate that scores highest, judged by its probe alone.
+
+    The tasks that initialise the learner are taken at random, and ties go the same way.
+
+    Args:
+        probe: How many of a candidate's first rows it shows; ``None`` for all.
+        seed: Fixes the first tasks, the ties and any draws.
+    """
+
+    def __init__(self, probe: int | None = 10, seed: int = 0) -> None:
+        if probe is not None:
+            require_count("probe", probe)
+        self.probe, self.seed = probe, seed
+        self._random = Random(seed)
+
+    @abstractmethod
+    def judge(self, learner: JudgesCandidates, probes: Probes) -> Tensor:
+        """Return ``(candidates,)``; higher is better."""
+
+    def check(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
+        """Refuse a learner that cannot score candidates."""
+        if not isinstance(learner, JudgesCandidates):
+            raise InputError(
+                f"{type(self).__name__} needs a learner that scores candidates, such as "
+                f"hierarchical or ella; {type(learner).__name__} does not."
+            )
+
+    def start(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
+        """Fit each probe, once."""
+        self.check(learner, tasks)
+        if not tasks:
+            raise InputError("There are no candidate tasks.")
+        self.warm_up = cast(JudgesCandidates, learner).warm_up
+        self._order = self._random.order(tasks)
+        self._probes = self._fit(learner, tasks)
+
+    def scores(self, learner: Learner[Any], places: Sequence[int]) -> Tensor:
+        """Score the candidates at these positions, as the learner stands now."""
+        with plain_arithmetic(learner.anchor.device):
+            return self.judge(cast(JudgesCandidates, learner), self._probes.take(places))
+
+    def ranking(self, learner: Learner[Any], places: Sequence[int]) -> list[tuple[int, float]]:
+        """Return those candidates with their scores, best first."""
+        wanted = set(places)
+        shuffled = [place for place in self._order if place in wanted]
+        pairs = zip(shuffled, self.scores(learner, shuffled).tolist(), strict=True)
+        return sorted(pairs, key=lambda pair: -pair[1])
+
+    def choose(self, learner: Learner[Any], pool: Mapping[int, Task]) -> int:
+        """Return the best candidate."""
+        places = [place for place in self._order if place in pool]
+        if len(learner.names) < self.warm_up or len(places) == 1:
+            return places[0]
+        return places[self._select(self.scores(learner, places), learner.n_updates)]
+
+    def _select(self, scores: Tensor, turn: int) -> int:
+        # Scores that differ only by rounding are a tie.
+        return int((scores >= scores.max() - 1e-9 * scores.max().abs()).int().argmax())
+
+    def _fit(self, learner: Learner[Any], tasks: Sequence[Task]) -> Probes:
+        with plain_arithmetic(learner.anchor.device):
+            return Probes.of([learner.admit(task[: self.probe]) for task in tasks])
+
+
+class InfoMax(Selector):
+    """Take the task that tells the most about what all tasks share."""
+
+    def judge(self, learner: JudgesCandidates, probes: Probes) -> Tensor:
+        """Return the information gain."""
+        return learner.information_gain(probes)
+
+
+class Diversity(Selector):
+    """Take the task that the shared knowledge explains worst."""
+
+    def judge(self, learner: JudgesCandidates, probes: Probes) -> Tensor:
+        """Return the misfit."""
+        return learner.misfit(probes)
+
+
+class DiversityPP(Diversity):
+    """Draw a task in proportion to its squared misfit, and so chase outliers less."""
+
+    def _select(self, scores: Tensor, turn: int) -> int:
+        weights = (scores / scores.max().clamp_min(1e-300)).square() + 1e-30
+        return int(pick(weights / weights.sum(), Draws(weights, self.seed, turn, 5).uniform(1)))
+
+
+class TargetedInfoMax(Selector):
+    """Take the task that tells the most about the models of some target tasks.
+
+    Args:
+        targets: Names of tasks in the stream, which are then learned last; or tasks outside it.
+            They too show only a probe.
+        probe: See ``Selector``.
+        seed: See ``Selector``.
+    """
+
+    def __init__(
+        self, targets: str | Sequence[str | Task], probe: int | None = 10, seed: int = 0
+    ) -> None:
+        super().__init__(probe, seed)
+        several = [targets] if isinstance(targets, str | int | Task) else list(targets or ())
+        require(bool(several), "curriculum.targets", targets, "one or more task names")
+        self.targets = [each if isinstance(each, Task) else str(each) for each in several]
+
+    def check(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
+        """Refuse an unknown target too."""
+        super().check(learner, tasks)
+        names = dict.fromkeys(task.name for task in tasks)
+        for target in self.targets:
+            if isinstance(target, str) and target not in names:
+                raise InputError(f"There is no target task {target!r}. {suggestion(target, names)}")
+
+    def start(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
+        """Fit the targets' probes too."""
+        super().start(learner, tasks)
+        named = {task.name: task for task in tasks}
+        shown = [named[each] if isinstance(each, str) else each for each in self.targets]
+        self._targets = self._fit(learner, shown)
+
+    def judge(self, learner: JudgesCandidates, probes: Probes) -> Tensor:
+        """Return the information gain about the targets."""
+        return learner.information_gain(probes, self._targets)
+
+    def choose(self, learner: Learner[Any], pool: Mapping[int, Task]) -> int:
+        """Return the best candidate that is not a target, while there is one."""
+        others = {place: task for place, task in pool.items() if task.name not in self.targets}
+        return super().choose(learner, others or pool)

@@ -1,0 +1,57 @@
+"""The callback that draws the transfer curve."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
+from torch_lifelong.tasks.task import Task
+
+
+class TransferCurve(Callback):
+    """Scores evaluation tasks as the stream goes on. List it after the ``MetaCallback``.
+
+    Args:
+        trains: The rows on which each evaluation task is solved. They are never learned.
+        tests: The rows on which it is scored, under the same names.
+
+    Attributes:
+        points: The tasks and rows learned and the mean score, at steps that grow further apart.
+    """
+
+    def __init__(self, trains: Sequence[Task], tests: Sequence[Task]) -> None:
+        self.trains, self.tests = trains, tests
+        self.points: list[tuple[int, int, float]] = []
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Prepare the evaluation."""
+        module = cast(LifelongModule, pl_module)
+        self._evaluation = Evaluation(module.learner, self.trains, self.tests)
+        self._steps = set(curve_steps(len(module.tasks)))
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Take a point if one is due."""
+        if len(cast(LifelongModule, pl_module).order) in self._steps:
+            self._take(trainer, cast(LifelongModule, pl_module))
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Take the last point, if a budget ended the run between two."""
+        module = cast(LifelongModule, pl_module)
+        if module.order and len(module.order) not in self._steps:
+            self._take(trainer, module)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the points, for a checkpoint."""
+        return {"points": self.points}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self.points = list(state_dict["points"])
+
+    def _take(self, trainer: Trainer, module: LifelongModule) -> None:
+        value = defined_mean(self._evaluation.scores())
+        self.points.append((len(module.order), module.n_rows, value))
+        for logger in trainer.loggers:
+            logger.log_metrics({"evaluation": value}, step=len(module.order))

@@ -1,0 +1,146 @@
+"""The tables and plots of a comparison."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.errors import InputError
+from torch_lifelong.metrics.comparison import Curves, Estimate, mean_estimate, saving_estimates
+from torch_lifelong.metrics.scores import Measure
+from torch_lifelong.report import plots, text
+from torch_lifelong.report.sections import Section
+
+
+def differences(
+    scores: pd.DataFrame, measure: Measure, validation: bool, costs: pd.DataFrame | None = None
+) -> Section:
+    """Set each column of ``scores`` against the first, seed by seed."""
+    scores = _defined(scores)
+    first, sign = scores.columns[0], 1 if measure.higher_is_better else -1
+    gains = {
+        name: mean_estimate(sign * (scores[name] - scores[first]).to_numpy() + 0.0)
+        for name in scores
+    }
+    metric = text.metric_name({"metric": measure.name})
+    table = [["", metric, "gain on the first", "95% interval", ""]]
+    table += [
+        [name, text.number(scores[name].mean()), *(["", "", ""] if name == first else _cells(gain))]
+        for name, gain in gains.items()
+    ]
+    if costs is not None:
+        table[0] += ["seconds", "kB"]
+        for row in table[1:]:
+            row += [f"{costs['seconds'][row[0]]:.2f}", f"{costs['n_bytes'][row[0]] / 1e3:,.0f}"]
+    lines = [
+        f"Seeds: {len(scores)}, each with the same split for all. A positive gain is better.",
+        "The interval covers the luck of the split, not that of drawing this data set.",
+        "These are validation rows."
+        if validation
+        else "These are test rows. To choose among settings, use data.validate=true.",
+    ]
+    with plots.drawing(1.1 + 0.45 * len(gains)) as axes:
+        for place, (name, gain) in enumerate(gains.items()):
+            each = sign * (scores[name] - scores[first])
+            axes.plot(each, np.full(len(each), place + 0.2), ".", color=plots.GREY, alpha=0.5)
+            axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color=plots.BLUE)
+        axes.set_yticks(range(len(gains)), list(gains))
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set(
+            xlabel=f"{metric} gained on the first: each seed, and the mean",
+            ylim=(len(gains) - 0.4, -0.5),
+        )
+        drawing = plots.svg(axes)
+    figures = {
+        name: {"score": scores[name].mean(), "gain": gain.plain()} for name, gain in gains.items()
+    }
+    return Section("learners", "Paired differences", figures, lines, table, [drawing])
+
+
+def savings(
+    points: pd.DataFrame, column: str, measure: Measure, published: Mapping[str, float]
+) -> Section:
+    """Measure each curriculum's saving on the first, which is random order.
+
+    Args:
+        points: A row for each ``seed``, ``entry`` and number of ``tasks``.
+        column: The score to use: of all evaluation tasks, or of the targets.
+        measure: What the score is.
+        published: Savings in percent to show beside ours, by entry.
+    """
+    sign, warm_up = 1 if measure.higher_is_better else -1, int(points["warm_up"].max())
+    scores = _defined(points.pivot(index="seed", columns=["entry", "tasks"], values=column))
+    rows = points.pivot(index="seed", columns=["entry", "tasks"], values="rows").loc[scores.index]
+    curves = {
+        name: Curves(sign * scores[name].to_numpy(), rows[name].to_numpy())
+        for name in points["entry"].unique()
+    }
+    yardstick, *others = curves
+    steps = scores[yardstick].columns.to_numpy()
+    if steps[-1] <= warm_up + 1:
+        raise InputError(
+            f"A pool of {steps[-1]} tasks is too small: the first {warm_up} are random."
+        )
+    table = [
+        [
+            "",
+            "tasks saved, %",
+            "95% interval",
+            "",
+            "rows saved, %",
+            "95% interval",
+            "poster" * bool(published),
+        ]
+    ]
+    figures = {}
+    for name in others:
+        tasks, labels = saving_estimates(steps, curves[name], curves[yardstick], warm_up)
+        figures[name] = {"tasks": tasks.plain(), "rows": labels.plain()}
+        table.append(
+            [name, *_cells(tasks, 100), *_cells(labels, 100)[:2], str(published.get(name, ""))]
+        )
+
+    metric = text.metric_name({"metric": measure.name})
+    drawings = []
+    for relative in (False, True):
+        with plots.drawing(4) as axes:
+            for rank, (name, curve) in enumerate(curves.items()):
+                mean = curve.quality.mean(0)
+                values = mean - curves[yardstick].quality.mean(0) if relative else sign * mean
+                style = (
+                    {"color": "black"}
+                    if name == yardstick
+                    else {"linestyle": "-" if rank <= 9 else "--"}
+                )
+                axes.plot(steps[steps >= warm_up], values[steps >= warm_up], label=name, **style)  # type: ignore[arg-type]
+            axes.set(
+                xlabel="tasks learned",
+                ylabel=f"{metric} gained on random order" if relative else metric,
+            )
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+            drawings.append(plots.svg(axes))
+    lines = [
+        f"Seeds: {len(scores)}. Tasks in the pool: {steps[-1]}; taken at random first: {warm_up}.",
+        "A saving is how much less it takes to match random order, over half of the pool.",
+    ]
+    if column == "score":
+        return Section("savings", "On the evaluation tasks", figures, lines, table, drawings)
+    return Section("targeted_savings", "On the target tasks", figures, lines, table, drawings)
+
+
+def _defined(scores: pd.DataFrame) -> pd.DataFrame:
+    if scores.dropna().empty:
+        raise InputError("No seed gave a score: the held-out rows are too few, or of one class.")
+    return scores.dropna()
+
+
+def _cells(estimate: Estimate, percent: int | None = None) -> list[str]:
+    value, low, high = (f"{percent * x:.0f}" if percent else text.number(x) for x in estimate)
+    if math.isnan(estimate.low):
+        return [value, "-", "unclear"]
+    return [
+        value,
+        f"{low} to {high}",
+        "better" if estimate.low > 0 else "worse" if estimate.high < 0 else "unclear",
+    ]
