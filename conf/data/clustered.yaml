@@ -2,10 +2,10 @@ _target_: torch_lifelong.tasks.generators.generated_table
 generator:
   _target_: torch_lifelong.tasks.generators.clustered
   _partial_: true
-n_tasks: 80
-n_rows: 20
-n_features: 12
+n_tasks: 60
+n_rows: 60
+n_features: 30
 n_components: 5
-noise: 0.2
+noise: 0.1
 seed: ${seed}
 scale: false

@@ -205,11 +205,11 @@ class ELLA(Learner[_Lesson]):
 
     def misfit(self, probes: Probes) -> Tensor:
         """Return the loss per row that each candidate's best code leaves."""
-        return self._judge()[0].misfit(probes)
+        return self._judge(probes)[0].misfit(probes)
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
         """Return the nats that each candidate would add on the basis, or on the targets."""
-        (judge, unit), system = self._judge(), self.system.value
+        (judge, unit), system = self._judge(probes), self.system.value
         tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
         penalty = self._penalty(system, len(self.names) + 1) * unit
         covariance = system.covariance(tasks, judge.frame.inverse_scale(), penalty)
@@ -220,8 +220,8 @@ class ELLA(Learner[_Lesson]):
         super().set_extra_state(state)
         self._stack = None
 
-    def _judge(self) -> tuple[BasisJudge, Tensor]:
-        frame = self.frame.value
+    def _judge(self, probes: Probes) -> tuple[BasisJudge, Tensor]:
+        frame = probes.widen(self.frame.value)
         noise, unit = self._unit(frame, self.shared.value.residuals, self.kind == "regression")
         penalties = self.sparsity * noise, self.ridge * unit
         return BasisJudge(frame, self._basis(frame), *penalties, self.shared_mean), unit

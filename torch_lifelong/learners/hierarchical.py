@@ -202,7 +202,7 @@ class Hierarchical(Learner[_Lesson]):
         return solve_all
 
     def _priors(self, probes: Probes) -> list[Prior]:
-        frame, population = self.frame.value, self.population.value
+        frame, population = probes.widen(self.frame.value), self.population.value
         found = {
             each: self._prior(frame, population, self.kind, each) for each in set(probes.classes)
         }

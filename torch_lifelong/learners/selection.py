@@ -34,6 +34,22 @@ class Probes(NamedTuple):
         summaries = Summary(*(field[index] for field in self.summaries))
         return Probes(summaries, self.columns[index], [self.classes[place] for place in places])
 
+    def widen(self, frame: Frame) -> Frame:
+        """Give the features that have not yet varied the spread that they have in the probes.
+
+        Otherwise a candidate would get no credit for showing something new.
+        """
+        unseen = frame.inverse_scale() == 0
+        if not unseen.any():
+            return frame
+        d, summaries = frame.width, self.summaries
+        origin = torch.cat(
+            [frame.mean[:d].expand(len(self.classes), d), summaries.origin[:, d:]], 1
+        )
+        squares = summaries.about(origin)[..., : d + 1].square().sum((0, 1))
+        variance = torch.where(unseen, squares[1:] / squares[0], frame.variance[:d])
+        return frame._replace(variance=torch.cat([variance, frame.variance[d:]]))
+
     def placed(self, frame: Frame) -> tuple[Tensor, Tensor]:
         """Return designs and responses, without the residual that even an own fit leaves."""
         design, response = frame.place(self.summaries)

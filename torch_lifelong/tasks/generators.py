@@ -88,19 +88,18 @@ def sparse(
 
 def clustered(
     *,
-    n_tasks: int = 80,
-    n_rows: int = 20,
-    n_features: int = 12,
+    n_tasks: int = 60,
+    n_rows: int = 60,
+    n_features: int = 30,
     n_components: int = 5,
-    noise: float = 0.2,
+    noise: float = 0.1,
     seed: int = 0,
 ) -> Stream:
-    """Simulate clusters of uneven size: a task is one atom, the j-th with odds ``1/j``."""
+    """Simulate equally likely clusters: each task is one atom, times a size from 0.5 to 1.5."""
     random = _start(
         seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
     )
-    odds = 1 / np.arange(1, n_components + 1)
-    codes = np.eye(n_components)[random.choice(n_components, n_tasks, p=odds / odds.sum())]
+    codes = np.eye(n_components)[random.integers(n_components, size=n_tasks)]
     codes *= random.uniform(0.5, 1.5, (n_tasks, 1))
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
 

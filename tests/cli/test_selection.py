@@ -1,0 +1,115 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from torch_lifelong import load
+from torch_lifelong.cli.main import CONF
+from torch_lifelong.tasks import generators
+from torch_lifelong.tasks.split import split_rows
+
+SMALL = "data=clustered data.n_tasks=16 data.n_rows=20 data.n_features=8"
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_text())
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("curriculum/*.yaml")))
+def test_every_curriculum_runs_to_its_budget(name, command):
+    targets = "curriculum.targets=[3,4]" if "targeted" in name else ""
+    command("train", SMALL, f"curriculum={name} budget.tasks=6 out=a", targets)
+    assert pd.read_csv("a/tasks.csv", dtype=str).task.tolist() == load("a").learner.names
+    assert summary("a")["n_tasks"] == 6
+
+
+def test_evaluation_tasks_are_never_learned_and_rows_are_budgeted(command):
+    command("train", SMALL, "data.evaluation_fraction=0.25 out=a")
+    assert len(load("a").learner.names) == pd.read_csv("a/curve.csv").tasks.max() == 12
+    command("train", SMALL, "learner=pooled data.evaluation_fraction=0.25 budget.rows=70 out=b")
+    assert pd.read_csv("b/curve.csv").rows.tolist() == [16, 32, 48, 64]
+    with pytest.raises(SystemExit, match="more than the budget"):
+        command("train", SMALL, "budget.rows=3 out=c")
+
+
+def test_an_unsupported_pair_leaves_no_folder(command):
+    with pytest.raises(SystemExit, match="Pooled does not"):
+        command("train", SMALL, "learner=pooled curriculum=infomax out=a")
+    assert not Path("a").exists()
+
+
+def test_suggest_ranks_the_stranger_first(command):
+    command("train", "data=dictionary data.n_tasks=30 learner=ella out=a")
+    table = generators.dictionary(n_tasks=30).table().query("task < 5").astype({"task": str})
+    table.loc[table.task == "2", "y"] = 5 * table.x0 - 5 * table.x3
+    table.to_csv("c.csv", index=False)
+    command("suggest", "model=a data.path=c.csv out=s.csv curriculum=diversity")
+    ranking = pd.read_csv("s.csv")
+    assert (list(ranking), ranking.task[0]) == (["task", "score"], 2)
+    assert ranking.score.is_monotonic_decreasing
+    command("suggest", "model=a data.path=c.csv out=s.csv curriculum.targets=[1]")
+    assert sorted(pd.read_csv("s.csv").task) == [0, 2, 3, 4]
+
+
+def test_compare_gives_the_scores_of_single_runs_and_of_a_sweep(command):
+    command("compare", SMALL, "learners=[isolated,ella] seeds=2 data.validate=true out=a")
+    command(
+        "train", "--multirun", SMALL, "learner=isolated,ella seed=0,1 data.validate=true out=sweep"
+    )
+    command("compare", "runs=sweep out=b")
+    direct, swept = summary("a")["learners"], summary("b")["learners"]
+    assert direct["ella"]["gain"] == pytest.approx(swept["ella"]["gain"])
+    assert direct["ella"]["score"] == pytest.approx(
+        (summary("sweep/2")["score"] + summary("sweep/3")["score"]) / 2
+    )
+    with pytest.raises(SystemExit, match="holds results"):
+        command("compare", "runs=sweep out=b")
+    command("train", SMALL, "out=sweep/other")
+    with pytest.raises(SystemExit, match="not their held-out rows"):
+        command("compare", "runs=sweep out=c")
+
+
+def test_validation_never_reads_the_test_rows(command, shops):
+    table = "data.path=t.csv data.task=shop data.target=sold data.validate=true"
+    shops.to_csv("t.csv", index=False)
+    command("train", table, "out=a")
+    shops.loc[split_rows(shops.shop, 0.2, 0).test, "sold"] = 1e6
+    shops.to_csv("t.csv", index=False)
+    command("train", table, "out=b")
+    assert summary("a") == summary("b")
+
+
+def test_compare_sets_curricula_beside_both_controls(command):
+    command("compare", SMALL, "curricula=[infomax,targeted_infomax] n_targets=2 seeds=2 out=a")
+    assert list(summary("a")["savings"]) == ["infomax", "largest first", "second random"]
+    assert "targeted_infomax" in summary("a")["targeted_savings"]
+    assert Path("a/report.html").read_text().count("<svg") == 4
+
+
+@pytest.mark.parametrize(
+    "name", sorted(path.stem for path in CONF.glob("experiment/selection*.yaml"))
+)
+def test_the_selection_experiments_run(name, command, request):
+    if "synthetic" not in name:
+        request.getfixturevalue("real_data")
+    command("compare", f"experiment={name} seeds=1 curricula=[diversity] data.max_rows=12 out=a")
+    assert summary("a")["savings"]["diversity"]["tasks"]["value"] < 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named"),
+    [
+        ("learners=[ella,oracle]", "oracle"),
+        ("learners=[]", "learners"),
+        ("seeds=0", "seeds"),
+        ("data.test_fraction=0", "held-out rows"),
+        ("curricula=[targeted_infomax]", "n_targets"),
+        ("curricula=[infomax] learner=pooled", "Pooled does not"),
+        ("runs=nowhere", "nowhere"),
+    ],
+)
+def test_a_mistake_in_a_comparison_is_named(mistake, named, command):
+    with pytest.raises(SystemExit, match=named):
+        command("compare", SMALL, mistake, "out=a")
+    assert not Path("a").exists()
