@@ -33,6 +33,30 @@ def test_evaluation_tasks_are_never_learned_and_rows_are_budgeted(command):
         command("train", SMALL, "budget.rows=3 out=c")
 
 
+def test_going_on_warns_of_known_tasks_and_spends_the_budget_on_new_ones(command, capsys):
+    command("train", SMALL, "curriculum=infomax budget.tasks=4 out=a")
+    command("train", SMALL, "model=a curriculum=infomax budget.tasks=4 out=b")
+    assert len(load("b").learner.names) == 8
+    assert "already knows 4" in capsys.readouterr().err
+
+
+def test_a_target_may_be_an_evaluation_task(command):
+    targets = ",".join(map(str, range(9)))
+    command(
+        "train",
+        SMALL,
+        f"curriculum=targeted_infomax curriculum.targets=[{targets}]",
+        "data.evaluation_fraction=0.5 out=a",
+    )
+    assert summary("a")["n_tasks"] == 8
+
+
+def test_runs_that_learned_different_tasks_are_not_paired(command):
+    command("train", "--multirun", SMALL, "curriculum=given,random budget.tasks=3 out=sweep")
+    with pytest.raises(SystemExit, match="or tasks"):
+        command("compare", "runs=sweep out=a")
+
+
 def test_an_unsupported_pair_leaves_no_folder(command):
     with pytest.raises(SystemExit, match="Pooled does not"):
         command("train", SMALL, "learner=pooled curriculum=infomax out=a")
@@ -106,6 +130,10 @@ def test_the_selection_experiments_run(name, command, request):
         ("data.test_fraction=0", "held-out rows"),
         ("curricula=[targeted_infomax]", "n_targets"),
         ("curricula=[infomax] learner=pooled", "Pooled does not"),
+        ("curricula=[infomax] learners=[pooled]", "no effect"),
+        ("curricula=[infomax] n_targets=99", "n_targets"),
+        ("curricula=[diversity] learner=ella learner.n_components=7", "pool needs"),
+        ("seed=abc", "seed"),
         ("runs=nowhere", "nowhere"),
     ],
 )

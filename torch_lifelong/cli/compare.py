@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import shlex
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -10,18 +9,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
-from hydra import compose
-from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from tqdm import tqdm
 
 from torch_lifelong.cli.config import create, plain
+from torch_lifelong.cli.data import Prepared
+from torch_lifelong.cli.entries import compose_jobs, listed, overrides
 from torch_lifelong.cli.folder import SUMMARY, claimed, output_folder
 from torch_lifelong.cli.sweeps import read_sweep
 from torch_lifelong.cli.trials import Configs, prepared, try_curricula, try_learners
 from torch_lifelong.errors import InputError, require, require_count
-from torch_lifelong.metrics.scores import MEASURES
+from torch_lifelong.learners.selection import JudgesCandidates
+from torch_lifelong.metrics.scores import MEASURES, Measure
 from torch_lifelong.report import comparison, text
 from torch_lifelong.report.page import render
 from torch_lifelong.report.sections import Section
@@ -68,8 +67,8 @@ def _sweep(folder: Path) -> Work:
 
 
 def _learners(config: dict[str, Any]) -> Work:
-    jobs = _jobs(
-        config, {entry: _overrides("learner", entry) for entry in _entries(config, "learners")}
+    jobs = compose_jobs(
+        config, {entry: overrides("learner", entry) for entry in listed(config, "learners")}
     )
     measure = _check(jobs[0])
 
@@ -89,10 +88,10 @@ def _learners(config: dict[str, Any]) -> Work:
 def _curricula(config: dict[str, Any]) -> Work:
     require_count("n_targets", config["n_targets"], least=0)
     share = [] if config["data"]["evaluation_fraction"] else ["data.evaluation_fraction=0.5"]
-    entries = [YARDSTICK, *_entries(config, "curricula")]
+    entries = [YARDSTICK, *listed(config, "curricula")]
     named = {entry: entry for entry in entries} | CONTROLS
-    jobs = _jobs(
-        config, {name: _overrides("curriculum", entry) + share for name, entry in named.items()}
+    jobs = compose_jobs(
+        config, {name: overrides("curriculum", entry) + share for name, entry in named.items()}
     )
     for job in jobs:
         job["second random"]["curriculum"]["seed"] += 1_000_000
@@ -108,6 +107,7 @@ def _curricula(config: dict[str, Any]) -> Work:
             for offset, traces in enumerate(results)
             for name, trace in traces.items()
         ).rename(columns={"steps": "tasks", "scores": "score", "target_scores": "target_score"})
+        table["warm_up"] = table["warm_up"].max()
         general = table[~table["entry"].isin(targeted)]
         sections = [comparison.savings(general, "score", measure, config["published"])]
         if config["n_targets"]:
@@ -119,50 +119,7 @@ def _curricula(config: dict[str, Any]) -> Work:
     return work
 
 
-def _entries(config: dict[str, Any], key: str) -> list[str]:
-    entries = [config[key]] if isinstance(config[key], str) else config[key]
-    valid = isinstance(entries, list) and all(isinstance(e, str) and e.strip() for e in entries)
-    require(valid and bool(entries), key, entries, "a list of names, as in [a,b]")
-    return entries
-
-
-def _overrides(group: str, entry: str) -> list[str]:
-    """Read an entry: a name, and then any overrides of its own."""
-    name, *more = shlex.split(entry)
-    if any(each.split("=")[0].split(".")[0] in ("data", "seed") for each in more):
-        raise InputError(f"Entry {entry!r} may not change the data or the seed.")
-    return [f"{group}={name}", *more]
-
-
-def _jobs(config: dict[str, Any], entries: dict[str, list[str]]) -> list[Configs]:
-    """Compose each entry once, on top of the command line, and resolve it for each seed."""
-    require_count("seeds", config["seeds"])
-    require_count("jobs", config["jobs"])
-    if config["model"] is not None:
-        raise InputError("A comparison starts every learner afresh, and so takes no model.")
-    typed = list(HydraConfig.get().overrides.task)
-    jobs: list[Configs] = [{} for _ in range(config["seeds"])]
-    for name, own in entries.items():
-        group = own[0].split("=")[0]
-        shared = [each for each in typed if not each.startswith(f"{group}=")]
-        if group == "curriculum":  # an order that shows no probe has no such key to set
-            shared = [each for each in shared if not each.startswith("curriculum.")]
-        try:
-            composed = compose("compare", shared + own)
-        except HydraException as error:
-            raise InputError(
-                f"Entry {name!r}: {str(error).split('Config search path')[0].strip()}"
-            ) from error
-        if "probe" in composed.curriculum and not any("curriculum.probe=" in each for each in own):
-            composed.curriculum.probe = config["probe"]
-        if "targets" in list(composed.curriculum) and group == "curriculum":
-            composed.curriculum.targets = ["drawn for each seed"]
-        for offset, job in enumerate(jobs):
-            job[name] = plain(OmegaConf.merge(composed, {"seed": config["seed"] + offset}))  # type: ignore[arg-type]
-    return jobs
-
-
-def _check(configs: Configs) -> Any:
+def _check(configs: Configs) -> Measure:
     """Refuse bad data, or any pair that will not do, before the work; return the measure."""
     data = prepared(next(iter(configs.values())))
     for config in configs.values():
@@ -172,7 +129,20 @@ def _check(configs: Configs) -> Any:
             {"targets": [data.train[0].name]} if data.evaluation and "targets" in settings else {}
         )
         create("curriculum", settings, **drawn).check(learner, data.train)
+        if config["curricula"]:
+            _check_pool(
+                data,
+                learner.warm_up if isinstance(learner, JudgesCandidates) else 0,
+                config["n_targets"],
+            )
     return MEASURES[data.train[0].kind]
+
+
+def _check_pool(data: Prepared, warm_up: int, n_targets: int) -> None:
+    if len(data.train) < warm_up + 2:
+        raise InputError(f"The pool needs at least {warm_up + 2} tasks, and has {len(data.train)}.")
+    most = len(data.evaluation)
+    require(n_targets <= most, "n_targets", n_targets, f"at most the {most} evaluation tasks")
 
 
 def _run_all(

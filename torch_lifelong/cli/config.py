@@ -1,5 +1,6 @@
 """From Hydra's config to plain values and objects."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 from hydra.errors import InstantiationException
@@ -7,6 +8,9 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from torch_lifelong.errors import InputError
+
+# Keys at the top of the config that a learner takes by interpolation.
+PARTS = ("representation", "head", "setting")
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -27,3 +31,16 @@ def create(key: str, settings: Any, **more: Any) -> Any:
         raise InputError(
             str(cause) if isinstance(cause, InputError) else f"{key}: {cause}"
         ) from error
+
+
+def key_of(override: str) -> str:
+    """Return the key that a command-line override sets."""
+    return override.lstrip("+~").split("=")[0]
+
+
+def refuse_idle_parts(config: DictConfig, overrides: Iterable[str]) -> None:
+    """Refuse a head or the like that the learner would silently ignore."""
+    for part in sorted({key_of(each).split(".")[0] for each in overrides} & set(PARTS)):
+        if f"${{{part}" not in OmegaConf.to_yaml(config.learner):
+            learner = str(config.learner.get("_target_")).rpartition(".")[2]
+            raise InputError(f"{learner} takes no {part}; learner=ewa_ll does.")

@@ -1,6 +1,7 @@
 """From the ``data`` config to a model and its training and held-out tasks."""
 
 import hashlib
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ import pandas as pd
 
 from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create
-from torch_lifelong.errors import InputError
+from torch_lifelong.curricula import Curriculum, TargetedInfoMax
+from torch_lifelong.errors import InputError, InputWarning, listing
 from torch_lifelong.model import Model, load, model_file
 from torch_lifelong.tasks.split import evaluation_names, split_rows
 from torch_lifelong.tasks.task import Task
@@ -129,3 +131,23 @@ def split_fingerprint(prepared: Prepared) -> str:
     for task in sorted(prepared.test, key=lambda task: task.name):
         digest.update(repr(task.name).encode() + task.y.numpy().tobytes())
     return digest.hexdigest()
+
+
+def open_curriculum(config: dict[str, Any], prepared: Prepared) -> Curriculum:
+    """Make the curriculum. A target that was set aside for evaluation still shows its probe."""
+    curriculum = create("curriculum", config["curriculum"])
+    if isinstance(curriculum, TargetedInfoMax):
+        aside: dict[Any, Task] = {task.name: task for task in prepared.evaluation}
+        curriculum.targets = [aside.get(target, target) for target in curriculum.targets]
+    return curriculum
+
+
+def warn_of_known_tasks(model: Model, tasks: list[Task]) -> None:
+    """Say which tasks the model has met, as it cannot tell old rows from new."""
+    if known := [task.name for task in tasks if task.name in model.learner]:
+        warnings.warn(
+            f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
+            "rows are taken as new, so any that it has learned would count twice.",
+            InputWarning,
+            stacklevel=1,
+        )

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_lifelong.cli.config import create
-from torch_lifelong.cli.data import Prepared
+from torch_lifelong.cli.data import Prepared, open_curriculum
 from torch_lifelong.cli.folder import CHECKPOINT
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Isolated, Learner, Pooled
@@ -57,7 +57,7 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
         MetaCallback(
-            create("curriculum", config["curriculum"]),
+            open_curriculum(config, data),
             max_tasks=config["budget"]["tasks"],
             max_rows=config["budget"]["rows"],
         ),

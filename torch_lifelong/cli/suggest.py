@@ -1,13 +1,15 @@
 """``lifelong-suggest``: rank candidate tasks for a saved model."""
 
+import warnings
+
 import pandas as pd
 from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import create, plain
-from torch_lifelong.cli.data import output_table, saved_model
+from torch_lifelong.cli.data import output_table, saved_model, warn_of_known_tasks
 from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
-from torch_lifelong.errors import InputError
+from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.report import text
 from torch_lifelong.tasks.files import read_table, write_table
 
@@ -33,7 +35,10 @@ def run(hydra_config: DictConfig) -> None:
     places = [place for place, task in enumerate(tasks) if task.name not in targets]
     if not places:
         raise InputError("Every task in the table is a target, so there is no candidate.")
+    warn_of_known_tasks(model, [tasks[place] for place in places])
     rows = [(tasks[place].name, score) for place, score in selector.ranking(model.learner, places)]
+    if len(rows) > 1 and rows[0][1] == rows[-1][1]:
+        warnings.warn("All candidates tie: show more rows of each.", InputWarning, stacklevel=1)
     write_table(pd.DataFrame(rows, columns=["task", "score"]), out)
     shown = [[repr(name), text.number(score)] for name, score in rows[:SHOWN]]
     print(text.aligned([["task", "score"], *shown]))

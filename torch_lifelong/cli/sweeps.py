@@ -23,19 +23,28 @@ class Sweep(NamedTuple):
 def read_sweep(folder: Path) -> Sweep:
     """Group the runs below a folder by the settings in which they differ."""
     runs = [path.parent for path in sorted(folder.rglob(CONFIG), key=lambda p: (len(str(p)), p))]
+    runs = [run for run in runs if not (run / "scores.csv").exists()]  # an earlier comparison
     finished = [run for run in runs if (run / SUMMARY).exists()]
     if not finished:
         raise InputError(f"There is no finished run in {str(folder)!r}.")
     try:
         configs = [yaml.safe_load((run / CONFIG).read_bytes()) for run in finished]
         summaries = [json.loads((run / SUMMARY).read_bytes()) for run in finished]
-        splits = {(config["seed"], config["split_fingerprint"]) for config in configs}
+        scored = [
+            frozenset(pd.read_csv(run / "tasks.csv", dtype=str, na_filter=False)["task"])
+            for run in finished
+        ]
+        splits = {
+            (c["seed"], (c["split_fingerprint"], t)) for c, t in zip(configs, scored, strict=True)
+        }
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{str(folder)!r} holds a run that cannot be read: {error}") from error
     if any(summary["score"] is None for summary in summaries):
         raise InputError(f"Some runs in {str(folder)!r} held out no rows, and so have no score.")
     if len(splits) > len({seed for seed, _ in splits}):
-        raise InputError(f"Runs in {str(folder)!r} share a seed but not their held-out rows.")
+        raise InputError(
+            f"Runs in {str(folder)!r} share a seed but not their held-out rows or tasks."
+        )
 
     settings = [_settings(config) for config in configs]
     keys = dict.fromkeys(key for each in settings for key in each)
@@ -56,7 +65,7 @@ def read_sweep(folder: Path) -> Sweep:
 
 
 def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in config.items():
         # Parts at the top are also inside the learner that uses them.
         skipped = (*INCIDENTAL, "head", "representation", "setting") if not prefix else ()

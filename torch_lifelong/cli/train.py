@@ -6,18 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from torch_lifelong import blueprint
-from torch_lifelong.cli.config import create, plain
-from torch_lifelong.cli.data import fingerprint, open_model, prepare, read_source, split_fingerprint
+from torch_lifelong.cli.config import PARTS, create, key_of, plain, refuse_idle_parts
+from torch_lifelong.cli.data import (
+    fingerprint,
+    open_curriculum,
+    open_model,
+    prepare,
+    read_source,
+    split_fingerprint,
+    warn_of_known_tasks,
+)
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.model import Model, model_file
 from torch_lifelong.report import text
-
-# Keys at the top of the config that a learner takes by interpolation.
-PARTS = ("representation", "head", "setting")
 
 
 def run(hydra_config: DictConfig) -> float | None:
@@ -25,7 +30,7 @@ def run(hydra_config: DictConfig) -> float | None:
     config = plain(hydra_config)
     folder = output_folder(config["out"])
     if config["model"] is None:
-        _refuse_idle_parts(hydra_config)
+        refuse_idle_parts(hydra_config, HydraConfig.get().overrides.task)
     if "curricula" in config:
         raise InputError("This experiment is for lifelong-compare.")
     model = open_model(config)
@@ -34,6 +39,7 @@ def run(hydra_config: DictConfig) -> float | None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         data = prepare(model, read_source(config["data"], model), config["data"], config["seed"])
+        warn_of_known_tasks(model, data.train)
     assert model.encoding is not None
     cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InputWarning))
     remarks = text.reading(model.encoding)
@@ -41,7 +47,7 @@ def run(hydra_config: DictConfig) -> float | None:
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=1)
 
-    create("curriculum", config["curriculum"]).check(model.learner, data.train)
+    open_curriculum(config, data).check(model.learner, data.train)
     config["fingerprint"] = fingerprint(data, model)
     config["split_fingerprint"] = split_fingerprint(data)
     with claimed(folder, config):
@@ -65,24 +71,16 @@ def run(hydra_config: DictConfig) -> float | None:
     return score
 
 
-def _typed_keys() -> set[str]:
-    return {override.lstrip("+~").split("=")[0] for override in HydraConfig.get().overrides.task}
-
-
-def _refuse_idle_parts(config: DictConfig) -> None:
-    """Refuse a head or the like that the learner would silently ignore."""
-    choice = HydraConfig.get().runtime.choices["learner"]
-    for part in sorted({key.split(".")[0] for key in _typed_keys()} & set(PARTS)):
-        if f"${{{part}" not in OmegaConf.to_yaml(config.learner):
-            raise InputError(f"learner={choice} takes no {part}; learner=ewa_ll does.")
-
-
 def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> None:
     """Refuse learner settings that the saved model would ignore, and record its own."""
     if model_file(str(config["model"])).resolve().parent == folder.resolve():
         raise InputError("out must be another folder than the model's, which stays as it is.")
     saved = blueprint.describe(model.learner)
-    if keys := {key for key in _typed_keys() if key.split(".")[0] in ("learner", *PARTS)}:
+    if keys := {
+        key
+        for key in map(key_of, HydraConfig.get().overrides.task)
+        if key.split(".")[0] in ("learner", *PARTS)
+    }:
         asked = blueprint.describe(create("learner", config["learner"]))
         if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):
             raise InputError(

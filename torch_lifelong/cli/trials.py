@@ -97,8 +97,9 @@ def try_curricula(configs: Configs) -> dict[str, Trace]:
                 if count in steps:
                     rows.append(n_rows)
                     scores.append(evaluation.scores())
-            means = ([defined_mean(each[:end]) for each in scores] for end in (None, n_targets))
-            traces[name] = Trace(steps, rows, *means, curriculum.warm_up)  # type: ignore[call-arg]
+            general = [defined_mean(each) for each in scores]
+            targeted = [defined_mean(each[:n_targets]) for each in scores]
+            traces[name] = Trace(steps, rows, general, targeted, curriculum.warm_up)
     return traces
 
 

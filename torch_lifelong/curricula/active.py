@@ -66,8 +66,9 @@ class Selector(Curriculum):
         return sorted(pairs, key=lambda pair: -pair[1])
 
     def choose(self, learner: Learner[Any], pool: Mapping[int, Task]) -> int:
-        """Return the best candidate."""
+        """Return the best candidate. Tasks that the learner already knows come last."""
         places = [place for place in self._order if place in pool]
+        places = [place for place in places if pool[place].name not in learner] or places
         if len(learner.names) < self.warm_up or len(places) == 1:
             return places[0]
         return places[self._select(self.scores(learner, places), learner.n_updates)]

@@ -34,6 +34,10 @@ class Curves(NamedTuple):
     quality: np.ndarray  # (seeds, steps); higher is better
     rows: np.ndarray  # (seeds, steps), learned so far
 
+    def take(self, seeds: np.ndarray) -> "Curves":
+        """Return the curves of these seeds."""
+        return Curves(self.quality[seeds], self.rows[seeds])
+
 
 def saving(
     steps: np.ndarray, selector: Curves, random: Curves, warm_up: int
@@ -66,9 +70,7 @@ def saving_estimates(
     """Return both savings, with intervals from resampling the seeds in pairs."""
     count = len(random.quality)
     resampled = [
-        saving(
-            steps, *(Curves(c.quality[seeds], c.rows[seeds]) for c in (selector, random)), warm_up
-        )  # type: ignore[call-arg]
+        saving(steps, selector.take(seeds), random.take(seeds), warm_up)
         for seeds in np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
     ]
     ends = np.quantile(resampled, [0.025, 0.975], axis=0) if count > 1 else np.full((2, 2), np.nan)

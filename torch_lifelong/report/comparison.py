@@ -12,6 +12,8 @@ from torch_lifelong.metrics.scores import Measure
 from torch_lifelong.report import plots, text
 from torch_lifelong.report.sections import Section
 
+FEWEST_SEEDS = 20
+
 
 def differences(
     scores: pd.DataFrame, measure: Measure, validation: bool, costs: pd.DataFrame | None = None
@@ -78,10 +80,6 @@ def savings(
     }
     yardstick, *others = curves
     steps = scores[yardstick].columns.to_numpy()
-    if steps[-1] <= warm_up + 1:
-        raise InputError(
-            f"A pool of {steps[-1]} tasks is too small: the first {warm_up} are random."
-        )
     table = [
         [
             "",
@@ -124,6 +122,12 @@ def savings(
         f"Seeds: {len(scores)}. Tasks in the pool: {steps[-1]}; taken at random first: {warm_up}.",
         "A saving is how much less it takes to match random order, over half of the pool.",
     ]
+    if len(scores) < FEWEST_SEEDS:
+        lines.append(
+            f"With fewer than {FEWEST_SEEDS} seeds the intervals are too narrow to judge by."
+        )
+        for row in table[1:]:
+            row[3] = ""
     if column == "score":
         return Section("savings", "On the evaluation tasks", figures, lines, table, drawings)
     return Section("targeted_savings", "On the target tasks", figures, lines, table, drawings)
@@ -136,7 +140,7 @@ def _defined(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cells(estimate: Estimate, percent: int | None = None) -> list[str]:
-    value, low, high = (f"{percent * x:.0f}" if percent else text.number(x) for x in estimate)
+    value, low, high = (f"{percent * x:z.0f}" if percent else text.number(x) for x in estimate)
     if math.isnan(estimate.low):
         return [value, "-", "unclear"]
     return [

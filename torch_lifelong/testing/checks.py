@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import torch
 
 from torch_lifelong.learners import Isolated, Learner
+from torch_lifelong.learners.selection import JudgesCandidates, Probes
 from torch_lifelong.metrics.scores import MEASURES, score
 from torch_lifelong.tasks.task import KINDS, Kind, Task
 from torch_lifelong.testing.fixtures import (
@@ -46,7 +47,7 @@ def check_learner(learner: Learner[Any] | Maker, *, stream: Sequence[Task] | Non
 
 
 def only_update_changes_state(make: Maker, kind: Kind) -> None:
-    """Solving and predicting leave the state and the random stream alone."""
+    """Solving, predicting and scoring candidates leave the state and the random stream alone."""
     *tasks, new = related_tasks(kind)
     learner = taught(make(), tasks)
     before, random = saved(learner), torch.get_rng_state()
@@ -54,6 +55,10 @@ def only_update_changes_state(make: Maker, kind: Kind) -> None:
     learner.solve(tasks[0])
     learner.predict(tasks[0].name, new.x)
     learner.predict(None, new.x)
+    if isinstance(learner, JudgesCandidates):
+        probes = Probes.of([learner.admit(new)])
+        learner.misfit(probes)
+        learner.information_gain(probes, probes)
     expect(torch.equal(first, learner.solve(new).predict(new.x)), "solving twice gave two results")
     expect_same(before, saved(learner), "solve or predict changed the state")
     expect(torch.equal(random, torch.get_rng_state()), "the global random stream was used")

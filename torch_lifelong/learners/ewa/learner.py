@@ -14,7 +14,8 @@ from torch_lifelong.learners.base import Learner, Predictor, Solution, evaluate
 from torch_lifelong.learners.ewa.committee import Committee, FitsBatch
 from torch_lifelong.learners.ewa.finite import Finite
 from torch_lifelong.learners.ewa.sampled import Sampled, Sampling
-from torch_lifelong.learners.records import Records, Slot
+from torch_lifelong.learners.ewa.targets import TargetScales
+from torch_lifelong.learners.records import Records
 from torch_lifelong.numerics.scaling import Scale
 from torch_lifelong.numerics.seeds import Draws, pick
 from torch_lifelong.representations import Bank, Dictionary
@@ -25,8 +26,6 @@ SETTINGS = ("online_within_online", "batch_within_online")
 DIVERGED = 1e4
 # With no task given, this many recent tasks' predictions are averaged.
 RECENT = 20
-# Until this many targets are known, their scale is updated at every row and its result limited.
-FEW_ROWS, LIMIT = 20, 3.0
 
 
 class Round(NamedTuple):
@@ -127,8 +126,7 @@ class EWALL(Learner[_Lesson]):
             sampling = Sampling(chain, n_particles or (1 if chain else 64), steps, width, seed)
             self.committee = Sampled(self.representation, sampling, batch)
             self.keeps_rows = any(self.head.for_kind(kind).needs_rows for kind in self.kinds)
-        self.revealed = Slot(Scale)
-        self.scales = Records(Scale)
+        self.scales = TargetScales(standardize)
         self.rounds = Records(Round)
 
     def solve(self, task: Task) -> OnlineSolution:
@@ -142,7 +140,7 @@ class EWALL(Learner[_Lesson]):
     def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
         """Predict each row before its label, with the weights that earlier tasks left."""
         head = self.head.for_kind(task.kind)
-        y, before, after = self._scaled(task, self.scales.get(task.name))
+        y, before, after = self.scales.scaled(task)
         trial = self.committee.attempt(head, task.name, task.x, y)
         if not (trial.reach <= DIVERGED * (1 + y.abs().max()) and trial.losses.isfinite().all()):
             raise InputError(f"{type(head).__name__} diverged on task {task.name!r}. {head.remedy}")
@@ -177,11 +175,9 @@ class EWALL(Learner[_Lesson]):
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Reweight the candidates, and move them if they are sampled."""
         head = self.head.for_kind(task.kind)
-        revealed = (self.revealed.peek() or Scale.identity(task.x)).along(task.targets()[:, 0])[1]
         rate = self.fixed_rate(head, task.x.shape[1])
         self.committee.absorb(head, task.name, lesson.memory, rate, self.n_updates)
-        self.revealed.put(revealed)
-        self.scales[task.name] = lesson.scale
+        self.scales.keep(task, lesson.scale)
         place = lesson.round.task.where(lesson.round.task >= 0, len(self.names))
         self.rounds[str(self.n_updates)] = lesson.round._replace(task=place)
 
@@ -190,7 +186,7 @@ class EWALL(Learner[_Lesson]):
         if name is None:
             recent = [self.predictor(known) for known in self.names[-RECENT:]]
             return lambda x: torch.stack([predict(x) for predict in recent]).mean(0)
-        head, scale = self.head.for_kind(self.kind), self.scales[name]
+        head, scale = self.head.for_kind(self.kind), self.scales.tasks[name]
         used, score = self._used(self.weights()), self.committee.scorer(head, name)
         return lambda x: scale.undo(head.criterion.link(used @ score(x)))
 
@@ -209,7 +205,7 @@ class EWALL(Learner[_Lesson]):
         """
         self._require(None)
         task, head = self.admit(task), self.head.for_kind(self.kind)
-        y, before, scale = self._scaled(task, None)
+        y, before, scale = self.scales.scaled(task, afresh=True)
         y = y if before is scale else scale.apply(task.y)
         turn, stop = Draws(y, seed).uniform(2).tolist()
         identity = self.rounds[str(int(turn * self.n_updates))].drawn
@@ -244,17 +240,6 @@ class EWALL(Learner[_Lesson]):
             2 if isinstance(self.committee, Finite) else 1
         )
         return 2 / self.largest_loss(head) * math.sqrt(size / cast(int, self.horizon))
-
-    def _scaled(self, task: Task, own: Scale | None) -> tuple[Tensor, Scale, Scale]:
-        """Return the targets for the head, the scale before each row, and the task's own."""
-        y, identity = task.targets()[:, 0], Scale.identity(task.x)
-        if not (self.standardize and task.kind == "regression"):
-            return y, identity, identity
-        scale = own or self.revealed.peek() or identity
-        if scale.variance > 0 and (own or scale.n_rows >= FEW_ROWS):
-            return scale.apply(y), scale, scale
-        before, after = scale.along(y)
-        return before.apply(y).clamp(-LIMIT, LIMIT), before, after
 
     def _draw(self, weights: Tensor) -> int:
         return int(pick(weights, Draws(weights, self.seed, self.n_updates, 2).uniform(1)))

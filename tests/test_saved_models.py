@@ -1,0 +1,20 @@
+"""Models saved by earlier versions. Never write these files again: add a migration to `load`."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from torch_lifelong import load
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(SAVED.glob("*/*.pt")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_a_saved_model_predicts_as_it_did_and_goes_on(file):
+    rows, model = pd.read_csv(file.parent / "rows.csv"), load(file)
+    expected = pd.read_csv(file.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(model.predict(rows), expected, check_dtype=False)
+    assert model.learn(rows.assign(shop="new")).learner.names == [*rows.shop.unique(), "new"]
