@@ -115,6 +115,7 @@ def test_replay_and_its_slopes_match_running_each_task(head, fused, monkeypatch)
     exact = head.smooth and not getattr(head, "radius", None)
     losses, slopes = History(tasks).replay(head, matrices, slopes=exact)
     assert torch.allclose(losses, plain_replay(head, matrices, tasks))
+    assert torch.allclose(losses, History(tasks).replay(head, matrices)[0])
     if exact:
         up, down = (plain_replay(head, matrices + e * direction, tasks) for e in (1e-6, -1e-6))
         assert torch.allclose(

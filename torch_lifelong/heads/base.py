@@ -150,6 +150,13 @@ class Head(ABC):
             means = (losses * lanes.share.T).sum(-1)
             return means.detach(), torch.autograd.grad(means.sum(), z)[0] if slopes else None
 
+    def replay_mapped(self, matrices: Tensor, inputs: Tensor, lanes: Lanes) -> Tensor | None:
+        """Return ``replay``'s losses, if the head can find them without storing the features.
+
+        Those are ``matrices`` ``(candidates, width, k)`` applied to ``inputs`` ``(width, rows)``.
+        """
+        return None
+
     def averaged(self, z: Tensor, y: Tensor, queries: Tensor) -> Tensor:
         """Score ``queries`` ``(..., m, k)`` by the mean of the iterates that predicted ``z``."""
         state, total = self.start(z), torch.zeros_like(queries[..., 0])

@@ -8,6 +8,8 @@ from torch_lifelong.errors import require_positive
 from torch_lifelong.heads.base import Head, Lanes, flat_batch
 from torch_lifelong.heads.losses import LossChoice
 
+MOST_UNROLLED = 24
+
 
 class OnlineGradient(Head):
     """Start at zero, predict, and step against the gradient. The squared loss keeps its 2.
@@ -84,6 +86,24 @@ class OnlineGradient(Head):
         )
         jit.in_threads(online.replay_gradient, [z, means, found], *shared)
         return means, found if slopes else None
+
+    def replay_mapped(self, matrices: Tensor, inputs: Tensor, lanes: Lanes) -> Tensor | None:
+        """Use the kernel for small maps, on which it beats a matrix product."""
+        count, width, k = matrices.shape
+        if not (self.radius is None and 0 < width * k <= MOST_UNROLLED and self.can_fuse(matrices)):
+            return None
+        from torch_lifelong.numerics.kernels import jit, online
+
+        if self.criterion.code != online.SQUARED:
+            return None
+        means = matrices.new_empty(count, lanes.y.shape[1])
+        arrays = inputs.numpy(), lanes.y.numpy(), lanes.share.numpy()
+        settings = float(self.step), float(self.clip or math.inf), (0,) * width, (0,) * k
+        batched = [matrices.contiguous(), means]
+        jit.in_threads(
+            online.replay_narrow, batched, *arrays, *settings, work=count * k * arrays[1].size
+        )
+        return means
 
     def _settings(self) -> tuple[int | None, float, float]:
         return self.criterion.code, float(self.step), float(self.radius or math.inf)

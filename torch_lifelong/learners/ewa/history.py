@@ -53,27 +53,36 @@ class History:
         Returns:
             Mean losses ``(candidates, tasks)``, and if ``slopes`` the derivative of their sum.
         """
-        count, width, k = matrices.shape
-        maps = matrices.mT.reshape(count * k, width)
-        total = torch.zeros_like(maps) if slopes else None
+        total = torch.zeros_like(matrices) if slopes else None
         columns = []
-        for inputs, lanes in self.blocks:
-            size = k * max(self._most_features // (k * inputs.shape[1]), 1)
-            parts = []
-            for start in range(0, count * k, size):
-                z = (maps[start : start + size] @ inputs).view(-1, k, *lanes.y.shape)
-                if batch:
-                    parts.append(batch_losses(head, z, lanes))
-                    continue
-                means, found = head.replay(z, lanes, slopes)
-                parts.append(means)
-                if total is not None and found is not None:
-                    total[start : start + size].addmm_(found.reshape(-1, inputs.shape[1]), inputs.T)
-            columns.append(_joined(parts, 0))
+        for block in self.blocks:
+            fused = None if batch or slopes else head.replay_mapped(matrices, *block)
+            columns.append(
+                self._through_features(head, matrices, block, batch, total)
+                if fused is None
+                else fused
+            )
         losses = _joined(columns, 1)
-        if self._places is not None:
-            losses = losses[:, self._places]
-        return losses, None if total is None else total.view(count, k, width).mT
+        return losses if self._places is None else losses[:, self._places], total
+
+    def _through_features(
+        self, head: Head, matrices: Tensor, block: _Block, batch: bool, total: Tensor | None
+    ) -> Tensor:
+        """Replay one block, a few candidates at a time, adding any derivative to ``total``."""
+        (count, _, k), (inputs, lanes) = matrices.shape, block
+        size = max(self._most_features // (k * inputs.shape[1]), 1)
+        parts = []
+        for start in range(0, count, size):
+            some = slice(start, start + size)
+            z = (matrices[some].mT.flatten(0, 1) @ inputs).view(-1, k, *lanes.y.shape)
+            if batch:
+                parts.append(batch_losses(head, z, lanes))
+                continue
+            means, found = head.replay(z, lanes, total is not None)
+            parts.append(means)
+            if total is not None and found is not None:
+                total[some] += (found.flatten(2) @ inputs.T).mT
+        return _joined(parts, 0)
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:

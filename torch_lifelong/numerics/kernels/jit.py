@@ -22,10 +22,16 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiler(function))
 
 
-def in_threads(function: Callable[..., None], batched: list[Tensor], *shared: Any) -> None:
-    """Call a kernel on slices of the ``batched`` tensors, in as many threads as torch uses."""
-    arrays, size = [tensor.numpy() for tensor in batched], len(batched[0])
-    threads = min(torch.get_num_threads(), size, batched[0].numel() // THREAD_WORK)
+def in_threads(
+    function: Callable[..., None], batched: list[Tensor], *shared: Any, work: int = 0
+) -> None:
+    """Call a kernel on slices of the ``batched`` tensors, in as many threads as torch uses.
+
+    ``work`` is how many numbers it goes through, if that is not the size of the first tensor.
+    """
+    arrays = [tensor.numpy() for tensor in batched]
+    size = len(arrays[0])
+    threads = min(torch.get_num_threads(), size, (work or arrays[0].size) // THREAD_WORK)
     if threads < 2:
         function(*arrays, *shared)
         return

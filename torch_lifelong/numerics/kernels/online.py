@@ -140,6 +140,48 @@ def replay_gradient(
 
 
 @kernel
+def replay_narrow(
+    matrices: Array,
+    means: Array,
+    inputs: Array,
+    y: Array,
+    share: Array,
+    step: float,
+    clip: float,
+    per_input: tuple[int, ...],
+    per_feature: tuple[int, ...],
+) -> None:
+    """Replay unprojected gradient on the squared loss, mapping each row just before its step.
+
+    ``matrices`` is ``(candidates, width, k)`` and ``inputs`` ``(width, n * tasks)``. The last
+    two arguments count only by their lengths, which Numba compiles in, and so unrolls those loops.
+    """
+    width, k = len(per_input), len(per_feature)
+    n, lanes = y.shape
+    rows = inputs.reshape(width, n, lanes)
+    for candidate in range(len(matrices)):
+        matrix = matrices[candidate].copy()
+        h, z, mean = np.zeros((k, lanes)), np.empty((k, lanes)), np.zeros(lanes)
+        for i in range(n):
+            for j in range(k):
+                for t in range(lanes):
+                    feature = 0.0
+                    for w in range(width):
+                        feature += matrix[w, j] * rows[w, i, t]
+                    z[j, t] = feature
+            for t in range(lanes):
+                score = 0.0
+                for j in range(k):
+                    score += h[j, t] * z[j, t]
+                error = min(max(score, -clip), clip) - y[i, t]
+                mean[t] += share[i, t] * error * error
+                move = 2 * step * (score - y[i, t])
+                for j in range(k):
+                    h[j, t] -= move * z[j, t]
+        means[candidate] = mean
+
+
+@kernel
 def _project(h: Array, radius: float) -> None:
     for t in range(h.shape[1]):
         norm = 0.0
