@@ -4,7 +4,7 @@ overwrite: false
 model: null # a saved model to go on from
 trust: false # let that model name classes of your own
 seed: 0
-setting: null # for ewa_ll: online_within_online or batch_within_online
+setting: null # online_within_online, batch_within_online or batch_within_batch
 
 data:
   task: null

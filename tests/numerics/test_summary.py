@@ -17,7 +17,7 @@ def test_merged_summaries_and_frames_say_what_the_rows_do(seed, first, second):
     assert torch.allclose(frame.variance, values.var(0, correction=0))
     assert frame.inverse_scale()[0] == 0
 
-    summary = merge(summarise(x[:first], y[:first]), summarise(x[first:], y[first:]), 4)
+    summary = merge(summarise(x[:first], y[:first]), summarise(x[first:], y[first:]), y.shape[1])
     placed = torch.cat(frame.place(summary), 1)
     rows = torch.cat([frame.design(x), y - y.mean()], 1)
     assert torch.allclose(placed.T @ placed, rows.T @ rows)

@@ -12,7 +12,7 @@ import pandas as pd
 from omegaconf import DictConfig
 from tqdm import tqdm
 
-from torch_lifelong.cli.config import create, plain
+from torch_lifelong.cli.config import create, create_learner, plain
 from torch_lifelong.cli.data import Prepared
 from torch_lifelong.cli.entries import compose_jobs, listed, overrides
 from torch_lifelong.cli.folder import SUMMARY, claimed, output_folder
@@ -123,7 +123,7 @@ def _check(configs: Configs) -> Measure:
     """Refuse bad data, or any pair that will not do, before the work; return the measure."""
     data = prepared(next(iter(configs.values())))
     for config in configs.values():
-        learner, settings = create("learner", config["learner"]), config["curriculum"]
+        learner, settings = create_learner(config), config["curriculum"]
         learner.check_kind(data.train[0].kind)
         drawn = (
             {"targets": [data.train[0].name]} if data.evaluation and "targets" in settings else {}

@@ -7,10 +7,11 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from torch_lifelong.errors import InputError
+from torch_lifelong.errors import InputError, require
+from torch_lifelong.learners import Learner
 
 # Keys at the top of the config that a learner takes by interpolation.
-PARTS = ("representation", "head", "setting")
+PARTS = ("representation", "head")
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -31,6 +32,14 @@ def create(key: str, settings: Any, **more: Any) -> Any:
         raise InputError(
             str(cause) if isinstance(cause, InputError) else f"{key}: {cause}"
         ) from error
+
+
+def create_learner(config: dict[str, Any]) -> Learner[Any]:
+    """Build the learner, and refuse a setting that it does not support."""
+    learner = create("learner", config["learner"])
+    require(isinstance(learner, Learner), "learner", learner, "a Learner")
+    learner.check_setting(config["setting"])
+    return learner
 
 
 def key_of(override: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from torch_lifelong import blueprint
-from torch_lifelong.cli.config import create
+from torch_lifelong.cli.config import create, create_learner
 from torch_lifelong.curricula import Curriculum, TargetedInfoMax
 from torch_lifelong.errors import InputError, InputWarning, listing
 from torch_lifelong.model import Model, load, model_file
@@ -41,7 +41,7 @@ def open_model(config: dict[str, Any]) -> Model:
                     f"data.{key} is required: name the {key} column, as in data.{key}=..."
                 )
     settings = {key: data[key] for key in _MODEL_KEYS if data[key] is not None}
-    learner = create("learner", config["learner"])
+    learner = create_learner(config)
     blueprint.describe(learner)  # if it cannot be saved, say so before the work
     return Model(learner, **settings)
 

@@ -94,5 +94,7 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
     if not scoring.board.final:  # the checkpoint was of the last task, so no step ran
         learner.consolidate()
         scoring.finish(learner)
+        if data.evaluation:
+            curve.finish(trainer, module)
     scoring.board.curve = curve.points
     return scoring.board

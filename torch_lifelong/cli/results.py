@@ -10,14 +10,13 @@ from hydra.core.hydra_config import HydraConfig
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.folder import SUMMARY
-from torch_lifelong.learners import EWALL
-from torch_lifelong.metrics import certify
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
 from torch_lifelong.report import text
+from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.page import run_page
-from torch_lifelong.report.sections import certificate_section, curve_section
+from torch_lifelong.report.sections import curve_section
 from torch_lifelong.storage import write_text
 from torch_lifelong.tasks.files import write_table
 
@@ -30,10 +29,11 @@ def write_results(
     model.save(folder / "model.pt")
     kind = model.encoding.target.kind
     measure = MEASURES[kind]
+    chosen = HydraConfig.get().runtime.choices
     tasks = board.table(measure)
     summary = {
         "learner": text.learner_name(model.learner),
-        "data": source_name(config["data"], HydraConfig.get().runtime.choices["data"]),
+        "data": source_name(config["data"], chosen["data"]),
         "continued": config["model"] is not None,
         "validation": config["data"]["validate"],
         "kind": kind,
@@ -46,8 +46,9 @@ def write_results(
         **board.summary(measure),
     }
     sections = [] if config["study"] is None else [create("study", config["study"])]
-    if isinstance(model.learner, EWALL):
-        sections.append(certificate_section(certify(model.learner)))
+    selected = any(config["budget"].values()) and chosen["curriculum"] not in ("given", "random")
+    if section := guarantee(model.learner, scaled=model.columns.scale, selected=selected):
+        sections.append(section)
     if board.curve:
         curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
         write_table(curve, folder / "curve.csv")

@@ -9,7 +9,13 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from torch_lifelong import blueprint
-from torch_lifelong.cli.config import PARTS, create, key_of, plain, refuse_idle_parts
+from torch_lifelong.cli.config import (
+    PARTS,
+    create_learner,
+    key_of,
+    plain,
+    refuse_idle_parts,
+)
 from torch_lifelong.cli.data import (
     fingerprint,
     open_curriculum,
@@ -79,9 +85,9 @@ def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> N
     if keys := {
         key
         for key in map(key_of, HydraConfig.get().overrides.task)
-        if key.split(".")[0] in ("learner", *PARTS)
+        if key.split(".")[0] in ("learner", "setting", *PARTS)
     }:
-        asked = blueprint.describe(create("learner", config["learner"]))
+        asked = blueprint.describe(create_learner(config))
         if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):
             raise InputError(
                 f"{min(keys)} cannot change: the saved model keeps its {saved['class']} as it is."

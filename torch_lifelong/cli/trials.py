@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_lifelong.cli.config import create
+from torch_lifelong.cli.config import create, create_learner
 from torch_lifelong.cli.data import Prepared, open_model, prepare, read_source
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Learner
@@ -54,7 +54,7 @@ def try_learners(configs: Configs) -> dict[str, Outcome]:
     with _quietly():
         data = prepared(next(iter(configs.values())))
         for name, config in configs.items():
-            learner = create("learner", config["learner"])
+            learner = create_learner(config)
             start = time.perf_counter()
             for _ in _learning(learner, create("curriculum", config["curriculum"]), data.train):
                 pass
@@ -81,7 +81,7 @@ def try_curricula(configs: Configs) -> dict[str, Trace]:
         judged = [task[random.permutation(len(task))] for task in data.evaluation]
         steps, n_targets = curve_steps(len(pool)), first["n_targets"]
         for name, config in configs.items():
-            learner = create("learner", config["learner"])
+            learner = create_learner(config)
             evaluation = Evaluation(learner, judged, data.test)
             targets = [train for train, _ in evaluation.pairs[:n_targets]]
             extra = (
@@ -94,6 +94,8 @@ def try_curricula(configs: Configs) -> dict[str, Trace]:
                 curriculum.targets = targets
             rows, scores = [], []
             for count, n_rows in enumerate(_learning(learner, curriculum, pool), 1):
+                if count == len(pool):
+                    learner.consolidate()
                 if count in steps:
                     rows.append(n_rows)
                     scores.append(evaluation.scores())

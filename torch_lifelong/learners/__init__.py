@@ -1,11 +1,30 @@
 """Learners: what is carried from one task to the next."""
 
 from torch_lifelong.learners.base import Learner, Solution
+from torch_lifelong.learners.batch.go_mtl import GOMTL
+from torch_lifelong.learners.batch.pac_bayes import PACBayes
+from torch_lifelong.learners.batch.sparse_coding import SparseCoding
 from torch_lifelong.learners.ella import ELLA
 from torch_lifelong.learners.ewa.learner import EWALL
 from torch_lifelong.learners.hierarchical import Hierarchical
+from torch_lifelong.learners.incremental_ridge import IncrementalRidge
 from torch_lifelong.learners.isolated import Isolated
 from torch_lifelong.learners.pooled import Pooled
+from torch_lifelong.learners.portfolio import Portfolio
 from torch_lifelong.learners.records import Records
 
-__all__ = ["ELLA", "EWALL", "Hierarchical", "Isolated", "Learner", "Pooled", "Records", "Solution"]
+__all__ = [
+    "ELLA",
+    "EWALL",
+    "GOMTL",
+    "Hierarchical",
+    "IncrementalRidge",
+    "Isolated",
+    "Learner",
+    "PACBayes",
+    "Pooled",
+    "Portfolio",
+    "Records",
+    "Solution",
+    "SparseCoding",
+]

@@ -59,12 +59,14 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
 
     Attributes:
         kinds: The kinds of task that the learner serves.
+        settings: How it can meet rows and tasks: each online, or in a batch. The default is first.
         keeps_rows: Whether its state grows with the rows, and not only with the tasks.
         is_baseline: Whether it is excused from beating each task alone.
         names: The tasks learned, in order of first arrival.
     """
 
     kinds: tuple[Kind, ...] = KINDS
+    settings: tuple[str, ...] = ("batch_within_online",)
     keeps_rows = False
     is_baseline = False
     solution_type: type[Solution[Any]] = Solution
@@ -156,6 +158,14 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
             raise InputError(f"{learner} serves {listing(self.kinds)} tasks, not {kind!r} ones.")
         if self.kind not in (None, kind):
             raise InputError(f"This {learner} has learned {self.kind} tasks, not {kind} ones.")
+
+    def check_setting(self, setting: str | None) -> None:
+        """Refuse a setting that this learner does not support. ``None`` is its default."""
+        if setting is not None and setting not in self.settings:
+            raise InputError(
+                f"{type(self).__name__} supports the setting {' or '.join(self.settings)}, "
+                f"not {setting!r}."
+            )
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries

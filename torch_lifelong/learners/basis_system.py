@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torch_lifelong.errors import InputError
 from torch_lifelong.numerics.basis import (
+    DIRECT_SIZE,
     FactorStack,
     Spectrum,
     Term,
@@ -19,8 +20,6 @@ from torch_lifelong.numerics.basis import (
     solve_iteratively,
 )
 
-# Up to this many unknowns, one Cholesky factorisation beats a few iterations.
-DIRECT_SIZE = 220
 # The preconditioner is rebuilt each time the number of updates has grown by this factor.
 STALENESS = 1.5
 MOST_INVERTED = 6000

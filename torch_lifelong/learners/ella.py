@@ -1,6 +1,7 @@
 """ELLA: every task's slopes are a sparse mix of a few shared components."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,12 +13,12 @@ from torch_lifelong.learners.base import Learner, Predictor
 from torch_lifelong.learners.basis_system import Coded, System
 from torch_lifelong.learners.judging import BasisJudge
 from torch_lifelong.learners.linear import Linear, average_task, frame_of
+from torch_lifelong.learners.penalties import Penalties, Units
 from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.learners.selection import Probes
 from torch_lifelong.numerics.basis import FactorStack
-from torch_lifelong.numerics.coding import Coder
 from torch_lifelong.numerics.frame import TINY, Frame
-from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, extend_summary
+from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary
 from torch_lifelong.numerics.ridge import weigh_variances, with_intercept
 from torch_lifelong.numerics.summary import Summary, merge, summarise
 from torch_lifelong.tasks.task import Kind, Task
@@ -26,8 +27,6 @@ from torch_lifelong.tasks.task import Kind, Task
 DEAD = 0.1
 # The noise estimate follows roughly the last ten tasks, as the basis improves.
 NOISE_MEMORY = 0.9
-# What stands in for the variance of the target when the scores are logits.
-LOGIT_VARIANCE = 8.0
 # The prior variance of the logits under which a multiclass task is summarised. It is tighter, as
 # one curvature for all classes extrapolates badly from an overfitted mode.
 SOFTMAX_VARIANCE = 4.0
@@ -95,9 +94,6 @@ class ELLA(Learner[_Lesson]):
     ) -> None:
         super().__init__()
         require_count("n_components", n_components)
-        require_positive("sparsity", sparsity, or_zero=True)
-        require_positive("ridge", ridge)
-        require_positive("basis_penalty", basis_penalty)
         require_positive("tolerance", tolerance)
         self.n_components = n_components
         self.sparsity = sparsity
@@ -105,6 +101,7 @@ class ELLA(Learner[_Lesson]):
         self.basis_penalty = basis_penalty
         self.shared_mean = shared_mean
         self.tolerance = tolerance
+        self._penalties = Penalties(sparsity, ridge, basis_penalty)
         self.frame = Slot(Frame)
         self.shared = Slot(_Shared)
         self.system = Slot(System)
@@ -118,8 +115,7 @@ class ELLA(Learner[_Lesson]):
         frame = own.merge(self.frame.peek())
         old, targets = self.summaries.get(task.name), task.targets()
         if task.kind == "regression":
-            summary = summarise(task.x, targets)
-            summary = summary if old is None else merge(old, summary, frame.width)
+            summary = merge(old, summarise(task.x, targets))
         else:
             mean = pad(self._basis(frame)[:, :1], (0, 0, 1, 0)).expand(-1, targets.shape[1])
             total = LOGIT_VARIANCE / self.ridge if task.kind == "binary" else SOFTMAX_VARIANCE
@@ -127,9 +123,8 @@ class ELLA(Learner[_Lesson]):
             root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * frame.width).sqrt()
             summary = extend_summary(old, task.x, targets, frame, mean, root)
         lesson = self._code(frame, own, summary, task.kind == "regression")
-        return lambda x: self._fit(frame, summary, lesson.basis, lesson.residuals, task.kind)(
-            x
-        ), lesson
+        fit = partial(self._fit, frame, summary, lesson.basis, lesson.residuals, task.kind)
+        return lambda x: fit()(x), lesson
 
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Put the task's terms in place of its old ones, and solve for the basis."""
@@ -162,11 +157,11 @@ class ELLA(Learner[_Lesson]):
                 system, stack = system.made_dense(all_tasks()), None
 
         n_tasks = len(self.names) + (task.name not in self)
-        scale = frame.inverse_scale()
+        scale, units = frame.inverse_scale(), _units(frame, lesson.residuals, regression)
         system, basis = system.solve(
             stack,
             scale,
-            self._penalty(system, n_tasks) * self._unit(frame, lesson.residuals, regression)[1],
+            self._penalties.on_basis(system.products, n_tasks, units),
             start=lesson.basis,
             n_tasks=n_tasks,
             n_updates=self.n_updates + 1,
@@ -209,9 +204,9 @@ class ELLA(Learner[_Lesson]):
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
         """Return the nats that each candidate would add on the basis, or on the targets."""
-        (judge, unit), system = self._judge(probes), self.system.value
+        (judge, units), system = self._judge(probes), self.system.value
         tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
-        penalty = self._penalty(system, len(self.names) + 1) * unit
+        penalty = self._penalties.on_basis(system.products, len(self.names) + 1, units)
         covariance = system.covariance(tasks, judge.frame.inverse_scale(), penalty)
         return judge.gain(covariance, probes, targets)
 
@@ -220,17 +215,11 @@ class ELLA(Learner[_Lesson]):
         super().set_extra_state(state)
         self._stack = None
 
-    def _judge(self, probes: Probes) -> tuple[BasisJudge, Tensor]:
+    def _judge(self, probes: Probes) -> tuple[BasisJudge, Units]:
         frame = probes.widen(self.frame.value)
-        noise, unit = self._unit(frame, self.shared.value.residuals, self.kind == "regression")
-        penalties = self.sparsity * noise, self.ridge * unit
-        return BasisJudge(frame, self._basis(frame), *penalties, self.shared_mean), unit
-
-    def _penalty(self, system: System, n_tasks: int) -> Tensor:
-        penalty = self.ridge * system.products
-        penalty[0], penalty[:, 0], penalty[0, 0] = 0, 0, 1
-        penalty.diagonal()[1:] += self.basis_penalty * n_tasks
-        return penalty
+        units = _units(frame, self.shared.value.residuals, self.kind == "regression")
+        penalties = self._penalties.on_codes(units)
+        return BasisJudge(frame, self._basis(frame), *penalties, self.shared_mean), units
 
     def _basis(self, frame: Frame) -> Tensor:
         """Return the basis for features standardised by ``frame``."""
@@ -238,25 +227,16 @@ class ELLA(Learner[_Lesson]):
             return shared.basis * frame.variance[:-1, None].sqrt()
         return frame.mean.new_zeros(frame.width, 1 + self.n_components)
 
-    def _unit(self, frame: Frame, residuals: Tensor, regression: bool) -> tuple[Tensor, Tensor]:
-        """Return the noise, and the penalty on slopes that would explain all of the target."""
-        width = max(frame.width, 1)
-        if not regression:
-            return residuals.new_ones(()), residuals.new_tensor(width / LOGIT_VARIANCE)
-        variance = frame.variance[-1] + TINY
-        share = ((residuals[0] / variance + 0.01) / (residuals[1] + 0.02)).clamp(1e-8, 1)
-        return share * variance, share * width
-
     def _code(self, frame: Frame, own: Frame, summary: Summary, regression: bool) -> _Lesson:
         shared, basis = self.shared.peek(), self._basis(frame)
         residuals = shared.residuals if shared else basis.new_zeros(2)
-        noise, unit = self._unit(frame, residuals, regression)
+        units = _units(frame, residuals, regression)
         usage = self.system.value.products.diagonal() / len(self.names) if shared else 0
-        dead = basis.square().sum(0) * usage * frame.n_rows / 2 <= DEAD * noise
+        dead = basis.square().sum(0) * usage * frame.n_rows / 2 <= DEAD * units.noise
         dead[0] = False
 
         design, response = frame.place(summary)
-        coder = Coder(design[1:, 1:], response[1:], self.sparsity * noise, self.ridge * unit)
+        coder = self._penalties.coder(design[1:, 1:], response[1:], units)
         basis = basis * ~dead
         codes = coder.codes(basis, self.shared_mean)
         if dead.any():
@@ -271,9 +251,9 @@ class ELLA(Learner[_Lesson]):
         self, frame: Frame, summary: Summary, basis: Tensor, residuals: Tensor, kind: Kind | None
     ) -> Linear:
         """Code a task afresh, and add as much of what the code leaves as the evidence supports."""
-        noise, unit = self._unit(frame, residuals, kind == "regression")
+        units = _units(frame, residuals, kind == "regression")
         design, response = frame.place(summary)
-        coder = Coder(design[1:, 1:], response[1:], self.sparsity * noise, self.ridge * unit)
+        coder = self._penalties.coder(design[1:, 1:], response[1:], units)
         codes = coder.codes(basis, self.shared_mean)
         freedom = summary.n_rows - 1 if kind == "regression" else None
         own = weigh_variances(coder.factor, coder.residual(basis, codes), freedom)[0]
@@ -282,6 +262,10 @@ class ELLA(Learner[_Lesson]):
     def _stored(self, name: str, drawn: Tensor) -> Coded:
         codes, made = self.codes[name]
         return _coded(self.summaries[name], codes * (drawn <= made)[:, None])
+
+
+def _units(frame: Frame, residuals: Tensor, regression: bool) -> Units:
+    return Units.of(frame.width, frame.variance[-1] + TINY if regression else None, residuals)
 
 
 def _coded(summary: Summary, codes: Tensor) -> Coded:

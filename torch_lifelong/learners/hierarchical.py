@@ -76,8 +76,7 @@ class Hierarchical(Learner[_Lesson]):
         old = self.summaries.get(task.name)
         population, prior = self._meet(task, frame)
         if task.kind == "regression":
-            summary = summarise(task.x, task.targets())
-            summary = summary if old is None else merge(old, summary, frame.width)
+            summary = merge(old, summarise(task.x, task.targets()))
         else:
             root = cholesky(prior.spread.clone(), 1e-12)
             summary = extend_summary(old, task.x, task.targets(), frame, prior.mean, root)

@@ -3,6 +3,8 @@
 import json
 import math
 from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from contextlib import contextmanager
+from copy import copy
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import torch
@@ -132,3 +134,28 @@ class Slot(Records[Record]):
     def put(self, record: Record) -> None:
         """Replace the record."""
         self[""] = record
+
+
+@contextmanager
+def all_or_nothing(module: nn.Module) -> Iterator[None]:
+    """Put a module and its children back as they were if the block fails.
+
+    Records are never changed in place, so it is enough to remember which there were.
+    """
+    attributes = [
+        (
+            vars(each),
+            {k: copy(v) if isinstance(v, dict | list) else v for k, v in vars(each).items()},
+        )
+        for each in module.modules()
+    ]
+    values = [(each, each.clone()) for each in (*module.parameters(), *module.buffers())]
+    try:
+        yield
+    except BaseException:
+        for present, before in attributes:
+            present.clear()
+            present.update(before)
+        for tensor, value in values:
+            tensor.data = value
+        raise

@@ -37,9 +37,14 @@ class TransferCurve(Callback):
             self._take(trainer, cast(LifelongModule, pl_module))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Take the last point, if a budget ended the run between two."""
-        module = cast(LifelongModule, pl_module)
-        if module.order and len(module.order) not in self._steps:
+        """Take the last point."""
+        self.finish(trainer, cast(LifelongModule, pl_module))
+
+    def finish(self, trainer: Trainer, module: LifelongModule) -> None:
+        """Take the last point afresh, as a batch learner has only now been fitted."""
+        if module.order:
+            self.on_train_start(trainer, module)
+            self.points = [point for point in self.points if point[0] < len(module.order)]
             self._take(trainer, module)
 
     def state_dict(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from torch_lifelong.metrics import bounds
 from torch_lifelong.metrics.certificate import Certificate, certify
+from torch_lifelong.metrics.guarantees import portfolio_regret, transfer_risk
 from torch_lifelong.metrics.transfer import (
     BackwardTransfer,
     FinalScore,
@@ -19,4 +20,6 @@ __all__ = [
     "ScoreOnArrival",
     "bounds",
     "certify",
+    "portfolio_regret",
+    "transfer_risk",
 ]

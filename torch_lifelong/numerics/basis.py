@@ -8,6 +8,7 @@ As a matrix this is ``sum_t M_t kron H_t``, which is too large to factor except 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ from torch_lifelong.numerics.conjugate import conjugate_gradients
 from torch_lifelong.numerics.linalg import cholesky
 
 BLOCK = 20
+# Up to this many unknowns, one Cholesky factorisation beats a few iterations.
+DIRECT_SIZE = 220
 
 
 class Term(NamedTuple):
@@ -146,6 +149,32 @@ def solve_iteratively(
         tolerance=tolerance,
         max_steps=min(2 * target.numel(), 500),
     ).T
+
+
+def solve_batch(
+    factor: Tensor, response: Tensor, codes: Tensor, penalty: Tensor, *, start: Tensor
+) -> Tensor:
+    """Solve for the basis of tasks ``(T, r, d)`` and ``(T, r, 1)`` with codes ``(T, k)``.
+
+    A large system is only improved from ``start``, which suits an alternation.
+    """
+    (d, k), n_tasks = start.shape, len(codes)
+    target, scale = (response.mT @ factor)[:, 0].T @ codes, start.new_ones(d)
+    if d * k <= DIRECT_SIZE:
+        products = (codes[:, :, None] * codes[:, None]).flatten(1)
+        matrix = (products.T @ (factor.mT @ factor).flatten(1)).view(k, k, d, d)
+        return solve_directly(matrix.transpose(1, 2), scale, penalty, target)
+    rows = factor.flatten(0, 1)
+    return solve_iteratively(
+        partial(apply_batched, factor, codes[:, None]),
+        scale,
+        penalty,
+        target,
+        start=start,
+        spectrum=Spectrum.of(rows.T @ rows / n_tasks),
+        products=codes.T @ codes,
+        tolerance=0.01,
+    )
 
 
 def _blocks(term: Term) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ class Coder(NamedTuple):
         seen, components = self.factor @ basis, basis[:, 1:]
         gram = seen[..., 1:].mT @ seen[..., 1:] + self.ridge * (components.T @ components)
         linear = (self.response - seen[..., :1]).mT @ seen[..., 1:]
-        codes = lasso(gram if gram.ndim == 2 else gram[..., None, :, :], linear, self.sparsity)
+        codes = lasso(gram, linear, self.sparsity)
         return pad(codes.mT, (0, 0, 1, 0), value=float(with_mean))
 
     def residual(self, basis: Tensor, codes: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from torch_lifelong.numerics.summary import Summary, merge, summarise
 
 # The prior variance of an intercept, in logits: wide, yet finite for a task with one class.
 INTERCEPT_VARIANCE = 9.0
+# What stands in for the variance of the target when the scores are logits.
+LOGIT_VARIANCE = 8.0
 
 
 class Memory(NamedTuple):
@@ -100,7 +102,8 @@ def extend_summary(
     # The old rows say nothing of a new class, so they are made to agree with its weights.
     agreed = memory.design @ weights[:, memory.response.shape[1] :]
     origin = pad(old.origin, (0, agreed.shape[1]))
-    return merge(Summary(origin, torch.cat([old.rows, agreed], 1), old.n_rows), new, frame.width)
+    widened = Summary(origin, torch.cat([old.rows, agreed], 1), old.n_rows)
+    return merge(widened, new, targets.shape[1])
 
 
 class _Problem(NamedTuple):

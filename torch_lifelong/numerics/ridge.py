@@ -41,8 +41,9 @@ def weigh_variances(
 
 
 def with_intercept(design: Tensor, response: Tensor, slopes: Tensor) -> Tensor:
-    """Prepend to ``slopes`` ``(d, columns)`` the intercepts that fit a placed summary best."""
-    return torch.cat([(response[:1] - design[:1, 1:] @ slopes) / design[0, 0], slopes])
+    """Prepend to ``slopes`` ``(..., d, columns)`` the intercepts that fit placed summaries."""
+    level = (response[..., :1, :] - design[..., :1, 1:] @ slopes) / design[..., :1, :1]
+    return torch.cat([level, slopes], -2)
 
 
 def fit_regression(summary: Summary, frame: Frame) -> Tensor:

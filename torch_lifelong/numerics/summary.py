@@ -45,10 +45,12 @@ def summarise(x: Tensor, response: Tensor, weight: Tensor | None = None) -> Summ
     return Summary(origin, compress(rows, x.shape[1]), x.new_tensor(x.shape[0]))
 
 
-def merge(old: Summary, new: Summary, width: int) -> Summary:
-    """Summarise the rows of both summaries together."""
+def merge(old: Summary | None, new: Summary, columns: int = 1) -> Summary:
+    """Summarise the rows of both summaries together, given how many responses they have."""
+    if old is None:
+        return new
     rows = torch.cat([old.about(new.origin), new.rows])
-    return Summary(new.origin, compress(rows, width), old.n_rows + new.n_rows)
+    return Summary(new.origin, compress(rows, len(new.origin) - columns), old.n_rows + new.n_rows)
 
 
 def stack(summaries: Sequence[Summary]) -> Summary:

@@ -24,7 +24,7 @@ def number(value: float | None) -> str:
 
 def learner_name(learner: object) -> str:
     """Spell a learner's class as the configs do."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^EWA)", "_", type(learner).__name__)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^EWA)|(?<=^GO)|(?<=^PAC)", "_", type(learner).__name__)
     return words.lower()
 
 

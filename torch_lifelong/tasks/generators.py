@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torch_lifelong.errors import require, require_count, require_positive
+from torch_lifelong.errors import listing, require, require_count, require_positive
 from torch_lifelong.tasks.files import from_arrays
 from torch_lifelong.tasks.task import Task
 
@@ -102,6 +102,42 @@ def clustered(
     codes = np.eye(n_components)[random.integers(n_components, size=n_tasks)]
     codes *= random.uniform(0.5, 1.5, (n_tasks, 1))
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
+
+
+def irregular(
+    *,
+    trouble: str = "corrupted",
+    n_tasks: int = 100,
+    n_rows: int = 30,
+    n_features: int = 10,
+    n_components: int = 2,
+    noise: float = 0.3,
+    seed: int = 0,
+) -> Stream:
+    """Simulate a stream on which sharing can hurt. But for its ``trouble``, codes are Gaussian.
+
+    ``"unrelated"``: each task has an atom of its own, and a size that varies tenfold either way.
+    ``"changing"``: the second half of the tasks use other atoms than the first.
+    ``"corrupted"``: one task in ten has an atom of its own, and ten times the size and noise.
+    """
+    random = _start(
+        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
+    )
+    troubles = ("unrelated", "changing", "corrupted")
+    require(trouble in troubles, "trouble", trouble, f"one of {listing(troubles)}")
+    x = random.normal(size=(n_tasks, n_rows, n_features))
+    shared = 1 + random.normal(size=(n_tasks, n_components)) / 2
+    sizes = np.ones((n_tasks, 1))
+    if trouble == "unrelated":
+        codes, sizes = np.eye(n_tasks), 10 ** random.uniform(-1, 1, (n_tasks, 1))
+    elif trouble == "changing":
+        late = np.arange(n_tasks)[:, None] >= n_tasks / 2
+        codes = np.hstack([shared * ~late, shared * late])
+    else:
+        bad = random.permutation(n_tasks) < n_tasks / 10
+        codes, sizes[bad] = np.hstack([shared * ~bad[:, None], np.eye(n_tasks)[:, bad]]), 10
+    stream = Stream.draw(x, codes, noise, random)
+    return Stream(x, stream.y * sizes, stream.atoms, codes * sizes)
 
 
 def generated_table(generator: Callable[..., Stream], **settings: Any) -> pd.DataFrame:

@@ -89,6 +89,7 @@ class EWALL(Learner[_Lesson]):
     [0.0, 2.0, 3.0]
     """
 
+    settings = SETTINGS
     solution_type = OnlineSolution
 
     def __init__(
@@ -115,6 +116,7 @@ class EWALL(Learner[_Lesson]):
         self.sampler, self.n_particles, self.steps, self.width = sampler, n_particles, steps, width
         self.standardize, self.horizon, self.loss_bound = standardize, horizon, loss_bound
         self.seed = seed
+        self.check_setting(setting)
         self._check_settings()
         self.kinds = self.head.kinds
 
@@ -258,7 +260,6 @@ class EWALL(Learner[_Lesson]):
         for name, choices in {
             "prediction": ("integrated", "sampled"),
             "sampler": ("particles", "chain"),
-            "setting": (*SETTINGS, None),
         }.items():
             value = getattr(self, name)
             require(value in choices, name, value, f"one of {listing(filter(None, choices))}")

@@ -6,11 +6,11 @@ from torch_lifelong.numerics.kernels.jit import kernel
 
 
 @kernel
-def descend(gram: np.ndarray, linear: np.ndarray, penalty: float, codes: np.ndarray) -> bool:
-    """Solve the lassos ``linear`` ``(m, k)`` by coordinate descent; say if all converged."""
-    k = len(gram)
-    for problem in range(len(linear)):
-        code, slack = codes[problem], linear[problem].copy()
+def descend(grams: np.ndarray, linear: np.ndarray, penalty: float, codes: np.ndarray) -> bool:
+    """Solve the lassos ``linear`` ``(b, m, k)`` by coordinate descent; say if all converged."""
+    k = linear.shape[2]
+    for task, column in np.ndindex(linear.shape[0], linear.shape[1]):
+        gram, code, slack = grams[task], codes[task, column], linear[task, column].copy()
         for _ in range(2000):
             moved = size = 0.0
             for i in range(k):

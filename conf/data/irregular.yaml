@@ -1,0 +1,12 @@
+_target_: torch_lifelong.tasks.generators.generated_table
+generator:
+  _target_: torch_lifelong.tasks.generators.irregular
+  _partial_: true
+trouble: corrupted # or unrelated, or changing
+n_tasks: 100
+n_rows: 30
+n_features: 10
+n_components: 2
+noise: 0.3
+seed: ${seed}
+scale: false

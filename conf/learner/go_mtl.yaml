@@ -1,0 +1,9 @@
+_target_: torch_lifelong.learners.GOMTL
+n_components: 5
+sparsity: 2.0
+ridge: 0.1
+basis_penalty: 0.2
+shared_mean: true
+setting: ${setting}
+tolerance: 0.001
+max_rounds: 200

@@ -1,0 +1,8 @@
+_target_: torch_lifelong.learners.PACBayes
+prior: centre # or subspace
+n_components: 2
+penalty: null
+standardize: true
+setting: ${setting}
+tolerance: 0.001
+max_rounds: 200

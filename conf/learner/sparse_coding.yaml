@@ -1,0 +1,7 @@
+_target_: torch_lifelong.learners.SparseCoding
+n_components: 10
+radius: 1.0
+setting: ${setting}
+tolerance: 0.001
+max_rounds: 100
+seed: ${seed}

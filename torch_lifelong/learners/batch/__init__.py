@@ -1,0 +1,1 @@
+"""Learners that fit what is shared to all tasks at once."""

@@ -1,0 +1,168 @@
+"""What the batch learners have in common: keeping tasks, and deciding when to fit them."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_lifelong.errors import require_count, require_positive
+from torch_lifelong.learners.base import Learner, Predictor, plain_arithmetic
+from torch_lifelong.learners.linear import Linear, frame_of
+from torch_lifelong.learners.records import Record, Records, Slot
+from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.quadratics import LogLosses, Quadratics, ridge_slopes, settle
+from torch_lifelong.numerics.ridge import fit_classifier, fit_regression
+from torch_lifelong.numerics.summary import Summary, merge, summarise
+from torch_lifelong.tasks.task import Kind, Task
+
+# A refit starts afresh once the tasks have grown by this factor, as a start from few tasks may
+# have lost components that more would support.
+RESTART = 1.25
+
+
+class _Progress(NamedTuple):
+    fitted: Tensor  # () the number of updates at the last fit
+    started: Tensor  # () and at the last one that started afresh
+    average: Tensor  # (p, 1) the tasks' mean weights then
+
+
+class BatchLearner(Learner[Summary], Generic[Record]):
+    """A learner that alternates between all tasks' weights and a record that they share.
+
+    A subclass writes ``start``, ``improve`` and ``weights`` for quadratic losses. Binary tasks
+    are served by expanding their log loss afresh at each round. Until the first fit, tasks are
+    solved alone.
+
+    Cost: it keeps a summary of each regression task and the rows of each binary one. A round
+    of fitting takes time in proportion to the number of tasks.
+    """
+
+    kinds = ("regression", "binary")
+    settings = ("batch_within_batch", "batch_within_online")
+    keeps_rows = True
+
+    def __init__(
+        self, shared: type[Record], setting: str | None, tolerance: float, max_rounds: int
+    ) -> None:
+        super().__init__()
+        self.check_setting(setting)
+        require_positive("tolerance", tolerance)
+        require_count("max_rounds", max_rounds)
+        self.setting, self.tolerance, self.max_rounds = setting, tolerance, max_rounds
+        self.tasks = Records(Summary)
+        self.frame = Slot(Frame)  # of all rows
+        self.fitted_frame = Slot(Frame)  # the one that `shared` is in
+        self.shared = Slot(shared)
+        self.progress = Slot(_Progress)
+
+    @abstractmethod
+    def start(self, tasks: Quadratics, slopes: Tensor) -> Record:
+        """Guess what is shared from each task's own slopes ``(tasks, d, 1)``."""
+
+    @abstractmethod
+    def improve(self, shared: Record, tasks: Quadratics) -> tuple[Record, Tensor]:
+        """Take one round; return what is shared then, and the weights ``(tasks, p, 1)``."""
+
+    @abstractmethod
+    def weights(self, shared: Record, tasks: Quadratics) -> Tensor:
+        """Solve tasks with ``shared`` fixed, for their weights ``(tasks, p, 1)``."""
+
+    def working_frame(self, frame: Frame) -> Frame:
+        """Return the frame to fit in, given that of all rows."""
+        return frame
+
+    def fit_task(self, task: Task) -> tuple[Predictor, Summary]:
+        """Solve the task on the last fit."""
+        old = self.tasks.get(task.name)
+        if task.kind == "regression":
+            kept = merge(old, summarise(task.x, task.targets()))
+        else:
+            rows = pad(torch.cat([task.x, task.targets()], 1), (1, 0), value=1.0)
+            rows = rows if old is None else torch.cat([old.rows, rows])
+            kept = Summary(torch.zeros_like(rows[0, 1:]), rows, rows.new_tensor(len(rows)))
+        frame = self.fitted_frame.peek() or frame_of(task).merge(self.frame.peek())
+        shared = self.shared.peek()
+        return lambda x: self._solve(kept, task.kind, frame, shared)(x), kept
+
+    def absorb(self, task: Task, lesson: Summary) -> None:
+        """Keep the task, and refit if the setting asks for that."""
+        frame = frame_of(task).merge(self.frame.peek())
+        if self.setting == "batch_within_online":
+            tasks = dict(self.tasks.items()) | {task.name: lesson}
+            self._refit(list(tasks.values()), task.kind, frame, self.n_updates + 1)
+        self.frame.put(frame)
+        self.tasks[task.name] = lesson
+
+    def consolidate(self) -> None:
+        """Fit all tasks, unless that has been done since the last one came."""
+        if self.kind and not self.is_fitted:
+            with plain_arithmetic(self.anchor.device):
+                self._refit(list(self.tasks.values()), self.kind, self.frame.value, self.n_updates)
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the last fit saw every task."""
+        progress = self.progress.peek()
+        return progress is not None and int(progress.fitted) == self.n_updates
+
+    def predictor(self, name: str | None) -> Linear:
+        """Solve a task on the last fit; with no task, return the average task."""
+        frame, shared = self.fitted_frame.peek() or self.frame.value, self.shared.peek()
+        if name is not None:
+            return self._solve(self.tasks[name], self.kind, frame, shared)
+        if progress := self.progress.peek():
+            return Linear(frame, progress.average, self.kind)
+        weights = torch.stack([self.predictor(each).weights for each in self.names])
+        return Linear(frame, weights.mean(0), self.kind)
+
+    def _solve(
+        self, task: Summary, kind: Kind | None, frame: Frame, shared: Record | None
+    ) -> Linear:
+        if shared is not None:
+            losses = _losses([task], kind, frame)
+            weights = _solved(losses, lambda tasks: self.weights(shared, tasks))[0]
+        elif kind == "regression":
+            weights = fit_regression(task, frame)
+        else:
+            weights = fit_classifier(task.rows[:, 1:-1], task.rows[:, -1:], frame)
+        return Linear(frame, weights, kind)
+
+    def _refit(self, kept: Sequence[Summary], kind: Kind, frame: Frame, n_updates: int) -> None:
+        frame = self.working_frame(frame)
+        losses, progress = _losses(kept, kind, frame), self.progress.peek()
+        if progress and n_updates < RESTART * progress.started:
+            shared, started = self.shared.value, progress.started
+            weights = _solved(losses, lambda tasks: self.weights(shared, tasks))
+        else:
+            weights = _solved(losses, _alone)
+            shared = self.start(losses.about(weights), weights[:, 1:])
+            started = weights.new_tensor(n_updates)
+
+        def take_round(tasks: Quadratics) -> Tensor:
+            nonlocal shared
+            shared, found = self.improve(shared, tasks)
+            return found
+
+        weights = settle(
+            losses, take_round, weights, tolerance=self.tolerance, max_steps=self.max_rounds
+        )
+        self.fitted_frame.put(frame)
+        self.shared.put(shared)
+        self.progress.put(_Progress(weights.new_tensor(n_updates), started, weights.mean(0)))
+
+
+def _losses(tasks: Sequence[Summary], kind: Kind | None, frame: Frame) -> Quadratics | LogLosses:
+    return (Quadratics if kind == "regression" else LogLosses).of(tasks, frame)
+
+
+def _solved(losses: Quadratics | LogLosses, solve: Callable[[Quadratics], Tensor]) -> Tensor:
+    steps = 1 if isinstance(losses, Quadratics) else 50
+    return settle(losses, solve, None, tolerance=1e-6, max_steps=steps)
+
+
+def _alone(tasks: Quadratics) -> Tensor:
+    penalty = max(tasks.factor.shape[-1], 1) / (10 if tasks.regression else tasks.variance)
+    return tasks.with_intercept(ridge_slopes(tasks.factor, tasks.target, penalty))

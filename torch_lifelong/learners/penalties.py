@@ -1,0 +1,50 @@
+"""The penalties that ELLA and GO-MTL share, relative to the data's noise and spread."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torch_lifelong.errors import require_positive
+from torch_lifelong.numerics.coding import Coder
+from torch_lifelong.numerics.logistic import LOGIT_VARIANCE
+
+
+class Units(NamedTuple):
+    """What turns a penalty on the log likelihood into one on the squared error."""
+
+    noise: Tensor
+    slopes: Tensor  # the penalty on slopes that would explain all of the target
+
+    @classmethod
+    def of(cls, width: int, variance: Tensor | None, residuals: Tensor) -> "Units":
+        """Take the target's variance (``None`` for logits) and ``(squares, freedom)`` left over."""
+        width = max(width, 1)
+        if variance is None:
+            return cls(residuals.new_ones(()), residuals.new_tensor(width / LOGIT_VARIANCE))
+        share = ((residuals[0] / variance + 0.01) / (residuals[1] + 0.02)).clamp(1e-8, 1)
+        return cls(share * variance, share * width)
+
+
+class Penalties:
+    """``sparsity |s|_1 + ridge |L s|^2 / 2 + basis |L|^2 / 2``, for each task."""
+
+    def __init__(self, sparsity: float, ridge: float, basis: float) -> None:
+        require_positive("sparsity", sparsity, or_zero=True)
+        require_positive("ridge", ridge)
+        require_positive("basis_penalty", basis)
+        self.sparsity, self.ridge, self.basis = sparsity, ridge, basis
+
+    def on_codes(self, units: Units) -> tuple[Tensor, Tensor]:
+        """Return the weights of a code's l1 norm and of its slopes' squared norm."""
+        return self.sparsity * units.noise, self.ridge * units.slopes
+
+    def coder(self, factor: Tensor, response: Tensor, units: Units) -> Coder:
+        """Return the loss of the codes of one task, or of a batch."""
+        return Coder(factor, response, *self.on_codes(units))
+
+    def on_basis(self, products: Tensor, n_tasks: int, units: Units) -> Tensor:
+        """Return the penalty ``(1 + k, 1 + k)`` on the mean and components, given ``sum s s'``."""
+        penalty = self.ridge * products
+        penalty[0], penalty[:, 0], penalty[0, 0] = 0, 0, 1
+        penalty.diagonal()[1:] += self.basis * n_tasks
+        return penalty * units.slopes

@@ -1,0 +1,111 @@
+"""The part of the report in which a learner says what it can prove."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import singledispatch
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from torch_lifelong.learners import EWALL, PACBayes, Portfolio
+from torch_lifelong.metrics import certify, portfolio_regret, transfer_risk
+from torch_lifelong.report import plots
+from torch_lifelong.report.sections import Section
+from torch_lifelong.report.text import number
+
+VACUOUS = "This bound is vacuous: no loss can be that large."
+
+
+@singledispatch
+def guarantee(learner: object, **circumstances: bool) -> Section | None:
+    """Return the learner's section, if it has one. See ``transfer_risk`` for the keywords."""
+    return None
+
+
+@guarantee.register
+def _certificate(learner: EWALL, **_: bool) -> Section:
+    """Say what was measured, and what is proved or why nothing is."""
+    certificate = certify(learner)
+    how = "exact" if certificate.exact else "not exact, so the true regret may be higher"
+    lines = [
+        f"Mean online loss is {number(certificate.online_loss)}, against "
+        f"{number(certificate.comparator_loss)} for {certificate.comparator} ({how}): "
+        f"a regret of {number(certificate.regret)}."
+    ]
+    if certificate.bound is None:
+        lines += _unclaimed(certificate.failures)
+    else:
+        whose = "The exact posterior's regret" if certificate.of_exact_posterior else "The regret"
+        lines.append(f"{whose} is proved to be at most {number(certificate.bound)}.")
+        if certificate.of_exact_posterior:
+            lines.append("The sampler only approximates that posterior.")
+        if certificate.vacuous:
+            lines.append(VACUOUS)
+    bounds = None if certificate.bound is None else certificate.bound_curve
+    drawing = _regret_plot(certificate.regret_curve, bounds)
+    return Section("certificate", "Regret", certificate.figures(), lines, drawings=[drawing])
+
+
+@guarantee.register
+def _portfolio(learner: Portfolio, **_: bool) -> Section | None:
+    if not learner.rounds:
+        return None
+    found, weights = portfolio_regret(learner), learner.weights()
+    regret, bound = float(found.regrets[-1]), float(found.bounds[-1])
+    losses = dict(zip(found.members, found.losses.mean(0).tolist(), strict=True))
+    lines = [
+        f"The best member was {found.best}. The mean regret to it is {number(regret)}, and is "
+        f"proved to be at most {number(bound)}.",
+        "That covers the clipped loss on the rows held out within each task, not the final score.",
+        *[VACUOUS] * (bound >= 1),
+    ]
+    table = [[name, number(losses[name]), f"{weights[name]:.1%}"] for name in found.members]
+    with plots.drawing(2.8) as axes:
+        tasks = np.arange(1, len(found.weights) + 2)
+        history = np.vstack([found.weights, list(weights.values())])
+        axes.stackplot(tasks - 1, history.T, labels=found.members)
+        axes.set(xlabel="tasks scored", ylabel="weight", ylim=(0, 1), xlim=(0, len(tasks) - 1))
+        plots.legend(axes)
+        drawings = [plots.svg(axes), _regret_plot(found.regrets, found.bounds)]
+    figures = {"best": found.best, "regret": regret, "bound": bound, "losses": losses}
+    header = ["member", "clipped loss", "weight now"]
+    return Section(
+        "portfolio", "Members", figures | {"weights": weights}, lines, [header, *table], drawings
+    )
+
+
+@guarantee.register
+def _pac_bayes(learner: PACBayes, **circumstances: bool) -> Section:
+    risk = transfer_risk(learner, 0.05, **circumstances)
+    if risk.bound is None:
+        lines = _unclaimed(risk.failures)
+    else:
+        lines = [
+            f"With probability {1 - risk.delta:.0%}, weights drawn about a new task's fit have a "
+            f"mean min(error², 1) of at most {number(risk.bound)}. Their training error is "
+            f"{number(risk.training_risk)}.",
+            "This assumes that the tasks, and the rows of each, are independent draws.",
+            *[VACUOUS] * risk.vacuous,
+        ]
+    return Section("transfer_risk", "Risk on future tasks", asdict(risk), lines)
+
+
+def _unclaimed(failures: Sequence[str]) -> list[str]:
+    return ["No bound is claimed, as these assumptions fail:", *(f"- {each}." for each in failures)]
+
+
+def _regret_plot(regret_curve: ArrayLike, bound_curve: ArrayLike | None) -> str:
+    regrets = np.asarray(regret_curve)
+    tasks = np.arange(1, len(regrets) + 1)
+    with plots.drawing() as axes:
+        axes.plot(tasks, regrets, label="regret", marker="." if len(tasks) < 30 else "")
+        if bound_curve is not None:
+            bounds = np.asarray(bound_curve)
+            axes.plot(tasks, bounds, label="bound", marker="o", markevery=[-1])
+            small = max(abs(regrets[-1]), bounds[-1] / 1e3, 1e-12)
+            axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(small)))
+            axes.yaxis.set_major_formatter("{x:g}")
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(xlabel="tasks learned", ylabel="mean regret per task")
+        plots.legend(axes)
+        return plots.svg(axes)
