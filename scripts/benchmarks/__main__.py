@@ -4,7 +4,17 @@ import os
 import sys
 from importlib import import_module
 
-NAMES = ("accuracy", "ella", "growth", "simulation", "replay", "selection")
+NAMES = (
+    "accuracy",
+    "learners",
+    "batch",
+    "safety",
+    "ella",
+    "growth",
+    "simulation",
+    "replay",
+    "selection",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -10,12 +10,13 @@ import pandas as pd
 from hydra import compose, initialize_config_dir
 from hydra.utils import instantiate
 
-from torch_lifelong import Model
-from torch_lifelong.cli.data import prepare
+from torch_lifelong import Model, Task
+from torch_lifelong.cli.data import Prepared, prepare
 from torch_lifelong.cli.main import CONF
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.scores import score
 from torch_lifelong.tasks import datasets
+from torch_lifelong.testing.fixtures import taught
 
 COLUMNS = {
     "Landmine AUC": (datasets.landmine, None),
@@ -23,6 +24,7 @@ COLUMNS = {
     "Schools RMSE": (datasets.schools, None),
     "scarce Schools": (datasets.schools, 20),
 }
+SURVEY = {"survey RMSE": (datasets.computer_survey, None)}
 
 
 def configured(*overrides: str) -> Callable[[], Learner[Any]]:
@@ -37,21 +39,24 @@ def _table(load: Callable[[], pd.DataFrame]) -> pd.DataFrame:
     return load()
 
 
+def split(learner: Learner[Any], column: str, seed: int) -> Prepared:
+    """Halve each task of a data set, and shuffle the tasks."""
+    load, max_rows = (COLUMNS | SURVEY)[column]
+    settings = {"test_fraction": 0.5, "max_rows": max_rows, "shuffle": True}
+    return prepare(Model(learner, "task", "target"), _table(load), settings, seed)
+
+
+def final_score(learner: Learner[Any], tests: Iterable[Task]) -> float:
+    """Return the mean over tasks of the test score."""
+    return float(np.mean([score(learner.predict(t.name, t.x), t.classes, t) for t in tests]))
+
+
 def quality(
     make: Callable[[], Learner[Any]], column: str, seeds: Iterable[int] = range(5)
 ) -> np.ndarray:
     """Return, for each seed, the mean over tasks of the test score after the last task."""
-    load, max_rows = COLUMNS[column]
-    split = {"test_fraction": 0.5, "max_rows": max_rows, "shuffle": True}
-    means = []
-    for seed in seeds:
-        learner = make()
-        train, test, _ = prepare(Model(learner, "task", "target"), _table(load), split, seed)
-        for task in train:
-            learner.learn(task)
-        learner.consolidate()
-        means.append(np.mean([score(learner.predict(t.name, t.x), t.classes, t) for t in test]))
-    return np.array(means)
+    splits = (split(make(), column, seed) for seed in seeds)
+    return np.array([final_score(taught(make(), data.train), data.test) for data in splits])
 
 
 def seconds(work: Callable[..., object], *arguments: Any) -> float:

@@ -25,13 +25,14 @@ def scene(learner, kind="regression"):
 def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
     monkeypatch.setattr(information, "MOST_NUMBERS", 200)
     learner, _, probes = scene(ELLA(2, sparsity=0.2), kind)
-    judge, unit = learner._judge(probes)
+    judge, units = learner._judge(probes)
     scale = judge.frame.inverse_scale()
 
     def term(factor, codes):
         return np.kron(codes @ codes.T, factor.T @ factor)
 
-    system = np.kron(learner._penalty(learner.system.value, 11) * unit, np.eye(WIDTH))
+    penalty = learner._penalties.on_basis(learner.system.value.products, 11, units)
+    system = np.kron(penalty, np.eye(WIDTH))
     for name in learner.names:
         factor, _, codes = learner._stored(name, learner.shared.value.drawn)
         system += term(factor * scale, codes)

@@ -6,6 +6,7 @@ import torch
 
 from torch_lifelong import Task
 from torch_lifelong.learners import ELLA, Isolated
+from torch_lifelong.learners.penalties import Units
 from torch_lifelong.tasks import generators
 from torch_lifelong.testing.fixtures import expect_same, saved, taught
 
@@ -14,7 +15,7 @@ def dense_basis(learner, tasks):
     """The closed form with explicit Kronecker products, from the raw rows and the stored codes."""
     frame, shared = learner.frame.value, learner.shared.value
     d, k = shared.basis.shape
-    unit = float(learner._unit(frame, shared.residuals, True)[1])
+    unit = float(Units.of(d, frame.variance[-1], shared.residuals).slopes)
     system = np.kron(
         np.diag([1] + [learner.basis_penalty * len(tasks)] * (k - 1)), unit * np.eye(d)
     )
@@ -59,7 +60,7 @@ def test_it_finds_the_true_subspace():
     basis = taught(ELLA(2, shared_mean=False), stream.tasks()).shared.value.basis
     assert not basis[:, 0].any()
     span = np.linalg.qr(basis[:, 1:])[0]
-    assert np.linalg.norm(span.T @ stream.atoms, axis=0).min() > 0.99
+    assert np.linalg.norm(np.asarray(span).T @ stream.atoms, axis=0).min() > 0.99
 
 
 def test_dead_components_are_redrawn_when_the_tasks_begin_to_differ():

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from tqdm import tqdm
 
 from torch_lifelong.cli.config import create, create_learner, plain
-from torch_lifelong.cli.data import Prepared
+from torch_lifelong.cli.data import Prepared, source_name
 from torch_lifelong.cli.entries import compose_jobs, listed, overrides
 from torch_lifelong.cli.folder import SUMMARY, claimed, output_folder
 from torch_lifelong.cli.sweeps import read_sweep
@@ -46,7 +47,11 @@ def run(hydra_config: DictConfig) -> None:
     with claimed(folder, config | {"fingerprint": None}):
         sections, table = work()
         write_table(table, folder / "scores.csv")
-        write_text(folder / "report.html", render("comparison.html", sections=sections))
+        source = config["runs"] or source_name(
+            config["data"], HydraConfig.get().runtime.choices["data"]
+        )
+        page = render("comparison.html", sections=sections, source=Path(str(source)).name)
+        write_text(folder / "report.html", page)
         figures = {section.key: section.figures for section in sections}
         write_text(folder / SUMMARY, json.dumps(figures, indent=2, allow_nan=False) + "\n")
     for section in sections:
