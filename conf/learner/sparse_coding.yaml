@@ -1,5 +1,5 @@
 _target_: torch_lifelong.learners.SparseCoding
-n_components: 10
+n_components: null # half the features
 radius: 1.0
 setting: ${setting}
 tolerance: 0.001

@@ -39,7 +39,7 @@ def test_lasso_is_as_good_as_the_best_of_all_sign_patterns(seed, rows, penalty):
 
 def test_lasso_copes_with_equal_and_empty_columns():
     x = normal(0)(9, 1) * torch.tensor([1.0, 1.0, 0.0])
-    code = lasso(x.T @ x, x.T @ x[:, 0] * 3, 1e-6)
+    code = lasso(x.T @ x, x[:, :1].T @ x * 3, 1e-6)[0]
     assert torch.allclose(x @ code, 3 * x[:, 0], atol=1e-4)
 
 

@@ -38,7 +38,7 @@ class IncrementalRidge(Learner[Summary]):
         penalty: Higher shrinks every task more.
         step: ``c`` in the step ``c / sqrt(t)``, in units of the trace over the typical gradient.
 
-    >>> learner = IncrementalRidge()
+    >>> learner = IncrementalRidge(penalty=0.01)
     >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0], [1.0, 3.0]])
     >>> for size in (1, 3, 2, 4):
     ...     _ = learner.learn(Task(f"size {size}", x, size * (x[:, 0] - x[:, 1])))

@@ -27,7 +27,7 @@ class SparseCoding(BatchLearner[_Shared]):
     learning" (2013).
 
     Args:
-        n_components: The number of atoms.
+        n_components: The number of atoms; by default half the features, and at most 32.
         radius: The most that a code's l1 norm may be, in standard deviations of the target.
         setting: As in ``GOMTL``, and so are ``tolerance`` and ``max_rounds``.
         seed: Jitters the first atoms.
@@ -44,7 +44,7 @@ class SparseCoding(BatchLearner[_Shared]):
 
     def __init__(
         self,
-        n_components: int = 10,
+        n_components: int | None = None,
         *,
         radius: float = 1.0,
         setting: str | None = None,
@@ -53,7 +53,8 @@ class SparseCoding(BatchLearner[_Shared]):
         seed: int = 0,
     ) -> None:
         super().__init__(_Shared, setting, tolerance, max_rounds)
-        require_count("n_components", n_components)
+        if n_components is not None:
+            require_count("n_components", n_components)
         require_positive("radius", radius)
         require_count("seed", seed, least=0)
         self.n_components, self.radius, self.seed = n_components, radius, seed
@@ -61,7 +62,8 @@ class SparseCoding(BatchLearner[_Shared]):
     def start(self, tasks: Quadratics, slopes: Tensor) -> _Shared:
         """Start each atom at a random mix of the tasks' own slopes."""
         draws = Draws(slopes, self.seed)
-        atoms = slopes[..., 0].T @ draws.normal(len(slopes), self.n_components)
+        count = self.n_components or min(slopes.shape[1] // 2, 32) or 1
+        atoms = slopes[..., 0].T @ draws.normal(len(slopes), count)
         atoms = atoms + 1e-3 * tasks.variance.sqrt() * draws.normal(*atoms.shape)
         return _Shared(torch.nn.functional.normalize(atoms, dim=0, eps=1e-200))
 
