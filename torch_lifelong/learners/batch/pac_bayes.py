@@ -56,6 +56,7 @@ class PACBayes(BatchLearner[_Shared]):
         super().__init__(_Shared, setting, tolerance, max_rounds)
         require(prior in ("centre", "center", "subspace"), "prior", prior, "centre or subspace")
         require_count("n_components", n_components)
+        require(isinstance(standardize, bool), "standardize", standardize, "true or false")
         if penalty is not None:
             require_positive("penalty", penalty)
         self.prior = "subspace" if prior == "subspace" else "centre"
@@ -100,7 +101,9 @@ class PACBayes(BatchLearner[_Shared]):
         if not self.shared:
             return {}
         if self.prior == "centre":
-            return {"mean": self.progress.value.average[1:, 0]}
+            slopes = self.progress.value.average[1:, 0]
+            spread = 1 if self.standardize else self.frame.value.variance[:-1].sqrt()
+            return {"mean": slopes * spread}
         return {f"axis {rank}": axis for rank, axis in enumerate(self.shared.value.prior.T, 1)}
 
     def bound_parts(self) -> Centre:
