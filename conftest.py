@@ -1,5 +1,6 @@
 """Settings for the tests and the doctests."""
 
+import pytest
 import torch
 from hypothesis import settings
 
@@ -7,3 +8,10 @@ from hypothesis import settings
 torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def feature_cache(tmp_path, monkeypatch):
+    """Keep features out of the user's own cache."""
+    monkeypatch.setenv("TORCH_LIFELONG_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

@@ -1,11 +1,13 @@
 defaults:
   - command
   - stream
+  - extraction
   - _self_
   - data: dictionary
   - learner: hierarchical
   - representation: dictionary
   - head: ridge
+  - extractor: none
   - curriculum: given
   - experiment: null
 

@@ -1,5 +1,6 @@
 defaults:
   - command
+  - extraction
   - _self_
 
 model: ???
@@ -10,6 +11,7 @@ level: 0.9 # the coverage of intervals; null for none
 data:
   path: ???
   task: null # if the column has another name than in training
+  input: null
   encoding: utf-8-sig
   decimal: null
 

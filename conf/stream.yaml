@@ -9,6 +9,7 @@ setting: null # online_within_online, batch_within_online or batch_within_batch
 data:
   task: null
   target: null
+  input: null # a column of texts or of image paths
   features: null
   ignore: []
   categorical: []
@@ -21,3 +22,14 @@ data:
   shuffle: false
   evaluation_fraction: 0 # of the tasks: solved and scored, but never learned
   validate: false # set the test rows aside, and score on part of the training rows
+  ways: null # cut tasks of this many classes from a labelled set
+  episodes: null # draw this many, with shots and queries of each class
+  shots: 1
+  queries: 5
+  evaluation: # a second source, whose tasks are all for evaluation
+    path: null
+    ways: ${data.ways}
+    episodes: ${data.episodes}
+    shots: ${data.shots}
+    queries: ${data.queries}
+    points: null # of the transfer curve; by default, many

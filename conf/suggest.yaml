@@ -1,5 +1,6 @@
 defaults:
   - command
+  - extraction
   - _self_
   - curriculum: infomax
 
@@ -12,6 +13,7 @@ data:
   path: ???
   task: null # if the columns have other names than in training
   target: null
+  input: null
   encoding: utf-8-sig
   decimal: null
 

@@ -1,19 +1,25 @@
 """A learner's class and constructor arguments as plain values, from which it can be rebuilt."""
 
 import inspect
+import io
+import pickle
 from collections import OrderedDict
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from torch_lifelong.errors import InputError
+from torch_lifelong.extractors import Network
 from torch_lifelong.heads import Head
 
 # Classes that these packages export are named by the package, so files outlive moves within it.
 PACKAGES = (
     "torch_lifelong.learners",
+    "torch_lifelong.extractors",
     "torch_lifelong.heads",
     "torch_lifelong.representations",
     "torch.nn",
@@ -32,7 +38,7 @@ def describe(value: Any) -> Any:
         return [describe(item) for item in value]
     if isinstance(value, dict | nn.ModuleDict):
         return {"items": {key: describe(item) for key, item in value.items()}}
-    if inspect.isroutine(value):
+    if inspect.isroutine(value) or isinstance(value, type):
         if "<" in value.__qualname__:
             raise InputError(
                 f"To be saved, {value.__qualname__} must be defined at a module's top."
@@ -41,6 +47,9 @@ def describe(value: Any) -> Any:
     kind = type(value)
     if kind is nn.Sequential:
         return {"layers": describe(dict(value._modules))}
+    if kind is Network:
+        wrapped = {"module": _describe_foreign(value.module), "size": value.size}
+        return {"module": "torch_lifelong.extractors", "class": "Network", "arguments": wrapped}
     arguments = {}
     for name, parameter in inspect.signature(kind).parameters.items():
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -69,12 +78,15 @@ def build(blueprint: Any, *, trust: bool) -> Any:
     if "layers" in blueprint:
         return nn.Sequential(OrderedDict(build(blueprint["layers"], trust=trust)))
     module, name = blueprint["module"], blueprint["class"]
-    if not trust and not (module in PACKAGES and _is_part(module, name)):
+    if not trust and ("pickle" in blueprint or not _is_part(module, name)):
         raise InputError(
             f"This model needs the class {module}.{name}, and loading it runs that code. "
             "If you trust the file, pass trust=true (in Python, trust=True)."
         )
     try:
+        if "pickle" in blueprint:
+            packed = io.BytesIO(blueprint["pickle"].numpy().tobytes())
+            return torch.load(packed, map_location="cpu", weights_only=False)
         kind = getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:
         raise InputError(f"This model needs the class {module}.{name}: {error}.") from error
@@ -83,6 +95,22 @@ def build(blueprint: Any, *, trust: bool) -> Any:
     return kind(**{key: build(item, trust=trust) for key, item in blueprint["arguments"].items()})
 
 
+def _describe_foreign(module: nn.Module) -> Any:
+    """Pickle a network, unless it is of torch's layers alone: it may have been altered by hand."""
+    if all(type(each).__module__.startswith("torch.nn.") for each in module.modules()):
+        with suppress(InputError, TypeError, ValueError), torch.random.fork_rng(devices=[]):
+            described = describe(module)
+            if repr(build(described, trust=False)) == repr(module):
+                return described
+    kind, packed = type(module), io.BytesIO()
+    try:
+        torch.save(module, packed)
+    except (pickle.PicklingError, AttributeError, TypeError, RuntimeError) as error:
+        raise InputError(f"To be saved, {kind.__name__} must allow pickling: {error}") from error
+    contents = torch.frombuffer(bytearray(packed.getbuffer()), dtype=torch.uint8)
+    return {"module": kind.__module__, "class": kind.__name__, "pickle": contents}
+
+
 def _is_part(module: str, name: str) -> bool:
-    found = getattr(import_module(module), name, None)
+    found = getattr(import_module(module), name, None) if module in PACKAGES else None
     return isinstance(found, type) and issubclass(found, nn.Module | Head)

@@ -2,38 +2,52 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 from torch_lifelong import blueprint
 from torch_lifelong.errors import InputError, InputWarning, listing, require
+from torch_lifelong.export import export
+from torch_lifelong.extractors import Extraction, Extractor
+from torch_lifelong.extractors.base import stacked
+from torch_lifelong.extractors.frozen import Frozen
 from torch_lifelong.learners.base import GivesIntervals, Learner
+from torch_lifelong.representations import Backbones
 from torch_lifelong.storage import read_tensors, replacing
 from torch_lifelong.tasks.cells import guess_decimal
 from torch_lifelong.tasks.encoding import Columns, Encoding, rows_by_name
 from torch_lifelong.tasks.files import from_arrays
+from torch_lifelong.tasks.inputs import Inputs
+from torch_lifelong.tasks.sources import from_dataset
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 FORMAT = 1
 FILE_NAME = "model.pt"
 
-Table: TypeAlias = pd.DataFrame | Mapping[str, Any]
+Table: TypeAlias = pd.DataFrame | Mapping[str, Any] | Dataset[Any]
 
 
 class Model:
     """A learner that reads tables. The first table that it learns fixes the encoding.
 
-    A table is a DataFrame, or a mapping of the arrays ``x``, ``y`` and ``task``.
+    A table is a DataFrame, or a mapping of the arrays ``x``, ``y`` and ``task``, or a torch
+    ``Dataset`` of ``(x, y, task)``.
 
     Args:
         learner: Any learner.
         task: The column that names each row's task.
         target: The column to predict.
+        input: A column of texts, or of images or their paths.
+        extractor: A frozen network for that column, whose features come before the other
+            columns'. With no such column, it takes the encoded rows.
+        extraction: How it is run, and where its features are cached.
         features: The input columns; by default, all others.
         ignore: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
@@ -55,6 +69,9 @@ class Model:
         task: str = "task",
         target: str = "y",
         *,
+        input: str | None = None,
+        extractor: nn.Module | None = None,
+        extraction: Extraction | None = None,
         features: Sequence[str] | None = None,
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
@@ -75,16 +92,32 @@ class Model:
             kind,
             blueprint.describe(positive),
             scale,
+            None if input is None else str(input),
         )
         self.encoding: Encoding | None = None
+        self.extraction = extraction or Extraction()
+        self._frozen = None if extractor is None else Frozen(extractor)
+
+    @property
+    def extractor(self) -> Extractor | None:
+        """The frozen extractor, if there is one."""
+        return self._frozen.extractor if self._frozen else None
+
+    @property
+    def takes_raw_inputs(self) -> bool:
+        """Whether the model, or else its learner, has an extractor."""
+        return self._frozen is not None or self.learner.takes_raw_inputs
 
     def tasks(self, table: Table) -> list[Task]:
         """Encode a table as tasks, in order of first appearance."""
-        rows = self.columns.labelled(_frame(table))
+        rows, columns = self.columns.labelled(self._frame(table)), self.columns
         decimal = self._decimal(rows)
-        encoding = self.encoding or Encoding.fit(rows, self.columns, decimal)
+        if self.learner.kinds == ("multiclass",):
+            columns = replace(columns, kind=columns.kind or "multiclass")
+        encoding = self.encoding or Encoding.fit(rows, columns, decimal)
         self.learner.check_kind(encoding.target.kind)
-        tasks = encoding.tasks(rows, self.columns.task_names(rows), decimal)
+        x = self._inputs(encoding, rows, decimal)
+        tasks = encoding.tasks(rows, x, columns.task_names(rows), decimal)
         self.encoding = encoding
         return tasks
 
@@ -108,25 +141,11 @@ class Model:
         """
         if self.encoding is None or not self.learner.names:
             raise InputError("Nothing has been learned yet.")
-        rows = _frame(table)
-        x = self.encoding.inputs(rows, self._decimal(rows))
-        groups: dict[str | None, list[np.ndarray]] = {}
-        unknown = []
-        for name, places in rows_by_name(self.columns.task_names(rows)).items():
-            groups.setdefault(name if name in self.learner else None, []).append(places)
-            if name not in self.learner:
-                unknown.append(name)
-        if unknown:
-            warnings.warn(
-                f"No task was learned under {listing(unknown)}, so those rows are predicted "
-                "from what all tasks share.",
-                InputWarning,
-                stacklevel=2,
-            )
-        joined = {name: np.concatenate(parts) for name, parts in groups.items()}
-        joined = joined or {None: np.arange(0)}
-        results = [self._predict(name, x[places], level) for name, places in joined.items()]
-        order = np.argsort(np.concatenate(list(joined.values())))
+        rows = self._frame(table)
+        groups = self._groups(rows)
+        x = self._inputs(self.encoding, rows, self._decimal(rows))
+        results = [self._predict(name, x[places], level) for name, places in groups.items()]
+        order = np.argsort(np.concatenate(list(groups.values())))
         columns = {
             key: np.concatenate([part[key] for part in results])[order] for key in results[0]
         }
@@ -135,7 +154,15 @@ class Model:
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
         features = self.encoding.features if self.encoding else ()
-        return [self.columns.task, *(feature.name for feature in features)]
+        raw = self.encoding.input.name if self.encoding and self.encoding.input else None
+        named = [self.columns.task, raw or self.columns.input]
+        return [*filter(None, named), *(feature.name for feature in features)]
+
+    def export(self, task: str | None, path: str | Path) -> dict[str, Any]:
+        """Write one task's predictor for ``torch.export.load``, and describe what it takes."""
+        if self.encoding is None or not self.learner.names:
+            raise InputError("Nothing has been learned yet.")
+        return export(self.learner, self.extractor, self.encoding, task, Path(path).expanduser())
 
     def save(self, path: str | Path) -> None:
         """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``."""
@@ -144,17 +171,73 @@ class Model:
             "columns": asdict(self.columns),
             "encoding": self.encoding and self.encoding.to_plain(),
             "learner": blueprint.describe(self.learner),
-            "state": {key: value.cpu() for key, value in self.learner.state_dict().items()},
+            "state": _state(self.learner),
+            "extractor": blueprint.describe(self.extractor),
+            "extractor_state": self.extractor and _state(self.extractor),
         }
         with replacing(model_file(path)) as file:
             torch.save(contents, file)
+
+    def _frame(self, table: Table) -> pd.DataFrame:
+        if isinstance(table, pd.DataFrame):
+            return table
+        if isinstance(table, Dataset):
+            return from_dataset(table)
+        require(
+            isinstance(table, Mapping), "table", type(table), "a DataFrame, arrays or a Dataset"
+        )
+        return from_arrays(table, raw=self.takes_raw_inputs)
+
+    def _inputs(self, encoding: Encoding, rows: pd.DataFrame, decimal: str | None) -> Any:
+        """Return what the learner takes: features ``(n, d)``, or raw inputs."""
+        x = encoding.inputs(rows, decimal)
+        if not len(rows):
+            return np.empty((0, self.learner.n_features))
+        raw = encoding.input.read(rows) if encoding.input else None
+        if self._frozen:
+            found = self._frozen.features(Inputs(x) if raw is None else raw, self.extraction)
+            for module in self.learner.modules():
+                if isinstance(module, Backbones) and not module.widths:
+                    module.widths = {name: part.shape[1] for name, part in found.items()}
+            return np.hstack([*found.values(), x[:, :0] if raw is None else x])
+        if encoding.input is None or raw is None:
+            return x
+        if self.learner.takes_raw_inputs:
+            if encoding.features:
+                raise InputError(
+                    f"A trained extractor reads {encoding.input.name!r} alone. Leave the other "
+                    f"columns out with data.features=[]: {listing(encoding.names, 4)}."
+                )
+            return raw
+        if encoding.input.type != "array":
+            raise InputError(
+                f"{encoding.input.type.capitalize()}s need an extractor, such as "
+                "extractor=huggingface extractor.name=NAME."
+            )
+        return np.hstack([stacked(list(raw), 0).flatten(1).numpy(), x])
+
+    def _groups(self, rows: pd.DataFrame) -> dict[str | None, np.ndarray]:
+        """Return the positions of each known task's rows, and under ``None`` those of the rest."""
+        if not (self.learner.needs_names and len(rows)):
+            return {None: np.arange(len(rows))}
+        named = rows_by_name(self.columns.task_names(rows))
+        groups: dict[str | None, np.ndarray] = {n: p for n, p in named.items() if n in self.learner}
+        if unknown := [name for name in named if name not in groups]:
+            warnings.warn(
+                f"No task was learned under {listing(unknown)}, so those rows are predicted "
+                "from what all tasks share.",
+                InputWarning,
+                stacklevel=3,
+            )
+            groups[None] = np.concatenate([named[name] for name in unknown])
+        return groups
 
     def _decimal(self, rows: pd.DataFrame) -> str | None:
         marks = {"point": ".", ".": ".", "comma": ",", ",": ","}
         require(self.decimal in (None, *marks), "decimal", self.decimal, "'point' or 'comma'")
         return marks[self.decimal] if self.decimal else guess_decimal(rows)
 
-    def _predict(self, name: str | None, x: np.ndarray, level: float | None) -> dict[str, Any]:
+    def _predict(self, name: str | None, x: Any, level: float | None) -> dict[str, Any]:
         learner = self.learner
         values = learner.predict(name, x).numpy()
         if learner.kind == "regression":
@@ -188,8 +271,13 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
             f"{FORMAT}. Upgrade torch_lifelong."
         )
     try:
-        model = Model(blueprint.build(contents["learner"], trust=trust), **contents["columns"])
-        model.learner.load_state_dict(contents["state"], assign=True)
+        learner, extractor = blueprint.build(
+            [contents["learner"], contents["extractor"]], trust=trust
+        )
+        learner.load_state_dict(contents["state"], assign=True)
+        if extractor is not None:
+            extractor.load_state_dict(contents["extractor_state"], assign=True)
+        model = Model(learner, extractor=extractor, **contents["columns"])
         model.encoding = contents["encoding"] and Encoding.from_plain(contents["encoding"])
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(foreign) from error
@@ -206,11 +294,8 @@ def model_file(path: str | Path) -> Path:
     )
 
 
-def _frame(table: Table) -> pd.DataFrame:
-    if isinstance(table, pd.DataFrame):
-        return table
-    require(isinstance(table, Mapping), "table", type(table), "a DataFrame or a mapping of arrays")
-    return from_arrays(table)
+def _state(module: nn.Module) -> dict[str, Tensor]:
+    return {key: value.cpu() for key, value in module.state_dict().items()}
 
 
 def _names(columns: Sequence[str]) -> tuple[str, ...]:

@@ -1,2 +1,3 @@
 _target_: torch_lifelong.learners.Hierarchical
 refresh: 16
+full_width: 200

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from hydra import compose, initialize_config_dir
-from hydra.utils import instantiate
 
 from torch_lifelong import Model, Task
-from torch_lifelong.cli.data import Prepared, prepare
+from torch_lifelong.cli.config import create_learner, plain
 from torch_lifelong.cli.main import CONF
+from torch_lifelong.cli.stream import Prepared, prepare
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.scores import score
 from torch_lifelong.tasks import datasets
@@ -31,7 +31,7 @@ def configured(*overrides: str) -> Callable[[], Learner[Any]]:
     """Return a maker of the learner that these command-line overrides give."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("train", list(overrides))
-    return lambda: instantiate(config.learner, _convert_="all")
+    return lambda: create_learner(plain(config))
 
 
 @cache

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
-from hydra.utils import instantiate
 
+from torch_lifelong.cli.config import create_learner, plain
 from torch_lifelong.cli.main import CONF
 from torch_lifelong.learners import ELLA, Hierarchical, Isolated, Pooled
 from torch_lifelong.testing import check_learner
@@ -15,7 +15,7 @@ from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, t
 def test_every_configured_learner_keeps_the_rules(name):
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("train", [f"learner={name}"])
-    check_learner(lambda: instantiate(config.learner, _convert_="all"))
+    check_learner(lambda: create_learner(plain(config)))
 
 
 class Regression(Isolated):

@@ -13,12 +13,13 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from tqdm import tqdm
 
-from torch_lifelong.cli.config import create, create_learner, plain
-from torch_lifelong.cli.data import Prepared, source_name
+from torch_lifelong.cli.config import create, plain
+from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.entries import compose_jobs, listed, overrides
 from torch_lifelong.cli.folder import SUMMARY, claimed, output_folder
+from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.cli.sweeps import read_sweep
-from torch_lifelong.cli.trials import Configs, prepared, try_curricula, try_learners
+from torch_lifelong.cli.trials import Configs, opened, try_curricula, try_learners
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.selection import JudgesCandidates
 from torch_lifelong.metrics.scores import MEASURES, Measure
@@ -92,7 +93,10 @@ def _learners(config: dict[str, Any]) -> Work:
 
 def _curricula(config: dict[str, Any]) -> Work:
     require_count("n_targets", config["n_targets"], least=0)
-    share = [] if config["data"]["evaluation_fraction"] else ["data.evaluation_fraction=0.5"]
+    aside = config["data"]["evaluation"]["path"]
+    share = (
+        [] if config["data"]["evaluation_fraction"] or aside else ["data.evaluation_fraction=0.5"]
+    )
     entries = [YARDSTICK, *listed(config, "curricula")]
     named = {entry: entry for entry in entries} | CONTROLS
     jobs = compose_jobs(
@@ -126,9 +130,8 @@ def _curricula(config: dict[str, Any]) -> Work:
 
 def _check(configs: Configs) -> Measure:
     """Refuse bad data, or any pair that will not do, before the work; return the measure."""
-    data = prepared(next(iter(configs.values())))
-    for config in configs.values():
-        learner, settings = create_learner(config), config["curriculum"]
+    for _, config, learner, data in opened(configs):
+        settings = config["curriculum"]
         learner.check_kind(data.train[0].kind)
         drawn = (
             {"targets": [data.train[0].name]} if data.evaluation and "targets" in settings else {}

@@ -1,13 +1,17 @@
 """From Hydra's config to plain values and objects."""
 
-from collections.abc import Iterable
-from typing import Any, cast
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
+import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
+from torch import nn
 
-from torch_lifelong.errors import InputError, require
+from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners import Learner
 
 # Keys at the top of the config that a learner takes by interpolation.
@@ -16,7 +20,16 @@ PARTS = ("representation", "head")
 
 def plain(config: DictConfig) -> dict[str, Any]:
     """Resolve a config, and refuse it if a required key is missing."""
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    return _without_blanks(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+
+def _without_blanks(value: Any) -> Any:
+    """Turn an object with no class, such as ``extractor=none``, into ``None``."""
+    if not isinstance(value, dict):
+        return value
+    if value == {"_target_": None}:
+        return None
+    return {key: _without_blanks(item) for key, item in value.items()}
 
 
 def create(key: str, settings: Any, **more: Any) -> Any:
@@ -29,17 +42,42 @@ def create(key: str, settings: Any, **more: Any) -> Any:
         cause: BaseException = error
         while isinstance(cause, InstantiationException) and cause.__cause__:
             cause = cause.__cause__
-        raise InputError(
-            str(cause) if isinstance(cause, InputError) else f"{key}: {cause}"
-        ) from error
+        inner = re.search(r"full_key: (\S+)", str(error))
+        where = f"{key}.{inner[1]}" if inner else key
+        clear = isinstance(cause, InputError) and not inner
+        raise InputError(str(cause) if clear else f"{where}: {cause}") from error
 
 
 def create_learner(config: dict[str, Any]) -> Learner[Any]:
     """Build the learner, and refuse a setting that it does not support."""
-    learner = create("learner", config["learner"])
+    with _seeded(config["seed"]):
+        learner = create("learner", config["learner"])
     require(isinstance(learner, Learner), "learner", learner, "a Learner")
     learner.check_setting(config["setting"])
     return learner
+
+
+def frozen_settings(config: dict[str, Any]) -> Any:
+    """Return the extractor's config, unless there is none or the learner trains it."""
+    learner = config["learner"]
+    trained = isinstance(learner, dict) and learner.get("extractor") == config["extractor"]
+    return None if trained else config["extractor"]
+
+
+def create_extractor(config: dict[str, Any]) -> nn.Module | None:
+    """Build the frozen extractor. Any random weights follow from the seed."""
+    if (settings := frozen_settings(config)) is None:
+        return None
+    with _seeded(config["seed"]):
+        return create("extractor", settings)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    require_count("seed", seed, least=0)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def key_of(override: str) -> str:

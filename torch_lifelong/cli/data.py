@@ -1,32 +1,20 @@
-"""From the ``data`` config to a model and its training and held-out tasks."""
+"""From the config to a model, and to what a run checks before it starts."""
 
 import hashlib
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import Any
 
 from torch_lifelong import blueprint
-from torch_lifelong.cli.config import create, create_learner
+from torch_lifelong.cli.config import create, create_extractor, create_learner
+from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS, Prepared
 from torch_lifelong.curricula import Curriculum, TargetedInfoMax
 from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.extractors import Extraction
+from torch_lifelong.extractors.identity import tensors_hash
 from torch_lifelong.model import Model, load, model_file
-from torch_lifelong.tasks.split import evaluation_names, split_rows
 from torch_lifelong.tasks.task import Task
-
-ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive")
-_MODEL_KEYS = ("task", "target", "scale", "decimal", *ENCODING_KEYS)
-_SPLIT_KEYS = ("test_fraction", "max_rows", "shuffle", "validate", "evaluation_fraction")
-
-
-class Prepared(NamedTuple):
-    """A table, split and encoded."""
-
-    train: list[Task]
-    test: list[Task]
-    evaluation: list[Task]  # the training rows of tasks that are not to be learned
 
 
 def open_model(config: dict[str, Any]) -> Model:
@@ -34,20 +22,26 @@ def open_model(config: dict[str, Any]) -> Model:
     data = config["data"]
     if config["model"] is not None:
         return saved_model(config)
-    if "path" in data and not str(data["path"]).lower().endswith(".npz"):
-        for key in ("task", "target"):
+    if "encoding" in data and not str(data["path"]).lower().endswith(".npz"):
+        for key in ("task", "target") if data["ways"] is None else ("target",):
             if data[key] is None:
                 raise InputError(
                     f"data.{key} is required: name the {key} column, as in data.{key}=..."
                 )
-    settings = {key: data[key] for key in _MODEL_KEYS if data[key] is not None}
-    learner = create_learner(config)
-    blueprint.describe(learner)  # if it cannot be saved, say so before the work
-    return Model(learner, **settings)
+    settings = {key: data[key] for key in MODEL_KEYS if data[key] is not None}
+    model = Model(
+        create_learner(config),
+        extractor=create_extractor(config),
+        extraction=Extraction(**config["extraction"]),
+        **settings,
+    )
+    # If they cannot be saved, say so before the work.
+    blueprint.describe([model.learner, model.extractor])
+    return model
 
 
 def saved_model(config: dict[str, Any]) -> Model:
-    """Load a model. Only the names of its task and target columns may change."""
+    """Load a model. Only the names of its task, target and input columns may change."""
     data = config["data"]
     model = load(str(config["model"]), trust=config["trust"] is True)
     asked = Model(model.learner, **{key: data[key] for key in ENCODING_KEYS if data.get(key)})
@@ -57,47 +51,20 @@ def saved_model(config: dict[str, Any]) -> Model:
             known.append(model.encoding.target.kind)
         if data.get(key) and getattr(asked.columns, key) not in known:
             raise InputError(f"data.{key} cannot change: the saved model has its own encoding.")
-    model.decimal = data["decimal"]
-    for key in ("task", "target"):
-        if data.get(key) is not None:
-            model.columns = replace(model.columns, **{key: str(data[key])})  # type: ignore[arg-type]
-    if model.encoding:
-        target = replace(model.encoding.target, name=model.columns.target)
-        model.encoding = replace(model.encoding, target=target)
+    model.decimal, model.extraction = data["decimal"], Extraction(**config["extraction"])
+    names = {
+        key: str(data[key]) for key in ("task", "target", "input") if data.get(key) is not None
+    }
+    model.columns = replace(model.columns, **names)  # type: ignore[arg-type]
+    if encoding := model.encoding:
+        if "input" in names and not encoding.input:
+            raise InputError("data.input cannot be set: the saved model has no input column.")
+        raw = encoding.input and replace(
+            encoding.input, name=names.get("input", encoding.input.name)
+        )
+        target = replace(encoding.target, name=model.columns.target)
+        model.encoding = replace(encoding, target=target, input=raw)
     return model
-
-
-def read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
-    """Read, download or generate the table."""
-    source = {key: value for key, value in data.items() if key not in _MODEL_KEYS + _SPLIT_KEYS}
-    if "path" in source:
-        source["expect"] = [*model.input_columns(), model.columns.target]
-    table: pd.DataFrame = create("data", source)
-    return table
-
-
-def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) -> Prepared:
-    """Split the table, and encode all parts by its training rows."""
-    rows = model.columns.labelled(table)
-    names = model.columns.task_names(rows)
-    settings = {"max_rows": data["max_rows"], "shuffle": data["shuffle"]}
-    train, test = split_rows(names, data["test_fraction"], seed, **settings)
-    if data.get("validate"):
-        train, test = (
-            train[part] for part in split_rows(names.iloc[train], data["test_fraction"], seed)
-        )
-    tasks = {task.name: task for task in model.tasks(rows.iloc[train])}
-    aside = evaluation_names(names, data.get("evaluation_fraction", 0), seed)
-    if aside and not len(test):
-        raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")
-    if known := [name for name in aside if name in model.learner]:
-        raise InputError(
-            f"Task {known[0]!r} was drawn for evaluation, but the model has learned it."
-        )
-    evaluation = [tasks.pop(name) for name in aside]
-    return Prepared(
-        list(tasks.values()), model.tasks(rows.iloc[test]) if len(test) else [], evaluation
-    )
 
 
 def output_table(config: dict[str, Any]) -> Path:
@@ -119,9 +86,9 @@ def fingerprint(prepared: Prepared, model: Model) -> str:
     digest = hashlib.sha256()
     for task in (*prepared.train, *prepared.test, *prepared.evaluation):
         digest.update(repr((task.name, task.classes)).encode())
-        digest.update(task.x.numpy().tobytes() + task.y.numpy().tobytes())
-    for value in model.learner.state_dict().values():
-        digest.update(value.cpu().numpy().tobytes())
+        x = b"".join(task.x.digests()) if task.is_raw else task.x.numpy().tobytes()
+        digest.update(x + task.y.numpy().tobytes())
+    digest.update(tensors_hash(model.learner.state_dict().values()).encode())
     return digest.hexdigest()
 
 

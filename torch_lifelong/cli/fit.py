@@ -13,10 +13,11 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_lifelong.cli.config import create
-from torch_lifelong.cli.data import Prepared, open_curriculum
+from torch_lifelong.cli.data import open_curriculum
 from torch_lifelong.cli.folder import CHECKPOINT
+from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.errors import InputError
-from torch_lifelong.learners import Isolated, Learner, Pooled
+from torch_lifelong.learners import Deep, FineTuning, Isolated, Learner, Pooled
 from torch_lifelong.loop import (
     AtomicCheckpointIO,
     LifelongModule,
@@ -27,9 +28,12 @@ from torch_lifelong.loop import (
 )
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.metrics.scoreboard import Scoreboard
+from torch_lifelong.tasks.task import Task
 
 # On narrower tasks, threads only wait for each other, and slow every other job on the machine.
 THREADED_WIDTH = 128
+# With more labels than this, the tasks have little for one pooled model to share.
+MOST_POOLED_LABELS = 200
 # Lightning's advice for gradient training, none of which applies to this loop.
 _QUIET = (
     ".*configure_optimizers. returned .None",
@@ -47,12 +51,11 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
     for message in _QUIET:
         warnings.filterwarnings("ignore", message)
 
-    if data.train[0].x.shape[1] < THREADED_WIDTH:
+    if data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw:
         torch.set_num_threads(1)
 
-    baselines: dict[str, Learner[Any]] = {}
-    if config["baselines"] and data.test:
-        baselines = {"isolated": Isolated(), "pooled": Pooled()}
+    scored = {test.name for test in data.test} & {task.name for task in data.train}
+    baselines = _baselines(learner, data.train) if config["baselines"] and scored else {}
     scoring = Scoring(data.test, baselines, matrix=config["matrix"])
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
@@ -64,7 +67,7 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
         scoring,
         TaskCheckpoint(checkpoint, **config["checkpoint"]),
     ]
-    curve = TransferCurve(data.evaluation, data.test)
+    curve = TransferCurve(data.evaluation, data.test, config["data"]["evaluation"]["points"])
     if data.evaluation:
         callbacks.append(curve)
     if config["trainer"].get("enable_progress_bar", True):
@@ -98,3 +101,13 @@ def fit(learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: P
             curve.finish(trainer, module)
     scoring.board.curve = curve.points
     return scoring.board
+
+
+def _baselines(learner: Learner[Any], tasks: list[Task]) -> dict[str, Learner[Any]]:
+    if isinstance(learner, Deep):
+        return {} if learner.is_baseline else {"fine_tuning": FineTuning.beside(learner)}
+    if tasks[0].is_raw or not learner.needs_names:  # they would be told each row's task
+        return {}
+    if len({label for task in tasks for label in task.classes}) > MOST_POOLED_LABELS:
+        return {"isolated": Isolated()}
+    return {"isolated": Isolated(), "pooled": Pooled()}

@@ -25,7 +25,7 @@ RESULTS = (
     "report.html",
 )
 # These change how a run goes, but not what it gives.
-INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint")
+INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint", "extraction")
 
 
 def output_folder(out: Any) -> Path:

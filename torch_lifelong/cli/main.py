@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them at its top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 READS_STREAMS = ("train", "compare")
-COMMANDS = (*READS_STREAMS, "predict", "suggest")
+COMMANDS = (*READS_STREAMS, "predict", "suggest", "export")
 
 
 def train() -> None:
@@ -39,6 +39,11 @@ def suggest() -> None:
     launch("suggest")
 
 
+def export() -> None:
+    """Export a task's predictor."""
+    launch("export")
+
+
 def launch(command: str) -> None:
     """Let Hydra read the command line and run the command's module."""
 
@@ -49,10 +54,17 @@ def launch(command: str) -> None:
     own = [place for place, key in enumerate(keys, 1) if key in ("data.path", "model")]
     if own and command in READS_STREAMS and not {"data", "experiment"} & set(keys):
         # Otherwise the user's file or model would meet the built-in stream.
-        sys.argv.insert(own[0], "data=table")
+        paths = [each.partition("=")[2] for each in sys.argv if each.startswith("data.path=")]
+        folder = any(map(_is_image_folder, paths))
+        sys.argv.insert(own[0], "data=folder" if folder else "data=table")
     if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
         sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
     hydra.main(str(CONF), command, version_base="1.3")(job)()
+
+
+def _is_image_folder(typed: str) -> bool:
+    path = Path(typed.strip("'\"")).expanduser()
+    return path.is_dir() and path.suffix.lower() not in (".parquet", ".pq")
 
 
 def _guarded(command: str, config: DictConfig) -> Any:

@@ -7,8 +7,9 @@ from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import plain
 from torch_lifelong.cli.data import output_table, saved_model
+from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.errors import InputWarning
-from torch_lifelong.tasks.files import read_table, write_table
+from torch_lifelong.tasks.files import write_table
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -16,8 +17,10 @@ def run(hydra_config: DictConfig) -> None:
     config = plain(hydra_config)
     data, out = config["data"], output_table(config)
     model = saved_model(config)
-    table = read_table(data["path"], model.input_columns(), data["encoding"])
+    table = read_rows(model, data, labelled=False)
     predictions = model.predict(table, config["level"])
+    if "input" in table.attrs and not isinstance(table[table.attrs["input"]].iloc[0], str):
+        table = table.drop(columns=table.attrs["input"])  # arrays, which a cell cannot hold
     for name in predictions.columns.intersection(table.columns):
         kept = name
         while kept in table.columns:

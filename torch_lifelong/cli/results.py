@@ -16,7 +16,7 @@ from torch_lifelong.model import Model
 from torch_lifelong.report import text
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.page import run_page
-from torch_lifelong.report.sections import curve_section
+from torch_lifelong.report.sections import curve_section, forgetting_section
 from torch_lifelong.storage import write_text
 from torch_lifelong.tasks.files import write_table
 
@@ -49,6 +49,8 @@ def write_results(
     selected = any(config["budget"].values()) and chosen["curriculum"] not in ("given", "random")
     if section := guarantee(model.learner, scaled=model.columns.scale, selected=selected):
         sections.append(section)
+    if "fine_tuning" in summary["baselines"] and summary["score"] is not None:
+        sections.append(forgetting_section(summary, tasks))
     if board.curve:
         curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
         write_table(curve, folder / "curve.csv")
@@ -59,9 +61,10 @@ def write_results(
     write_table(tasks, folder / "tasks.csv")
     if board.matrix:
         write_table(board.matrix_table(), folder / "matrix.csv")
-    page = run_page(
-        summary, tasks, model.learner.components(), model.encoding.names, remarks, sections
-    )
+    names, shared = model.encoding.names, model.learner.components()
+    if model.extractor or model.encoding.input:  # features with no names tell a reader nothing
+        names, shared = [""] * model.learner.n_features, {}
+    page = run_page(summary, tasks, shared, names, remarks, sections)
     write_text(folder / "report.html", page)
     # Written last, as it marks the run finished.
     write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")

@@ -7,11 +7,12 @@ from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import create, plain
 from torch_lifelong.cli.data import output_table, saved_model, warn_of_known_tasks
+from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.report import text
-from torch_lifelong.tasks.files import read_table, write_table
+from torch_lifelong.tasks.files import write_table
 
 SHOWN = 10
 
@@ -26,10 +27,7 @@ def run(hydra_config: DictConfig) -> None:
     model = saved_model(config)
     if not model.learner.names:
         raise InputError("The model has learned nothing yet.")
-    table = read_table(
-        data["path"], [*model.input_columns(), model.columns.target], data["encoding"]
-    )
-    tasks = model.tasks(table)
+    tasks = model.tasks(read_rows(model, data, labelled=True))
     selector.start(model.learner, tasks)
     targets = selector.targets if isinstance(selector, TargetedInfoMax) else []
     places = [place for place, task in enumerate(tasks) if task.name not in targets]

@@ -7,6 +7,7 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
+from torch import Tensor
 
 from torch_lifelong import blueprint
 from torch_lifelong.cli.config import (
@@ -20,12 +21,11 @@ from torch_lifelong.cli.data import (
     fingerprint,
     open_curriculum,
     open_model,
-    prepare,
-    read_source,
     split_fingerprint,
     warn_of_known_tasks,
 )
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
+from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.model import Model, model_file
 from torch_lifelong.report import text
@@ -44,11 +44,13 @@ def run(hydra_config: DictConfig) -> float | None:
         _keep_saved_learner(config, model, folder)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
-        data = prepare(model, read_source(config["data"], model), config["data"], config["seed"])
+        data = read_stream(model, config["data"], config["seed"])
         warn_of_known_tasks(model, data.train)
     assert model.encoding is not None
     cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InputWarning))
     remarks = text.reading(model.encoding)
+    if model.extractor:
+        remarks.append(f"The extractor ran on {model.extraction.n_computed:,} new inputs.")
     print("\n".join(remarks), flush=True)
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=1)
@@ -81,15 +83,23 @@ def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> N
     """Refuse learner settings that the saved model would ignore, and record its own."""
     if model_file(str(config["model"])).resolve().parent == folder.resolve():
         raise InputError("out must be another folder than the model's, which stays as it is.")
-    saved = blueprint.describe(model.learner)
-    if keys := {
-        key
-        for key in map(key_of, HydraConfig.get().overrides.task)
-        if key.split(".")[0] in ("learner", "setting", *PARTS)
-    }:
-        asked = blueprint.describe(create_learner(config))
+    typed = set(map(key_of, HydraConfig.get().overrides.task))
+    if any(key.split(".")[0] == "extractor" for key in typed):
+        raise InputError("Leave extractor out: the saved model keeps its own.")
+    saved = _outline(blueprint.describe(model.learner))
+    if keys := {key for key in typed if key.split(".")[0] in ("learner", "setting", *PARTS)}:
+        asked = _outline(blueprint.describe(create_learner(config)))
         if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):
             raise InputError(
                 f"{min(keys)} cannot change: the saved model keeps its {saved['class']} as it is."
             )
     config["learner"] = saved
+
+
+def _outline(described: Any) -> Any:
+    """Leave out of a blueprint any extractor, and keep to values that YAML holds."""
+    if isinstance(described, dict):
+        return {key: _outline(item) for key, item in described.items() if key != "extractor"}
+    if isinstance(described, list | tuple):
+        return list(map(_outline, described))
+    return described.tolist() if isinstance(described, Tensor) else described

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torch_lifelong.cli.config import create, create_learner
-from torch_lifelong.cli.data import Prepared, open_model, prepare, read_source
+from torch_lifelong.cli.config import create
+from torch_lifelong.cli.data import open_model
+from torch_lifelong.cli.stream import Prepared, read_stream
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
-from torch_lifelong.metrics.scores import score
+from torch_lifelong.metrics.scores import present_score
 from torch_lifelong.tasks.task import Task
 
 # The configs of all the entries under one seed, by entry.
@@ -39,31 +40,30 @@ class Trace(NamedTuple):
     warm_up: int
 
 
-def prepared(config: dict[str, Any]) -> Prepared:
-    """Read and split the data, and refuse a split that can give no score."""
-    model = open_model(config)
-    data = prepare(model, read_source(config["data"], model), config["data"], config["seed"])
-    if not data.test:
-        raise InputError("A comparison needs held-out rows: raise data.test_fraction.")
-    return data
+def opened(configs: Configs) -> Iterator[tuple[str, dict[str, Any], Learner[Any], Prepared]]:
+    """Yield each entry with a fresh learner and its data, which entries share if they can."""
+    shared = None
+    for name, config in configs.items():
+        model = open_model(config)
+        apart = model.takes_raw_inputs or not model.learner.needs_names
+        data = (not apart and shared) or read_stream(model, config["data"], config["seed"])
+        if not data.test:
+            raise InputError("A comparison needs held-out rows: raise data.test_fraction.")
+        shared = shared if apart else data
+        yield name, config, model.learner, data
 
 
 def try_learners(configs: Configs) -> dict[str, Outcome]:
     """Run each learner over the same split, in the order of its curriculum."""
     outcomes = {}
     with _quietly():
-        data = prepared(next(iter(configs.values())))
-        for name, config in configs.items():
-            learner = create_learner(config)
+        for name, config, learner, data in opened(configs):
             start = time.perf_counter()
             for _ in _learning(learner, create("curriculum", config["curriculum"]), data.train):
                 pass
             learner.consolidate()
             seconds = time.perf_counter() - start
-            tests = [test for test in data.test if test.name in learner]
-            scores = [
-                score(learner.predict(t.name, t.x), learner.classes(t.name), t) for t in tests
-            ]
+            scores = [present_score(learner, test) for test in data.test if test.name in learner]
             size = sum(value.nbytes for value in learner.state_dict().values())
             outcomes[name] = Outcome(defined_mean(scores), seconds, size)
     return outcomes
@@ -71,17 +71,14 @@ def try_learners(configs: Configs) -> dict[str, Outcome]:
 
 def try_curricula(configs: Configs) -> dict[str, Trace]:
     """Learn the same pool in each curriculum's order, and score the same evaluation tasks."""
-    first = next(iter(configs.values()))
     traces = {}
     with _quietly():
-        data = prepared(first)
-        # A probe is a task's first rows, which in a file need not be typical.
-        random = np.random.default_rng([first["seed"], 7])
-        pool = [task[random.permutation(len(task))] for task in data.train]
-        judged = [task[random.permutation(len(task))] for task in data.evaluation]
-        steps, n_targets = curve_steps(len(pool)), first["n_targets"]
-        for name, config in configs.items():
-            learner = create_learner(config)
+        for name, config, learner, data in opened(configs):
+            # A probe is a task's first rows, which in a file need not be typical.
+            random = np.random.default_rng([config["seed"], 7])
+            pool = [task[random.permutation(len(task))] for task in data.train]
+            judged = [task[random.permutation(len(task))] for task in data.evaluation]
+            steps, n_targets = curve_steps(len(pool)), config["n_targets"]
             evaluation = Evaluation(learner, judged, data.test)
             targets = [train for train, _ in evaluation.pairs[:n_targets]]
             extra = (

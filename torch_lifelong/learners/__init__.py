@@ -4,6 +4,9 @@ from torch_lifelong.learners.base import Learner, Solution
 from torch_lifelong.learners.batch.go_mtl import GOMTL
 from torch_lifelong.learners.batch.pac_bayes import PACBayes
 from torch_lifelong.learners.batch.sparse_coding import SparseCoding
+from torch_lifelong.learners.class_incremental import ClassIncremental
+from torch_lifelong.learners.deep.fine_tuning import FineTuning
+from torch_lifelong.learners.deep.learner import Deep
 from torch_lifelong.learners.ella import ELLA
 from torch_lifelong.learners.ewa.learner import EWALL
 from torch_lifelong.learners.hierarchical import Hierarchical
@@ -17,6 +20,9 @@ __all__ = [
     "ELLA",
     "EWALL",
     "GOMTL",
+    "ClassIncremental",
+    "Deep",
+    "FineTuning",
     "Hierarchical",
     "IncrementalRidge",
     "Isolated",

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.learners.records import from_bytes, to_bytes
+from torch_lifelong.tasks.inputs import as_inputs, is_raw
 from torch_lifelong.tasks.task import KINDS, Kind, Label, Task, as_numbers, check_finite
 
 Predictor: TypeAlias = Callable[[Tensor], Tensor]
@@ -34,7 +35,7 @@ class Solution(Generic[Lesson]):
 
     def predict(self, x: Any) -> Tensor:
         """Predict rows ``(n, d)`` as ``Learner.predict`` does, from the task's own fit."""
-        return evaluate(self._predictor, x, self.task.x.shape[1], self.task.x.device)
+        return evaluate(self._predictor, x, self.task.width, self.task.y.device)
 
 
 @runtime_checkable
@@ -62,6 +63,8 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         settings: How it can meet rows and tasks: each online, or in a batch. The default is first.
         keeps_rows: Whether its state grows with the rows, and not only with the tasks.
         is_baseline: Whether it is excused from beating each task alone.
+        takes_raw_inputs: Whether it runs an extractor of its own.
+        needs_names: Whether a row's task is known at prediction.
         names: The tasks learned, in order of first arrival.
     """
 
@@ -69,6 +72,8 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
     settings: tuple[str, ...] = ("batch_within_online",)
     keeps_rows = False
     is_baseline = False
+    takes_raw_inputs = False
+    needs_names = True
     solution_type: type[Solution[Any]] = Solution
     anchor: Tensor
 
@@ -118,7 +123,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
             self.names.append(task.name)
         self._entries[task.name] = _Entry(solution._visit + 1, task.classes)
         self._labels.update(dict.fromkeys(task.classes))
-        vars(self).update(kind=task.kind, n_features=task.x.shape[1], n_updates=self.n_updates + 1)
+        vars(self).update(kind=task.kind, n_features=task.width, n_updates=self.n_updates + 1)
 
     def learn(self, task: Task) -> Solution[Lesson]:
         """Solve a task and learn from it. A known name adds rows to that task."""
@@ -193,9 +198,14 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
 
     def _check_fit(self, task: Task) -> None:
         self.check_kind(task.kind)
-        if self._entries and task.x.shape[1] != self.n_features:
+        if task.is_raw and not self.takes_raw_inputs:
             raise InputError(
-                f"Task {task.name!r} has {task.x.shape[1]} features, "
+                f"Task {task.name!r} needs x of shape (n, d). For images or texts, give a Model an "
+                "extractor, or use the learner Deep."
+            )
+        if self._entries and task.width != self.n_features:
+            raise InputError(
+                f"Task {task.name!r} has {task.width} features, "
                 f"but earlier tasks had {self.n_features}."
             )
 
@@ -214,7 +224,8 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
             task = task.with_classes(classes)
         device = self.anchor.device
         y = task.y.to(device, torch.float64 if task.kind == "regression" else torch.long)
-        return task.replace(x=task.x.to(device, torch.float64).contiguous(), y=y)
+        x = task.x if task.is_raw else task.x.to(device, torch.float64).contiguous()
+        return task.replace(x=x, y=y)
 
 
 @contextmanager
@@ -227,6 +238,9 @@ def plain_arithmetic(device: torch.device) -> Iterator[None]:
 
 def evaluate(predictor: Predictor, x: Any, width: int, device: torch.device) -> Tensor:
     """Check a user's rows, run a predictor on them and answer in their dtype and device."""
+    if not width and is_raw(x):
+        with plain_arithmetic(device):
+            return predictor(as_inputs(x)).cpu()  # type: ignore[arg-type]
     rows = as_numbers(x, "x")
     if rows.ndim != 2 or rows.shape[1] != width:
         raise InputError(f"x must have shape (n, {width}), not {tuple(rows.shape)}.")

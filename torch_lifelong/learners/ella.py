@@ -16,10 +16,11 @@ from torch_lifelong.learners.linear import Linear, average_task, frame_of
 from torch_lifelong.learners.penalties import Penalties, Units
 from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.learners.selection import Probes
+from torch_lifelong.learners.summaries import Summaries, rounded
 from torch_lifelong.numerics.basis import FactorStack
 from torch_lifelong.numerics.frame import TINY, Frame
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary
-from torch_lifelong.numerics.ridge import weigh_variances, with_intercept
+from torch_lifelong.numerics.ridge import WIDE, fixed_ridge, weigh_variances, with_intercept
 from torch_lifelong.numerics.summary import Summary, merge, summarise
 from torch_lifelong.tasks.task import Kind, Task
 
@@ -105,7 +106,7 @@ class ELLA(Learner[_Lesson]):
         self.frame = Slot(Frame)
         self.shared = Slot(_Shared)
         self.system = Slot(System)
-        self.summaries = Records(Summary)
+        self.summaries = Summaries()
         self.codes = Records(_Code)
         self._stack: FactorStack | None = None  # a cache of the records
 
@@ -121,7 +122,9 @@ class ELLA(Learner[_Lesson]):
             total = LOGIT_VARIANCE / self.ridge if task.kind == "binary" else SOFTMAX_VARIANCE
             slopes = total / max(frame.width, 1)
             root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * frame.width).sqrt()
+            root = root * (not _by_indicators(frame, task.kind))
             summary = extend_summary(old, task.x, targets, frame, mean, root)
+        summary = rounded(summary)
         lesson = self._code(frame, own, summary, task.kind == "regression")
         fit = partial(self._fit, frame, summary, lesson.basis, lesson.residuals, task.kind)
         return lambda x: fit()(x), lesson
@@ -255,13 +258,25 @@ class ELLA(Learner[_Lesson]):
         design, response = frame.place(summary)
         coder = self._penalties.coder(design[1:, 1:], response[1:], units)
         codes = coder.codes(basis, self.shared_mean)
-        freedom = summary.n_rows - 1 if kind == "regression" else None
-        own = weigh_variances(coder.factor, coder.residual(basis, codes), freedom)[0]
+        left = coder.residual(basis, codes)
+        if _by_indicators(frame, kind):
+            own = fixed_ridge(coder.factor, left, summary.n_rows)
+        else:
+            freedom = summary.n_rows - 1 if kind == "regression" else None
+            own = weigh_variances(coder.factor, left, freedom)[0]
         return Linear(frame, with_intercept(design, response, basis @ codes + own), kind)
 
     def _stored(self, name: str, drawn: Tensor) -> Coded:
         codes, made = self.codes[name]
         return _coded(self.summaries[name], codes * (drawn <= made)[:, None])
+
+
+def _by_indicators(frame: Frame, kind: Kind | None) -> bool:
+    """Tell whether to expand the loss at zero, which regresses on the labels' indicators.
+
+    Wide rows can always be separated, so their mode would only echo the prior.
+    """
+    return kind == "multiclass" and frame.width > WIDE
 
 
 def _units(frame: Frame, residuals: Tensor, regression: bool) -> Units:

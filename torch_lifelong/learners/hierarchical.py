@@ -12,8 +12,9 @@ from torch_lifelong.learners.judging import mean_gain, prior_misfit
 from torch_lifelong.learners.linear import frame_of
 from torch_lifelong.learners.posterior import Posterior, Prior, no_residuals, own_residuals
 from torch_lifelong.learners.records import Records, Slot
-from torch_lifelong.learners.refresh import Member, label_means, refresh
+from torch_lifelong.learners.refresh import Member, column_labels, label_means, refresh
 from torch_lifelong.learners.selection import Probes
+from torch_lifelong.learners.wide import Wide, WidePosterior
 from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import extend_summary
@@ -35,7 +36,7 @@ class _Cursor(NamedTuple):
     position: Tensor
 
 
-class Hierarchical(Learner[_Lesson]):
+class Hierarchical(Learner[_Lesson | Summary]):
     """Each task's weights are a draw from a Gaussian whose mean and covariance are learned.
 
     Start here: there is nothing to tune, results do not depend on the units of the data, and it
@@ -49,6 +50,8 @@ class Hierarchical(Learner[_Lesson]):
 
     Args:
         refresh: How many task summaries each update re-reads.
+        full_width: The most features that get a full covariance, at ``d^3`` operations a summary;
+            for multiclass tasks, half of it. Wider tasks get one of low rank, and no re-reading.
 
     >>> learner = Hierarchical()
     >>> for level in range(5):
@@ -58,10 +61,12 @@ class Hierarchical(Learner[_Lesson]):
     [7.0]
     """
 
-    def __init__(self, refresh: int = 16) -> None:
+    def __init__(self, refresh: int = 16, full_width: int = 200) -> None:
         super().__init__()
         require_count("refresh", refresh, least=2)
-        self.refresh = refresh
+        require_count("full_width", full_width)
+        self.refresh, self.full_width = refresh, full_width
+        self.wide = Wide()
         self.frame = Slot(Frame)
         self.population = Slot(Population)
         self.cursor = Slot(_Cursor)
@@ -69,8 +74,10 @@ class Hierarchical(Learner[_Lesson]):
         self.residuals = Records(Residuals)
         self.means = Records(Summary)  # per label: the evidence on its mean, and its task count
 
-    def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
+    def fit_task(self, task: Task) -> tuple[Predictor, _Lesson | Summary]:
         """Summarise the task, and find its posterior under the present prior."""
+        if task.x.shape[1] * (1 + (task.kind == "multiclass")) > self.full_width:
+            return self.wide.solve(task)
         own = frame_of(task)
         frame = own.merge(self.frame.peek())
         old = self.summaries.get(task.name)
@@ -88,8 +95,11 @@ class Hierarchical(Learner[_Lesson]):
             own, member, prior, self.n_updates
         )
 
-    def absorb(self, task: Task, lesson: _Lesson) -> None:
+    def absorb(self, task: Task, lesson: _Lesson | Summary) -> None:
         """Keep the summary, and re-estimate the prior from it and a few older ones."""
+        if isinstance(lesson, Summary):
+            self.wide.absorb(task, lesson)
+            return
         frame = lesson.frame.merge(self.frame.peek())
         population, prior, member = self.population.peek(), lesson.prior, lesson.member
         if population is None or lesson.n_updates != self.n_updates:
@@ -108,7 +118,9 @@ class Hierarchical(Learner[_Lesson]):
         older = [self.names[turn % len(self.names)] for turn in turns]
         batch = {task.name: member} | {
             name: Member(
-                self.summaries[name], _labels(task.kind, self.classes(name)), self.residuals[name]
+                self.summaries[name],
+                column_labels(task.kind, self.classes(name)),
+                self.residuals[name],
             )
             for name in older
             if name != task.name
@@ -124,8 +136,10 @@ class Hierarchical(Learner[_Lesson]):
         for label, summary in means.items():
             self.means[label] = summary
 
-    def predictor(self, name: str | None) -> Posterior:
+    def predictor(self, name: str | None) -> Posterior | WidePosterior:
         """Return the task's posterior under today's prior, or the prior itself."""
+        if self.wide.frame:
+            return self.wide.posterior(name, self.kind, self.classes(name))
         prior = self._prior(self.frame.value, self.population.value, self.kind, self.classes(name))
         if name is None:
             return Posterior(prior, None, no_residuals(prior))
@@ -152,6 +166,9 @@ class Hierarchical(Learner[_Lesson]):
 
     def components(self) -> dict[str, Tensor]:
         """Return the mean slopes, and the main directions in which tasks' slopes differ."""
+        if self.wide.frame:
+            axes = self.wide.bands.value.axes[:3]
+            return {f"axis {rank}": axis for rank, axis in enumerate(axes, 1)}
         frame, population = self.frame.value, self.population.value
         classes = self.classes(None)[:8]
         mean = self._prior(frame, population, self.kind, classes).mean
@@ -172,17 +189,21 @@ class Hierarchical(Learner[_Lesson]):
 
     def misfit(self, probes: Probes) -> Tensor:
         """Return how far each candidate lies from the prior, per row."""
+        if self.wide.frame:
+            return self.wide.misfit(probes.tasks)
         return prior_misfit(self._priors(probes), probes)
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
         """Return the nats that each candidate would add on the mean, or on the targets."""
+        if self.wide.frame:
+            return self.wide.information_gain(probes.tasks, targets and targets.tasks)
         return mean_gain(self._priors(probes), probes, targets)
 
     def many_solver(
         self, tasks: Sequence[Task], xs: Sequence[Tensor]
     ) -> Callable[[], list[Tensor]] | None:
         """Summarise new regression tasks once, and then solve them all in one batch."""
-        if tasks[0].kind != "regression":
+        if tasks[0].kind != "regression" or tasks[0].x.shape[1] > self.full_width:
             return None
         tasks = [self.admit(task) for task in tasks]
         frames = Frame(*map(torch.stack, zip(*map(frame_of, tasks), strict=True)))
@@ -210,7 +231,7 @@ class Hierarchical(Learner[_Lesson]):
     def _prior(
         self, frame: Frame, population: Population, kind: Kind | None, classes: tuple[Label, ...]
     ) -> Prior:
-        evidence = [self.means.get(label) for label in _labels(kind, classes)]
+        evidence = [self.means.get(label) for label in column_labels(kind, classes)]
         means, doubts = label_means(frame, population, evidence)
         return Prior(frame, means.T, population.spread(), doubts.mean(0), population.noise, kind)
 
@@ -223,7 +244,7 @@ class Hierarchical(Learner[_Lesson]):
         self, task: Task, frame: Frame, population: Population, members: list[Member]
     ) -> tuple[Population, dict[str, Summary], list[Member]]:
         """Refresh the population from ``members``, the first of which is ``task``."""
-        before = _labels(task.kind, self.classes(task.name)) if task.name in self else ()
+        before = column_labels(task.kind, self.classes(task.name)) if task.name in self else ()
         arrivals = set(members[0].labels) - set(before)
         n_tasks = len(self.names) + (task.name not in self)
         # While all tasks fit in one batch the prior is still far from settled, so iterate.
@@ -235,11 +256,6 @@ class Hierarchical(Learner[_Lesson]):
         return population, means, members
 
 
-def _labels(kind: Kind | None, classes: tuple[Label, ...]) -> tuple[str, ...]:
-    """Name the columns: each has its own mean, matched by this name across tasks."""
-    return tuple(map(repr, classes)) if kind == "multiclass" else ("",)
-
-
 def _member(task: Task, summary: Summary, prior: Prior) -> Member:
     residuals = own_residuals(prior, summary) if task.kind == "regression" else no_residuals(prior)
-    return Member(summary, _labels(task.kind, task.classes), residuals)
+    return Member(summary, column_labels(task.kind, task.classes), residuals)

@@ -1,7 +1,6 @@
 """Exponential weights over whole learners."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -140,7 +139,7 @@ class Portfolio(Learner[_Lesson]):
     def predictor(self, name: str | None) -> Predictor:
         """Mix the members' predictors."""
         weights = self._weights(0.0 if name is None else self.evidence[name].nats)
-        return _mixture([partial(each.predict, name) for each in self.members.values()], weights)
+        return _mixture([each.predictor(name) for each in self.members.values()], weights)
 
     def weights(self, name: str | None = None) -> dict[str, float]:
         """Return each member's weight today, or its weight in the predictions for one task."""

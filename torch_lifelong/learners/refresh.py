@@ -21,6 +21,7 @@ from torch_lifelong.numerics.population import (
     mean_posterior,
 )
 from torch_lifelong.numerics.summary import Summary, compress, stack
+from torch_lifelong.tasks.task import Kind, Label
 
 
 class Member(NamedTuple):
@@ -29,6 +30,11 @@ class Member(NamedTuple):
     summary: Summary
     labels: tuple[str, ...]
     residuals: Residuals
+
+
+def column_labels(kind: Kind | None, classes: tuple[Label, ...]) -> tuple[str, ...]:
+    """Name a task's columns: each has its own mean, matched by this name across tasks."""
+    return tuple(map(repr, classes)) if kind == "multiclass" else ("",)
 
 
 def label_means(

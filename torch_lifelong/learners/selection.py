@@ -18,7 +18,12 @@ class Probes(NamedTuple):
 
     summaries: Summary  # padded, with a leading dimension over candidates
     columns: Tensor  # (candidates, columns), 1 where a candidate has the column
-    classes: list[tuple[Label, ...]]
+    tasks: list[Task]
+
+    @property
+    def classes(self) -> list[tuple[Label, ...]]:
+        """Each candidate's labels."""
+        return [task.classes for task in self.tasks]
 
     @classmethod
     def of(cls, tasks: Sequence[Task]) -> "Probes":
@@ -26,13 +31,13 @@ class Probes(NamedTuple):
         summaries = stack([_own_fit(task) for task in tasks])
         sizes = [len(task.classes) if task.kind == "multiclass" else 1 for task in tasks]
         columns = summaries.rows.new_tensor([[i < n for i in range(max(sizes))] for n in sizes])
-        return cls(summaries, columns, [task.classes for task in tasks])
+        return cls(summaries, columns, list(tasks))
 
     def take(self, places: Sequence[int]) -> "Probes":
         """Return some of the candidates."""
         index = torch.tensor(places, device=self.columns.device)
         summaries = Summary(*(field[index] for field in self.summaries))
-        return Probes(summaries, self.columns[index], [self.classes[place] for place in places])
+        return Probes(summaries, self.columns[index], [self.tasks[place] for place in places])
 
     def widen(self, frame: Frame) -> Frame:
         """Give the features that have not yet varied the spread that they have in the probes.

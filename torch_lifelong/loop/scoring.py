@@ -10,7 +10,7 @@ from torch import nn
 from torch_lifelong.learners import Learner, Solution
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.scoreboard import MAIN, Scoreboard
-from torch_lifelong.metrics.scores import score
+from torch_lifelong.metrics.scores import present_score, score
 from torch_lifelong.tasks.task import Task
 
 
@@ -48,12 +48,13 @@ class Scoring(Callback):
         if module.solution is None:
             return
         task = module.tasks[module.order[-1]]
-        solutions = {MAIN: module.solution}
-        solutions |= {name: baseline.learn(task) for name, baseline in self.baselines.items()}
+        values = {MAIN: self._on_arrival(module.learner, module.solution)}
+        for name, baseline in self.baselines.items():
+            values[name] = self._on_arrival(baseline, baseline.learn(task))
         self.board.rows[task.name] = self.board.rows.get(task.name, 0) + len(task)
         logged = {"rows": float(len(task))}
-        for learner, solution in solutions.items():
-            if not math.isnan(value := self._on_arrival(solution)):
+        for learner, value in values.items():
+            if not math.isnan(value):
                 self.board.arrival.setdefault(learner, {}).setdefault(task.name, value)
                 logged[f"arrival/{learner}"] = value
         if self.matrix:
@@ -82,14 +83,16 @@ class Scoring(Callback):
         self.board = Scoreboard(**state_dict["board"])
         nn.ModuleDict(self.baselines).load_state_dict(state_dict["baselines"])
 
-    def _on_arrival(self, solution: Solution[Any]) -> float:
+    def _on_arrival(self, learner: Learner[Any], solution: Solution[Any]) -> float:
         test = self.tests.get(solution.task.name)
-        return score(solution.predict(test.x), solution.task.classes, test) if test else math.nan
+        if test is None:
+            return math.nan
+        if not learner.needs_names:
+            return present_score(learner, test)
+        return score(solution.predict(test.x), solution.task.classes, test)
 
     def _now(self, learner: Learner[Any]) -> dict[str, float]:
         return {
-            name: score(learner.predict(name, test.x), learner.classes(name), test)
-            if (test := self.tests.get(name))
-            else math.nan
+            name: present_score(learner, self.tests[name]) if name in self.tests else math.nan
             for name in self.board.rows
         }

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from torch_lifelong.errors import require_count
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
 from torch_lifelong.tasks.task import Task
@@ -16,20 +17,27 @@ class TransferCurve(Callback):
     Args:
         trains: The rows on which each evaluation task is solved. They are never learned.
         tests: The rows on which it is scored, under the same names.
+        n_points: Take this many evenly spaced points, where scoring is costly.
 
     Attributes:
         points: The tasks and rows learned and the mean score, at steps that grow further apart.
     """
 
-    def __init__(self, trains: Sequence[Task], tests: Sequence[Task]) -> None:
-        self.trains, self.tests = trains, tests
+    def __init__(
+        self, trains: Sequence[Task], tests: Sequence[Task], n_points: int | None = None
+    ) -> None:
+        if n_points is not None:
+            require_count("points", n_points)
+        self.trains, self.tests, self.n_points = trains, tests, n_points
         self.points: list[tuple[int, int, float]] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Prepare the evaluation."""
         module = cast(LifelongModule, pl_module)
         self._evaluation = Evaluation(module.learner, self.trains, self.tests)
-        self._steps = set(curve_steps(len(module.tasks)))
+        last, count = len(module.tasks), self.n_points
+        steps = [last * i // count for i in range(count)] if count else curve_steps(last)
+        self._steps = set(steps) - {last}  # which `finish` takes
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Take a point if one is due."""

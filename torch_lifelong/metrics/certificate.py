@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head, OnlineGradient
 from torch_lifelong.learners import EWALL
-from torch_lifelong.learners.ewa.finite import Finite
+from torch_lifelong.learners.ewa.finite import Exact
 from torch_lifelong.learners.ewa.sampled import Sampled
 from torch_lifelong.metrics import bounds
 from torch_lifelong.numerics.summary import stack_padded
@@ -69,7 +69,7 @@ def certify(learner: EWALL) -> Certificate:
     if not learner.names:
         raise InputError("Nothing has been learned yet.")
     head, rounds, committee = (
-        learner.head.for_kind(learner.kind),
+        learner.head_for(learner.kind),
         learner.rounds.values(),
         learner.committee,
     )
@@ -86,7 +86,7 @@ def certify(learner: EWALL) -> Certificate:
     steps = torch.ones_like(online).cumsum(0)
 
     curve = [math.nan] * n_tasks
-    if isinstance(committee, Finite):
+    if isinstance(committee, Exact):
         best, comparator = (
             committee.task_losses().cumsum(1).amin(0),
             "the best member with the same head",
@@ -112,7 +112,7 @@ def certify(learner: EWALL) -> Certificate:
         online_loss=float((online / sizes).mean()),
         comparator_loss=float(best[-1]) / n_tasks,
         comparator=comparator,
-        exact=isinstance(committee, Finite),
+        exact=isinstance(committee, Exact),
         bound=None if failures else curve[-1],
         vacuous=not failures and curve[-1] >= limit,
         of_exact_posterior=isinstance(committee, Sampled),

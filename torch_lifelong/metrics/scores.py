@@ -1,11 +1,12 @@
 """One task's score on its held-out rows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_lifelong.learners import Learner
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 
@@ -31,6 +32,12 @@ def score(predictions: Tensor, classes: tuple[Label, ...], test: Task) -> float:
         return area_under_curve(predictions, test.y == int(classes[1] == test.classes[1]))
     columns = [classes.index(label) if label in classes else -1 for label in test.classes]
     return float((predictions.argmax(1) == test.y.new_tensor(columns)[test.y]).double().mean())
+
+
+def present_score(learner: Learner[Any], test: Task) -> float:
+    """Score a learned task today. A learner that needs no names is told none."""
+    name = test.name if learner.needs_names else None
+    return score(learner.predict(name, test.x), learner.classes(name), test)
 
 
 def area_under_curve(scores: Tensor, positive: Tensor) -> float:

@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_lifelong.numerics.bands import SIGNAL
 from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, laplace_summary, posterior_mode
 from torch_lifelong.numerics.summary import Summary, summarise
+
+# Beyond this many features, labels are regressed on as indicators.
+WIDE = 100
 
 
 def weigh_variances(
@@ -40,6 +45,16 @@ def weigh_variances(
     return right.T @ (gain[:, None] * projected), (weights @ variances.log()).exp()
 
 
+def fixed_ridge(factor: Tensor, response: Tensor, n_rows: Tensor) -> Tensor:
+    """Return slopes ``(d, columns)`` under a light penalty, relative to a row's squared norm.
+
+    It is for wide rows, where the evidence takes a few loud directions for a lack of signal.
+    """
+    gram = factor @ factor.T
+    penalty = gram.trace() / (SIGNAL * n_rows) + 1e-9
+    return factor.T @ torch.cholesky_solve(response, cholesky(gram, penalty))
+
+
 def with_intercept(design: Tensor, response: Tensor, slopes: Tensor) -> Tensor:
     """Prepend to ``slopes`` ``(..., d, columns)`` the intercepts that fit placed summaries."""
     level = (response[..., :1, :] - design[..., :1, 1:] @ slopes) / design[..., :1, :1]
@@ -57,6 +72,11 @@ def fit_classifier(x: Tensor, targets: Tensor, frame: Frame) -> Tensor:
     """Return the weights ``(p, columns)`` of a logistic or softmax regression."""
     design = frame.design(x)
     zero = x.new_zeros(frame.width + 1, targets.shape[1])
+    if frame.width > WIDE and (targets.shape[1] > 1 or len(x) < frame.width):
+        summary = laplace_summary(x, targets, torch.zeros_like(targets))
+        factor, response = frame.place(summary)
+        slopes = fixed_ridge(factor[1:, 1:], response[1:], summary.n_rows)
+        return with_intercept(factor, response, slopes)
 
     def mode(variance: Tensor) -> Tensor:
         root = pad(variance.sqrt().expand(frame.width), (1, 0), value=math.sqrt(INTERCEPT_VARIANCE))

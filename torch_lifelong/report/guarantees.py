@@ -12,6 +12,7 @@ from torch_lifelong.metrics import certify, portfolio_regret, transfer_risk
 from torch_lifelong.report import plots
 from torch_lifelong.report.sections import Section
 from torch_lifelong.report.text import number
+from torch_lifelong.representations import Backbones
 
 VACUOUS = "This bound is vacuous: no loss can be that large."
 
@@ -43,7 +44,13 @@ def _certificate(learner: EWALL, **_: bool) -> Section:
             lines.append(VACUOUS)
     bounds = None if certificate.bound is None else certificate.bound_curve
     drawing = _regret_plot(certificate.regret_curve, bounds)
-    return Section("certificate", "Regret", certificate.figures(), lines, drawings=[drawing])
+    figures, table = certificate.figures(), []
+    if isinstance(learner.representation, Backbones):
+        weights = dict(zip(learner.representation.widths, learner.weights().tolist(), strict=True))
+        figures["weights"] = weights
+        lines.insert(0, f"The best backbone is {max(weights, key=weights.__getitem__)}.")
+        table = [["backbone", "weight"], *([name, f"{w:.1%}"] for name, w in weights.items())]
+    return Section("certificate", "Regret", figures, lines, table, [drawing])
 
 
 @guarantee.register
@@ -82,8 +89,8 @@ def _pac_bayes(learner: PACBayes, **circumstances: bool) -> Section:
     else:
         lines = [
             f"With probability {1 - risk.delta:.0%}, weights drawn about a new task's fit have a "
-            f"mean min(error², 1) of at most {number(risk.bound)}. Their training error is "
-            f"{number(risk.training_risk)}.",
+            f"mean min(error², 1) of at most {number(risk.bound)}. Their mean squared training "
+            f"error, not cut off, is {number(risk.training_risk)}.",
             "This assumes that the tasks, and the rows of each, are independent draws.",
             *[VACUOUS] * risk.vacuous,
         ]

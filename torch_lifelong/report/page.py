@@ -40,7 +40,7 @@ def run_page(
         summary: As in ``summary.json``.
         tasks: As in ``tasks.csv``.
         components: The learner's shared vectors ``(d,)``.
-        features: The name of each of their entries.
+        features: The name of each of their entries; empty for raw inputs.
         remarks: How the data was read, and any warnings.
         sections: Further parts of the page.
     """

@@ -51,10 +51,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def verdict(summary: Mapping[str, Any]) -> str:
     """Say whether sharing helped."""
+    if summary["score"] is None and (last := summary.get("evaluation", {}).get("last")) is not None:
+        return f"Mean {metric_name(summary)} on the evaluation tasks is {number(last)}."
     if summary["score"] is None:
         return "No task has a held-out score to set against learning it alone."
     score = f"Mean held-out {metric_name(summary)} is {number(summary['score'])}"
     alone = summary["baselines"].get("isolated", {}).get("score")
+    if tuned := summary["baselines"].get("fine_tuning"):
+        return f"{score}, against {number(tuned['score'])} for plain fine-tuning."
     if alone is None or summary["score"] == alone:
         return f"{score}."
     gain = (summary["score"] - alone) * (1 if summary["higher_is_better"] else -1)
@@ -95,6 +99,8 @@ def reading(encoding: Encoding) -> list[str]:
     if target.kind == "multiclass":
         detail = f", labels {listing(target.classes) or 'differ by task'}"
     lines = [f"Target {target.name!r}: {target.kind}{detail}."]
+    if encoding.input:
+        lines.append(f"Input {encoding.input.name!r}: {encoding.input.type}s.")
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")

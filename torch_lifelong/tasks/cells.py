@@ -54,8 +54,8 @@ def is_missing(text: pd.Series) -> pd.Series:
 
 def guess_decimal(table: pd.DataFrame) -> str | None:
     """Return a comma if some column of numbers plainly uses decimal commas."""
-    for _, column in table.head(1000).items():
-        if column.dtype.kind == "O":
+    for name, column in table.head(1000).items():
+        if column.dtype.kind == "O" and name != table.attrs.get("input"):
             text = _bare(texts(column))
             numeric = text.str.fullmatch(_grammar(",")) | is_missing(text)
             if numeric.all() and text.str.fullmatch(_CERTAIN_COMMA).any():

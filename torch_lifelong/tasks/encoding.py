@@ -11,6 +11,7 @@ import pandas as pd
 from torch_lifelong.errors import InputError, InputWarning, listing
 from torch_lifelong.tasks import cells
 from torch_lifelong.tasks.features import Feature
+from torch_lifelong.tasks.input_column import InputColumn
 from torch_lifelong.tasks.target import Target, has_value
 from torch_lifelong.tasks.task import Kind, Label, Task
 
@@ -30,6 +31,7 @@ class Columns:
     kind: Kind | None = None
     positive: Label | None = None
     scale: bool = True
+    input: str | None = None
 
     def task_names(self, table: pd.DataFrame) -> pd.Series:
         """Return each row's task name, which is empty where there is none."""
@@ -67,6 +69,7 @@ class Encoding:
     features: tuple[Feature, ...]
     target: Target
     array_width: int | None = None  # of arrays, whose columns are known only by position
+    input: InputColumn | None = None
 
     @classmethod
     def fit(cls, table: pd.DataFrame, columns: Columns, decimal: str | None) -> "Encoding":
@@ -86,7 +89,13 @@ class Encoding:
             decimal,
             kind=columns.kind,
             positive=columns.positive,
+            own_labels=table.attrs.get("own_labels", False),
         )
+        raw = None
+        if (source := columns.input or table.attrs.get("input")) is not None:
+            raw = InputColumn.fit(cells.find_column(table, source))
+            if raw.name in roles:
+                raise InputError(f"Column {raw.name!r} cannot be the input as well.")
         _warn_of_near_twins(columns.task_names(table))
         if not target.numeric:
             _warn_of_near_twins(cells.texts(cells.find_column(table, columns.target)))
@@ -107,11 +116,9 @@ class Encoding:
                 scale=columns.scale,
             )
             for name in dict.fromkeys(chosen)
-            if name not in ignored
+            if name not in ignored and not (raw and name == raw.name)
         ]
-        encoding = cls(
-            tuple(feature for feature in fitted if feature), target, table.attrs.get("array_width")
-        )
+        encoding = cls(tuple(filter(None, fitted)), target, table.attrs.get("array_width"), raw)
         if len(encoding.names) > MOST_FEATURES:
             raise InputError(
                 f"The table makes {len(encoding.names)} features, and the limit is "
@@ -132,10 +139,11 @@ class Encoding:
         parts = [feature.encode(table, decimal) for feature in self.features]
         return np.concatenate([np.empty((len(table), 0)), *parts], axis=1)
 
-    def tasks(self, table: pd.DataFrame, names: pd.Series, decimal: str | None) -> list[Task]:
-        """Encode a table as one task per name, in order of first appearance."""
+    def tasks(
+        self, table: pd.DataFrame, x: Any, names: pd.Series, decimal: str | None
+    ) -> list[Task]:
+        """Join a table's targets to its inputs ``x``: a task per name, as they first appear."""
         target = self.target
-        x = self.inputs(table, decimal)
         y = target.read(cells.find_column(table, target.name), decimal).to_numpy()
 
         def classes(rows: np.ndarray) -> tuple[Label, ...] | None:
@@ -156,7 +164,8 @@ class Encoding:
     def from_plain(cls, plain: dict[str, Any]) -> "Encoding":
         """Undo ``to_plain``."""
         features = tuple(Feature(**feature) for feature in plain["features"])
-        return cls(features, Target(**plain["target"]), plain["array_width"])
+        raw = plain["input"] and InputColumn(**plain["input"])
+        return cls(features, Target(**plain["target"]), plain["array_width"], raw)
 
 
 def rows_by_name(names: pd.Series) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ import pandas as pd
 from torch_lifelong.errors import InputError
 from torch_lifelong.storage import replacing
 from torch_lifelong.tasks.cells import plain_name
+from torch_lifelong.tasks.inputs import is_raw
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
@@ -25,7 +26,7 @@ _SIGNED_NUMBER = r"\s*[+-][\d.,]*(?:[eE][+-]?\d+)?%?\s*"
 
 
 def read_table(
-    path: str | Path, expect: Sequence[str] = (), encoding: str = "utf-8-sig"
+    path: str | Path, expect: Sequence[str] = (), encoding: str = "utf-8-sig", *, raw: bool = False
 ) -> pd.DataFrame:
     """Read Parquet, ``.npz`` or delimited text, which may be compressed.
 
@@ -35,6 +36,7 @@ def read_table(
         path: The file. Any ending but ``.parquet``, ``.pq`` and ``.npz`` means delimited text.
         expect: Column names, by which the header is told from any title above it.
         encoding: Of delimited text.
+        raw: See ``from_arrays``.
     """
     path = Path(str(path)).expanduser()
     if not path.exists():
@@ -46,7 +48,9 @@ def read_table(
             table.index += 1
         elif path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as arrays:
-                table = from_arrays(arrays)
+                table = from_arrays(arrays, raw=raw)
+        elif path.is_dir():
+            raise InputError("it is a folder. For one of images, use data=folder.")
         elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
             raise InputError("save it as CSV or Parquet.")
         else:
@@ -60,16 +64,25 @@ def read_table(
         raise InputError(f"Cannot read {str(path)!r}: {str(error).strip()}") from error
     if table.empty:
         raise InputError(f"{str(path)!r} has no rows.")
+    table.attrs["folder"] = str(path.parent)
     return table
 
 
-def from_arrays(arrays: Mapping[str, Any]) -> pd.DataFrame:
-    """Turn ``x`` ``(n, ...)``, ``y`` and ``task`` into the columns ``x0, x1, ..., y, task``."""
+def from_arrays(arrays: Mapping[str, Any], *, raw: bool = False) -> pd.DataFrame:
+    """Turn ``x`` ``(n, ...)``, ``y`` and ``task`` into the columns ``x0, x1, ..., y, task``.
+
+    With ``raw``, images and texts stay whole, in the one column ``x``.
+    """
     if "x" not in arrays:
         raise InputError(f"The arrays must include 'x'; there are {list(arrays)}.")
-    x = np.atleast_1d(np.asarray(arrays["x"]))
-    table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
-    table.attrs["array_width"] = table.shape[1]
+    x = arrays["x"]
+    if raw and is_raw(x):
+        table = pd.DataFrame({"x": np.fromiter(x, dtype=object)})
+        table.attrs["input"] = "x"
+    else:
+        x = np.atleast_1d(np.asarray(x))
+        table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
+        table.attrs["array_width"] = table.shape[1]
     for name in ("y", "task"):
         if name in arrays:
             values = np.asarray(arrays[name])

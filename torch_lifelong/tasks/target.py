@@ -37,10 +37,16 @@ class Target:
         *,
         kind: Kind | None,
         positive: Label | None,
+        own_labels: bool = False,
     ) -> "Target":
-        """Infer what is not given: two values are binary, numbers regression, text multiclass."""
+        """Infer what is not given: two values are binary, numbers regression, text multiclass.
+
+        ``own_labels`` says that the cells are classes, and that each task has only its own.
+        """
         require(kind in (None, *KINDS), "kind", kind, f"one of {listing(KINDS)}")
         name = str(column.name)
+        if own_labels and kind is None:
+            kind = "binary" if cells.texts(column).nunique() == 2 else "multiclass"
         numeric = kind == "regression" or cells.looks_numeric(column)
         if numeric and kind in ("binary", "multiclass") and column.dtype.kind == "O":
             numeric = bool(cells.texts(column).str.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?").all())
@@ -55,6 +61,8 @@ class Target:
             return cls(name, kind, (), numeric)
         if kind == "binary":
             return cls(name, kind, _pair(name, seen, positive), numeric)
+        if own_labels:
+            return cls(name, kind, (), numeric)
         if len(seen) > min(MOST_CLASSES, max(20, 0.9 * len(values))):
             raise InputError(f"Target {name!r} has {len(seen)} labels in {len(values)} rows.")
         return cls(name, kind, tuple(seen) if _drawn_alike(values, names) else (), numeric)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.errors import InputError, listing
+from torch_lifelong.tasks.inputs import Inputs, as_inputs, is_raw
 
 Kind: TypeAlias = Literal["regression", "binary", "multiclass"]
 Label: TypeAlias = str | int | float | bool
@@ -24,7 +25,8 @@ class Task:
 
     Args:
         name: Any string. Learning a known name adds rows to that task.
-        x: Features ``(n, d)``, as a tensor, an array or nested lists.
+        x: Features ``(n, d)``, as a tensor, an array or nested lists. For a learner that trains
+            an extractor, also raw inputs: images or their paths, texts, or ``(n, ...)`` arrays.
         y: Targets ``(n,)``: numbers for regression, otherwise labels of any one type.
         kind: ``"regression"``, ``"binary"`` or ``"multiclass"``.
         classes: The labels in the order of the predicted columns; for a binary task, the
@@ -52,12 +54,13 @@ class Task:
             raise InputError(f"Task {name!r} has kind {kind!r}; choose from {listing(KINDS)}.")
         self.name = str(name)
         self.kind = kind
-        self.x = as_numbers(x, f"x of task {name!r}")
+        self.x: Any = as_inputs(x) if is_raw(x) else as_numbers(x, f"x of task {name!r}")
+        device = self.x.device if isinstance(self.x, Tensor) else "cpu"
         self.classes: tuple[Label, ...] = ()
         if kind == "regression":
             if classes is not None:
                 raise InputError(f"Task {name!r} has classes, so its kind cannot be regression.")
-            self.y = as_numbers(y, f"y of task {name!r}").to(self.x.device)
+            self.y = as_numbers(y, f"y of task {name!r}").to(device)
             if self.y.shape[1:] == (1,):
                 self.y = self.y[:, 0]
         else:
@@ -66,19 +69,26 @@ class Task:
             self.classes = _classes(labels, given, kind, name)
             position = {label: index for index, label in enumerate(self.classes)}
             indices = [position[label] for label in labels]
-            self.y = torch.tensor(indices, dtype=torch.long, device=self.x.device)
+            self.y = torch.tensor(indices, dtype=torch.long, device=device)
         self.check()
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether ``x`` holds raw inputs, and not features."""
+        return isinstance(self.x, Inputs)
 
     def check(self) -> None:
         """Refuse a task with no rows, mismatched shapes or a value that is not finite."""
-        if self.x.shape[:1] == (0,):
+        shape = (len(self.x), 0) if self.is_raw else tuple(self.x.shape)
+        if shape[:1] == (0,):
             raise InputError(f"Task {self.name!r} has no rows.")
-        if self.x.ndim != 2 or self.y.shape != self.x.shape[:1]:
+        if len(shape) != 2 or self.y.shape != shape[:1]:
             raise InputError(
                 f"Task {self.name!r} needs x of shape (n, d) and y of shape (n,), "
-                f"not {tuple(self.x.shape)} and {tuple(self.y.shape)}."
+                f"not {shape} and {tuple(self.y.shape)}."
             )
-        check_finite(self.x, f"x of task {self.name!r}")
+        if not self.is_raw:
+            check_finite(self.x, f"x of task {self.name!r}")
         check_finite(self.y, f"y of task {self.name!r}")
 
     def __len__(self) -> int:
@@ -89,7 +99,13 @@ class Task:
         return self.replace(x=self.x[rows], y=self.y[rows])
 
     def __repr__(self) -> str:
-        return f"Task({self.name!r}, {self.kind}, {len(self)} rows, {self.x.shape[1]} features)"
+        inputs = "raw inputs" if self.is_raw else f"{self.width} features"
+        return f"Task({self.name!r}, {self.kind}, {len(self)} rows, {inputs})"
+
+    @property
+    def width(self) -> int:
+        """The number of features, which is zero for raw inputs."""
+        return 0 if self.is_raw else int(self.x.shape[1])
 
     def replace(self, **attributes: Any) -> "Task":
         """Return a shallow copy with some attributes changed, unchecked."""
@@ -106,9 +122,10 @@ class Task:
 
     def targets(self) -> Tensor:
         """Return ``y`` as ``(n, columns)``: one column, or one per class if multiclass."""
+        dtype = torch.float64 if self.is_raw else self.x.dtype
         if self.kind == "multiclass":
-            return torch.nn.functional.one_hot(self.y, len(self.classes)).to(self.x.dtype)
-        return self.y.to(self.x.dtype)[:, None]
+            return torch.nn.functional.one_hot(self.y, len(self.classes)).to(dtype)
+        return self.y.to(dtype)[:, None]
 
 
 def as_numbers(values: Any, what: str) -> Tensor:

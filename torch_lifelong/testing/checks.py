@@ -135,10 +135,8 @@ def takes_any_labels(make: Maker, kind: Kind) -> None:
         return
     spellings: list[Any] = [("no", "yes", "zero"), (-4, 10, 77)]
     for spelling in spellings:
-        tasks = [
-            Task(task.name, task.x, [spelling[i] for i in task.y.clamp_max(1 + t % 2)], kind)
-            for t, task in enumerate(related_tasks(kind, 4, 40))
-        ]
+        some = (task[task.y <= 1 + t % 2] for t, task in enumerate(related_tasks(kind, 4, 60)))
+        tasks = [Task(task.name, task.x, [spelling[i] for i in task.y], kind) for task in some]
         learner = taught(make(), tasks)
         for task in tasks:
             classes, chances = learner.classes(task.name), learner.predict(task.name, task.x)

@@ -1,9 +1,10 @@
 """Exact weights over a finite bank."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,15 +24,15 @@ class _Heads(NamedTuple):
     n_rows: Tensor  # ()
 
 
-class Finite(Committee):
-    """Keeps each member's head for each task, and so needs no rows."""
+class Exact(Committee):
+    """Weighs a finite set. Each record in ``heads`` has the members' ``means`` of the loss."""
 
-    def __init__(self, bank: Bank, batch: bool) -> None:
-        super().__init__(batch)
-        # Not a submodule: the learner holds the bank, and its weights should be saved once.
-        self._encode: Callable[[Tensor], list[Tensor]] = partial(Bank.__call__, bank)
-        self.size = len(bank.members)
-        self.heads = Records(_Heads)
+    heads: Records[Any]
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of members."""
 
     def posterior(self, x: Tensor) -> Weights:
         """Return the present weights."""
@@ -40,6 +41,45 @@ class Finite(Committee):
     def complexity(self, n_features: int) -> float:
         """Return the log of the number of members."""
         return math.log(self.size)
+
+    def settle(self, trial: Trial, settled: Trial) -> Trial:
+        """Let the weights follow the losses that were really incurred."""
+        memory = settled.memory._replace(means=trial.memory.means)
+        return trial._replace(score=settled.score, memory=memory)
+
+    def absorb(self, head: Head, name: str, memory: Any, rate: float | None, turn: int) -> None:
+        """Reweight the members."""
+        old = self.heads.get(name)
+        change = memory.means - old.means if old else memory.means
+        weights = self.posterior(change).after(change, rate, self.complexity(0))
+        # Taken afresh from the totals, so that no rounding builds up.
+        exact = (-weights.rate * (weights.totals - weights.totals.min())).log_softmax(0)
+        self.weights.put(weights._replace(log_weights=exact))
+        self.heads[name] = memory
+
+    def identify(self, index: int, x: Tensor) -> Tensor:
+        """Return the member's number."""
+        return x.new_tensor(index)
+
+    def task_losses(self) -> Tensor:
+        """Return ``(members, tasks)``, each member's mean loss on each task."""
+        return torch.stack([heads.means for heads in self.heads.values()], 1)
+
+
+class Finite(Exact):
+    """Keeps each member's head for each task, and so needs no rows."""
+
+    def __init__(self, bank: Bank, batch: bool) -> None:
+        super().__init__(batch)
+        # Not a submodule: the learner holds the bank, and its weights should be saved once.
+        self._encode: Callable[[Tensor], list[Tensor]] = partial(Bank.__call__, bank)
+        self._size = len(bank.members)
+        self.heads = Records(_Heads)
+
+    @property
+    def size(self) -> int:
+        """The number of members."""
+        return self._size
 
     def attempt(self, head: Head, name: str, x: Tensor, y: Tensor) -> Trial:
         """Run the members of each width as one batch."""
@@ -74,37 +114,14 @@ class Finite(Committee):
         memory = _Heads(torch.cat(states), sizes, means, n_rows)
         return Trial(scores, losses, partial(self._scores, head, states), reach, memory)
 
-    def settle(self, trial: Trial, settled: Trial) -> Trial:
-        """Let the weights follow the losses that were really incurred."""
-        memory = settled.memory._replace(means=trial.memory.means)
-        return trial._replace(score=settled.score, memory=memory)
-
-    def absorb(self, head: Head, name: str, memory: _Heads, rate: float | None, turn: int) -> None:
-        """Reweight the members."""
-        old = self.heads.get(name)
-        change = memory.means - old.means if old else memory.means
-        weights = self.posterior(change).after(change, rate, self.complexity(0))
-        # Taken afresh from the totals, so that no rounding builds up.
-        exact = (-weights.rate * (weights.totals - weights.totals.min())).log_softmax(0)
-        self.weights.put(weights._replace(log_weights=exact))
-        self.heads[name] = memory
-
     def scorer(self, head: Head, name: str) -> Callable[[Tensor], Tensor]:
         """Use the task's stored heads."""
         states, sizes, *_ = self.heads[name]
         return partial(self._scores, head, states.split(sizes.tolist()))
 
-    def identify(self, index: int, x: Tensor) -> Tensor:
-        """Return the member's number."""
-        return x.new_tensor(index)
-
     def features(self, identity: Tensor, x: Tensor) -> Tensor:
         """Apply that member."""
         return self._encode(x)[int(identity)]
-
-    def task_losses(self) -> Tensor:
-        """Return ``(members, tasks)``, each member's mean loss on each task."""
-        return torch.stack([heads.means for heads in self.heads.values()], 1)
 
     def _scores(self, head: Head, states: Sequence[Tensor], x: Tensor) -> Tensor:
         pairs = zip(states, self._encode(x), strict=True)

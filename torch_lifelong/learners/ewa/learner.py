@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -12,20 +13,24 @@ from torch_lifelong.errors import InputError, listing, require, require_count, r
 from torch_lifelong.heads import Head, OnlineRidge
 from torch_lifelong.learners.base import Learner, Predictor, Solution, evaluate
 from torch_lifelong.learners.ewa.committee import Committee, FitsBatch
-from torch_lifelong.learners.ewa.finite import Finite
+from torch_lifelong.learners.ewa.dual import Dual
+from torch_lifelong.learners.ewa.finite import Exact, Finite
 from torch_lifelong.learners.ewa.sampled import Sampled, Sampling
 from torch_lifelong.learners.ewa.targets import TargetScales
+from torch_lifelong.learners.linear import link
 from torch_lifelong.learners.records import Records
 from torch_lifelong.numerics.scaling import Scale
 from torch_lifelong.numerics.seeds import Draws, pick
-from torch_lifelong.representations import Bank, Dictionary
-from torch_lifelong.tasks.task import Task
+from torch_lifelong.representations import Backbones, Bank, Dictionary
+from torch_lifelong.tasks.task import KINDS, Kind, Task
 
 SETTINGS = ("online_within_online", "batch_within_online")
 # A score this many times the largest target means that the head has diverged.
 DIVERGED = 1e4
 # With no task given, this many recent tasks' predictions are averaged.
 RECENT = 20
+# Over backbones, labels are fitted as indicators, which this turns into logits.
+SHARPNESS = 10.0
 
 
 class Round(NamedTuple):
@@ -65,11 +70,12 @@ class EWALL(Learner[_Lesson]):
 
     Cost: a bank keeps a head per member and task, in constant time. A dictionary keeps each
     task's rows, or only a summary under the Gaussian loss, and replays them all when it moves.
+    Backbones keep each task's rows, and take time cubic in their number.
 
     Reference: Alquier, Mai and Pontil, "Regret Bounds for Lifelong Learning" (2017).
 
     Args:
-        representation: A ``Dictionary`` or a ``Bank``.
+        representation: A ``Dictionary``, a ``Bank`` or ``Backbones``.
         head: The algorithm within a task.
         rate: ``"adaptive"``, a number, or ``"theory"``, which needs ``horizon`` and a loss bound.
         prediction: ``"integrated"`` averages the candidates; ``"sampled"`` draws one per task.
@@ -94,7 +100,7 @@ class EWALL(Learner[_Lesson]):
 
     def __init__(
         self,
-        representation: Dictionary | Bank | None = None,
+        representation: Dictionary | Bank | Backbones | None = None,
         head: Head | None = None,
         *,
         rate: float | str = "adaptive",
@@ -122,7 +128,9 @@ class EWALL(Learner[_Lesson]):
 
         batch, chain = setting == SETTINGS[1], sampler == "chain"
         self.committee: Committee
-        if isinstance(self.representation, Bank):
+        if isinstance(self.representation, Backbones):
+            self.committee, self.kinds, self.keeps_rows = Dual(self.representation), KINDS, True
+        elif isinstance(self.representation, Bank):
             self.committee = Finite(self.representation, batch)
         else:
             sampling = Sampling(chain, n_particles or (1 if chain else 64), steps, width, seed)
@@ -141,7 +149,7 @@ class EWALL(Learner[_Lesson]):
 
     def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
         """Predict each row before its label, with the weights that earlier tasks left."""
-        head = self.head.for_kind(task.kind)
+        head = self.head_for(task.kind)
         y, before, after = self.scales.scaled(task)
         trial = self.committee.attempt(head, task.name, task.x, y)
         if not (trial.reach <= DIVERGED * (1 + y.abs().max()) and trial.losses.isfinite().all()):
@@ -171,12 +179,13 @@ class EWALL(Learner[_Lesson]):
             torch.stack(sizes),
             identity,
         )
-        lesson = _Lesson(before.undo(head.criterion.link(scores)), trial.memory, after, record)
-        return lambda x: after.undo(head.criterion.link(used @ trial.score(x))), lesson
+        answer = self._answer(head, task.kind, len(task.classes))
+        lesson = _Lesson(before.undo(answer(scores)), trial.memory, after, record)
+        return lambda x: after.undo(answer(used @ trial.score(x))), lesson
 
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Reweight the candidates, and move them if they are sampled."""
-        head = self.head.for_kind(task.kind)
+        head = self.head_for(task.kind)
         rate = self.fixed_rate(head, task.x.shape[1])
         self.committee.absorb(head, task.name, lesson.memory, rate, self.n_updates)
         self.scales.keep(task, lesson.scale)
@@ -185,12 +194,23 @@ class EWALL(Learner[_Lesson]):
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the task's heads under today's posterior; with no task, the recent tasks' mean."""
+        if name is None and self.kind == "multiclass":
+            return self._over_all_classes()
         if name is None:
             recent = [self.predictor(known) for known in self.names[-RECENT:]]
             return lambda x: torch.stack([predict(x) for predict in recent]).mean(0)
-        head, scale = self.head.for_kind(self.kind), self.scales.tasks[name]
+        head, scale = self.head_for(self.kind), self.scales.tasks[name]
         used, score = self._used(self.weights()), self.committee.scorer(head, name)
-        return lambda x: scale.undo(head.criterion.link(used @ score(x)))
+        answer = self._answer(head, self.kind, len(self.classes(name)))
+        return lambda x: scale.undo(answer(used @ score(x)))
+
+    def head_for(self, kind: Kind | None) -> Head:
+        """Return the head with the loss that it has on this kind of task."""
+        if not isinstance(self.committee, Dual):
+            return self.head.for_kind(kind)
+        head = copy(self.head)
+        head.loss = "squared"
+        return head
 
     def weights(self) -> Tensor:
         """Return the posterior weight of each member or particle."""
@@ -206,7 +226,7 @@ class EWALL(Learner[_Lesson]):
         iterates are averaged, which suits a convex loss, or else one is taken uniformly.
         """
         self._require(None)
-        task, head = self.admit(task), self.head.for_kind(self.kind)
+        task, head = self.admit(task), self.head_for(self.kind)
         y, before, scale = self.scales.scaled(task, afresh=True)
         y = y if before is scale else scale.apply(task.y)
         turn, stop = Draws(y, seed).uniform(2).tolist()
@@ -239,9 +259,30 @@ class EWALL(Learner[_Lesson]):
         if self.rate != "theory":
             return None if self.rate == "adaptive" else float(self.rate)
         size = self.committee.complexity(n_features) * (
-            2 if isinstance(self.committee, Finite) else 1
+            2 if isinstance(self.committee, Exact) else 1
         )
         return 2 / self.largest_loss(head) * math.sqrt(size / cast(int, self.horizon))
+
+    def _answer(self, head: Head, kind: Kind | None, n_classes: int) -> Predictor:
+        if kind == "regression" or not isinstance(self.committee, Dual):
+            return head.criterion.link
+        columns = n_classes if kind == "multiclass" else 1
+        return lambda scores: link(SHARPNESS * (scores.view(-1, columns) - 0.5), kind)
+
+    def _over_all_classes(self) -> Predictor:
+        place = {label: index for index, label in enumerate(self.classes(None))}
+        recent = [
+            ([place[label] for label in self.classes(name)], self.predictor(name))
+            for name in self.names[-RECENT:]
+        ]
+
+        def predict(x: Tensor) -> Tensor:
+            total = x.new_zeros(x.shape[0], len(place))
+            for columns, each in recent:
+                total[:, columns] += each(x)
+            return total / len(recent)
+
+        return predict
 
     def _draw(self, weights: Tensor) -> int:
         return int(pick(weights, Draws(weights, self.seed, self.n_updates, 2).uniform(1)))
@@ -254,8 +295,13 @@ class EWALL(Learner[_Lesson]):
         )
 
     def _check_settings(self) -> None:
-        family = isinstance(self.representation, Dictionary | Bank)
-        require(family, "representation", self.representation, "a Dictionary or a Bank")
+        family = isinstance(self.representation, Dictionary | Bank | Backbones)
+        require(family, "representation", self.representation, "a Dictionary, Bank or Backbones")
+        plain = type(self.head) is OnlineRidge and self.head.loss in (None, "squared")
+        if isinstance(self.representation, Backbones) and (
+            not plain or self.setting == SETTINGS[1]
+        ):
+            raise InputError("Backbones take the ridge head, the squared loss and online rows.")
         require(isinstance(self.head, Head), "head", self.head, "a Head")
         for name, choices in {
             "prediction": ("integrated", "sampled"),

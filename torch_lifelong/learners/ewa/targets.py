@@ -24,7 +24,7 @@ class TargetScales(nn.Module):
 
         The last two are one object unless the scale moved from row to row.
         """
-        y, identity = task.targets()[:, 0], Scale.identity(task.x)
+        y, identity = task.targets().flatten(), Scale.identity(task.x)
         if not (self.enabled and task.kind == "regression"):
             return y, identity, identity
         own = None if afresh else self.tasks.get(task.name)

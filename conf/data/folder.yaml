@@ -1,0 +1,4 @@
+_target_: torch_lifelong.tasks.sources.read_folder
+path: ???
+target: class
+input: image

@@ -1,0 +1,4 @@
+_target_: torch_lifelong.extractors.HuggingFace
+name: ???
+size: null
+pooling: null

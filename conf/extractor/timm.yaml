@@ -1,0 +1,2 @@
+_target_: torch_lifelong.extractors.Timm
+name: ???

@@ -1,0 +1,3 @@
+_target_: torch_lifelong.extractors.TorchVision
+name: ???
+weights: DEFAULT

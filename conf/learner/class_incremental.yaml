@@ -1,0 +1,4 @@
+_target_: torch_lifelong.learners.ClassIncremental
+expansion: 0
+penalty: null
+seed: ${seed}

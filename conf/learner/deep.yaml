@@ -1,0 +1,13 @@
+_target_: torch_lifelong.learners.Deep
+extractor: ${extractor}
+optimizer: Adam
+lr: 0.001
+options: {} # of the optimiser, as +learner.options.NAME=...
+half_life: null
+epochs: 4
+batch_size: 64
+shots: null
+memory: 2000
+replay: 1.0
+precision: 32
+seed: ${seed}

@@ -1,0 +1,1 @@
+_target_: torch_lifelong.representations.Backbones

@@ -1,0 +1,107 @@
+"""What an extractor is, and how any module becomes one."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor, nn
+
+from torch_lifelong.errors import InputError, listing, require, require_count
+from torch_lifelong.tasks.inputs import open_image
+
+PRECISIONS = {"32": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+class Extractor(nn.Module):
+    """A subclass writes ``prepare``, and a ``forward`` from its result to features ``(n, d)``.
+
+    An extractor is always in evaluation mode: dropout is off, and batch-norm statistics stay.
+    """
+
+    def prepare(self, items: Sequence[Any]) -> Any:
+        """Load raw inputs as one batch on the CPU. This may run in a worker process."""
+        raise NotImplementedError
+
+    def adapt(self, batch: Tensor) -> None:
+        """Make any weights whose size depends on the input, before training."""
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode."""
+        return super().train(False)
+
+
+class Network(Extractor):
+    """Any ``nn.Module`` as an extractor. Its output is flattened.
+
+    It gets images as ``(n, 3, size, size)`` from 0 to 1, arrays stacked (bytes are scaled
+    likewise), and texts as a list.
+    """
+
+    def __init__(self, module: nn.Module, size: int = 224) -> None:
+        super().__init__()
+        require(isinstance(module, nn.Module), "extractor", module, "an nn.Module")
+        require_count("size", size)
+        self.module, self.size = module, size
+        self.eval()
+
+    def prepare(self, items: Sequence[Any]) -> Any:
+        """Stack the inputs."""
+        return list(items) if isinstance(items[0], str) else stacked(items, self.size)
+
+    def forward(self, batch: Any) -> Tensor:
+        """Run the module."""
+        if isinstance(batch, Tensor) and (batch.is_floating_point() or batch.dtype == torch.uint8):
+            held = (each for each in self.parameters() if each.is_floating_point())
+            batch = floats(batch, next(held, batch.new_empty(0, dtype=torch.float32)))
+        features = self.module(batch)
+        require(isinstance(features, Tensor), "The extractor's output", type(features), "a tensor")
+        return features[:, None] if features.ndim == 1 else features.flatten(1)
+
+
+def as_extractor(module: nn.Module) -> Extractor:
+    """Wrap a module, unless it is an extractor."""
+    return module.eval() if isinstance(module, Extractor) else Network(module)
+
+
+def pixels(items: Sequence[Any], size: int, *, colour: bool = True) -> Tensor:
+    """Scale images and crop their centres, to bytes ``(n, 3 or 1, size, size)``."""
+    images = (ImageOps.fit(open_image(item), (size, size)) for item in items)
+    arrays = [np.atleast_3d(np.asarray(each if colour else each.convert("L"))) for each in images]
+    return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous()
+
+
+def stacked(items: Sequence[Any], size: int) -> Tensor:
+    """Stack arrays as they are, or images at one size."""
+    if isinstance(items[0], str | Path | Image.Image):
+        return pixels(items, size)
+    arrays = [each.numpy(force=True) if isinstance(each, Tensor) else each for each in items]
+    if len(shapes := {np.shape(each) for each in arrays}) > 1:
+        raise InputError(f"The inputs have several shapes: {listing(shapes)}.")
+    return torch.from_numpy(np.stack(arrays))
+
+
+def floats(batch: Tensor, like: Tensor) -> Tensor:
+    """Cast to the dtype of ``like``, scaling bytes to at most 1."""
+    return batch.to(like.dtype) / 255 if batch.dtype == torch.uint8 else batch.to(like.dtype)
+
+
+def mixed_precision(precision: object, device: torch.device) -> AbstractContextManager[Any]:
+    """Return the autocast for one of Lightning's names of a precision."""
+    name = str(precision).removesuffix("-true")
+    require(name in PRECISIONS, "precision", precision, f"one of {listing(PRECISIONS)}")
+    return torch.autocast(device.type, PRECISIONS[name], enabled=name != "32")
+
+
+def optional(package: str, extra: str) -> Any:
+    """Import a heavy package, or say how to install it."""
+    try:
+        return import_module(package)
+    except ImportError as error:
+        raise InputError(
+            f"This extractor needs {package} ({error}): pip install 'torch-lifelong[{extra}]'"
+        ) from error

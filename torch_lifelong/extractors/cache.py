@@ -1,0 +1,42 @@
+"""Features on disk, in files that are written whole and never changed.
+
+So a kill loses only the last few seconds, and runs share a folder without locks, also over NFS.
+"""
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+import pooch
+
+from torch_lifelong.storage import replacing
+
+
+def default_folder() -> Path:
+    """Return ``$TORCH_LIFELONG_CACHE``, or else a folder in the user's cache."""
+    return Path(os.environ.get("TORCH_LIFELONG_CACHE") or pooch.os_cache("torch_lifelong/features"))
+
+
+def read(folder: Path, keys: Collection[bytes]) -> dict[bytes, np.ndarray]:
+    """Return the features of those ``keys`` that the folder holds."""
+    found: dict[bytes, np.ndarray] = {}
+    for file in sorted(folder.glob("*.npz")):
+        try:
+            with file.open("rb") as opened, np.load(opened, allow_pickle=False) as arrays:
+                places = {key: i for i, key in enumerate(map(bytes, arrays["keys"])) if key in keys}
+                if places:
+                    found |= zip(places, arrays["features"][list(places.values())], strict=True)
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+            continue  # damaged, or removed meanwhile: its features are computed again
+    return found
+
+
+def write(folder: Path, features: Mapping[bytes, np.ndarray]) -> None:
+    """Add features, under keys of one length."""
+    joined = b"".join(features)
+    keys = np.frombuffer(joined, np.uint8).reshape(len(features), -1)
+    with replacing(folder / f"{hashlib.sha256(joined).hexdigest()[:32]}.npz") as file:
+        np.savez(file, keys=keys, features=np.stack(list(features.values())))

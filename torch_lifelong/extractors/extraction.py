@@ -1,0 +1,136 @@
+"""Running a frozen extractor once per input."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from torch_lifelong.errors import InputError, InputWarning, require_count
+from torch_lifelong.extractors import cache
+from torch_lifelong.extractors.base import Extractor, mixed_precision
+from torch_lifelong.tasks.inputs import Inputs
+
+SAVE_SECONDS = 5.0
+
+
+@dataclass
+class Extraction:
+    """How features are computed. None of this is saved with a model.
+
+    Attributes:
+        cache: A folder, ``True`` for the default one, or ``False`` for none.
+        batch_size: Inputs in one call of the extractor.
+        workers: Processes that load inputs; by default, up to 8 of the cores beyond two.
+        device: Where the extractor runs.
+        precision: ``"32"``, ``"bf16-mixed"`` or ``"16-mixed"``.
+        n_computed: How many inputs the extractor has been run on.
+    """
+
+    cache: str | Path | bool = True
+    batch_size: int = 32
+    workers: int | None = None
+    device: str = "cpu"
+    precision: str = "32"
+    n_computed: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        require_count("batch_size", self.batch_size)
+        require_count("workers", self.workers or 0, least=0)
+
+    def features(self, extractor: Extractor, inputs: Inputs, identity: str) -> np.ndarray:
+        """Return ``(n, d)``. ``identity`` stands for the weights and the preprocessing."""
+        keys, folder = inputs.digests(), self._folder(identity)
+        places = {key: place for place, key in enumerate(keys)}
+        found = cache.read(folder, places) if folder else {}
+        missing = [place for key, place in places.items() if key not in found]
+        fresh: dict[bytes, np.ndarray] = {}
+        saved = time.monotonic()
+        try:
+            for batch, features in self._run(extractor, inputs, missing):
+                new = dict(zip((keys[place] for place in batch), features, strict=True))
+                found |= new
+                fresh |= new
+                if time.monotonic() - saved > SAVE_SECONDS:
+                    _keep(folder, fresh)
+                    saved = time.monotonic()
+        finally:
+            _keep(folder, fresh)
+        return np.stack([found[key] for key in keys])
+
+    def _folder(self, identity: str) -> Path | None:
+        if not self.cache:
+            return None
+        root = cache.default_folder() if self.cache is True else Path(self.cache).expanduser()
+        return root / f"{identity}-{str(self.precision).removesuffix('-true')}"
+
+    def _run(
+        self, extractor: Extractor, inputs: Inputs, places: list[int]
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
+        if not places:
+            return
+        if isinstance(next(iter(inputs)), str):  # texts of like length need little padding
+            lengths = [len(text) for text in inputs]
+            places = sorted(places, key=lambda place: -lengths[place])
+        size, device = self.batch_size, torch.device(self.device)
+        batches = [places[start : start + size] for start in range(0, len(places), size)]
+        spare = min(max((os.cpu_count() or 1) - 2, 0), 8, len(batches) // 8)
+        loader: DataLoader[Any] = DataLoader(
+            [inputs[batch] for batch in batches],  # type: ignore[arg-type]
+            batch_size=None,
+            collate_fn=_Preparing(extractor),
+            num_workers=spare if self.workers is None else self.workers,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),  # or it would draw from the global stream
+        )
+        extractor.to(device)
+        shown = tqdm(loader, "Extracting", unit="batch", delay=2, disable=None)
+        for batch, prepared in zip(batches, shown, strict=True):
+            if isinstance(prepared, InputError):
+                raise prepared
+            with torch.no_grad(), mixed_precision(self.precision, device):
+                features = run(extractor, prepared, device)
+            self.n_computed += len(batch)
+            yield batch, features.float().cpu().numpy()
+
+
+def run(extractor: Extractor, batch: Any, device: torch.device) -> Tensor:
+    """Run an extractor on a prepared batch, and refuse a result that is of no use."""
+    try:
+        features = extractor(batch.to(device) if isinstance(batch, Tensor) else batch)
+    except (RuntimeError, TypeError, IndexError, AttributeError) as error:
+        what = f"of shape {tuple(batch.shape)}" if isinstance(batch, Tensor) else "of texts"
+        raise InputError(f"The extractor failed on a batch {what}: {error}") from error
+    if len(features) != len(batch) or not features.isfinite().all():
+        raise InputError("The extractor must give one row of finite features for each input.")
+    return features
+
+
+@dataclass
+class _Preparing:
+    """Hands an error back as a value, which a worker would otherwise wrap in its traceback."""
+
+    extractor: Extractor
+
+    def __call__(self, inputs: Sequence[Any]) -> Any:
+        try:
+            return self.extractor.prepare(list(inputs))
+        except InputError as error:
+            return error
+
+
+def _keep(folder: Path | None, fresh: dict[bytes, np.ndarray]) -> None:
+    try:
+        if folder and fresh:
+            cache.write(folder, fresh)
+    except OSError as error:
+        warnings.warn(f"Features are not cached: {error.strerror}.", InputWarning, stacklevel=1)
+    fresh.clear()

@@ -1,0 +1,29 @@
+"""An extractor that is never trained."""
+
+import numpy as np
+from torch import nn
+
+from torch_lifelong.extractors.base import as_extractor
+from torch_lifelong.extractors.extraction import Extraction
+from torch_lifelong.extractors.identity import design_hash, weights_hash
+from torch_lifelong.extractors.several import members_of
+from torch_lifelong.tasks.inputs import Inputs
+
+
+class Frozen:
+    """Knows an extractor's place in the cache.
+
+    Its design is hashed once, as running it may change attributes that do not matter.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self.extractor = as_extractor(module)
+        self.members = members_of(self.extractor)
+        self._designs = {name: design_hash(each) for name, each in self.members.items()}
+
+    def features(self, inputs: Inputs, extraction: Extraction) -> dict[str, np.ndarray]:
+        """Return each member's features ``(n, width)``."""
+        return {
+            name: extraction.features(each, inputs, self._designs[name] + weights_hash(each))
+            for name, each in self.members.items()
+        }

@@ -1,0 +1,260 @@
+"""An extractor that is trained between tasks, through a closed-form head."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from torch_lifelong.errors import InputError, require, require_count, require_positive
+from torch_lifelong.extractors import MLP, Several
+from torch_lifelong.extractors.base import as_extractor, mixed_precision
+from torch_lifelong.extractors.extraction import run
+from torch_lifelong.learners.base import Learner, Predictor
+from torch_lifelong.learners.deep.memory import Exemplars, Memory, in_turns, joined, turns
+from torch_lifelong.learners.deep.optimiser import Optimiser
+from torch_lifelong.learners.deep.ridge import Head, logits, loss
+from torch_lifelong.learners.linear import link
+from torch_lifelong.learners.records import Records, all_or_nothing
+from torch_lifelong.numerics.seeds import Draws
+from torch_lifelong.tasks.task import Kind, Label, Task
+
+# The head's first penalty and sharpness. Both are learned, as logarithms.
+PENALTY, SHARPNESS = 0.3, 10.0
+# A batch has about this many rows of each of its classes, and is split this many ways.
+PER_CLASS, SPLITS = 4, 4
+# Half-precision gradients underflow unless they are scaled up by this.
+LOSS_SCALE = 256.0
+
+Objective = Callable[[Tensor], Tensor]
+
+
+class Deep(Learner[None]):
+    """Trains an extractor so that a ridge head fitted to some rows of a task predicts the others.
+
+    Use it when no frozen network suits the inputs. Each step also replays stored rows of an old
+    task, to keep its head's scores on them. At prediction, that head is corrected on those rows
+    for what drift is left. A solution fits its head when it is used, on that moment's features.
+
+    Cost: it keeps a head per task, and at most ``memory`` inputs. Time per task does not grow.
+
+    Reference: Bertinetto, Henriques, Torr and Vedaldi, "Meta-learning with differentiable
+    closed-form solvers" (2019).
+
+    Args:
+        extractor: Any ``nn.Module``; by default an ``MLP``. Frozen parameters stay frozen.
+        optimizer: A name in ``torch.optim``, or a class.
+        lr: Its learning rate.
+        options: Its other arguments.
+        half_life: The rate halves over this many tasks; by default it stays.
+        epochs: Passes over each task's rows.
+        batch_size: Rows in a step, besides half as many replayed ones.
+        shots: Rows per class that the head is fitted to in training; by default, half.
+        memory: The most rows to store, over all tasks.
+        replay: The weight of the replayed rows' loss.
+        precision: ``"32"``, ``"bf16-mixed"`` or ``"16-mixed"``. The head is always in float64.
+        seed: Fixes the batches.
+    """
+
+    keeps_rows = True
+    takes_raw_inputs = True
+    replays = True
+
+    def __init__(
+        self,
+        extractor: nn.Module | None = None,
+        *,
+        optimizer: str | type = "Adam",
+        lr: float = 1e-3,
+        options: Mapping[str, Any] | None = None,
+        half_life: float | None = None,
+        epochs: float = 4,
+        batch_size: int = 64,
+        shots: int | None = None,
+        memory: int = 2000,
+        replay: float = 1.0,
+        precision: str | int = "32",
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        for name, value in {"lr": lr, "epochs": epochs, "half_life": half_life or 1}.items():
+            require_positive(name, value)
+        require_count("batch_size", batch_size, least=2 * PER_CLASS)
+        require_count("shots", shots or 1)
+        require_count("memory", memory, least=0)
+        require_positive("replay", replay, or_zero=True)
+        require_count("seed", seed, least=0)
+        require(not isinstance(extractor, Several), "extractor", "a bank", "one network")
+        mixed_precision(precision, self.anchor.device)
+        self.extractor = as_extractor(MLP(seed=seed) if extractor is None else extractor)
+        self.optimizer, self.lr, self.options, self.half_life = optimizer, lr, options, half_life
+        self.epochs, self.batch_size, self.shots, self.seed = epochs, batch_size, shots, seed
+        self.memory, self.replay, self.precision = memory, replay, precision
+        self.logs = nn.Parameter(self.anchor.new_tensor([[PENALTY, SHARPNESS]]).log())
+        self.optimiser = Optimiser(optimizer, {"lr": lr, **(options or {})})
+        self.heads = Records(Head)
+        self.exemplars = Memory(memory if self.replays else 0)
+
+    def fit_task(self, task: Task) -> tuple[Predictor, None]:
+        """Put the work off until the solution is used."""
+        head = cache(lambda _: self._fit(task.name, *self._rows(task), task.kind)[0])
+        return lambda x: self._predictor(head(self.n_updates), task.kind)(x), None
+
+    def absorb(self, task: Task, lesson: None) -> None:
+        """Train the extractor, and keep the task's head and some of its rows."""
+        inputs, targets = self._rows(task)
+        draws = Draws(targets, self.seed, self.n_updates)
+        with all_or_nothing(self), torch.device("cpu"):  # where optimisers count their steps
+            self.extractor.adapt(inputs)
+            self._train(task, inputs, targets, draws)
+            head, z = self._fit(task.name, inputs, targets, task.kind)
+            kept = in_turns(_groups(targets, task.kind), draws)[: self.exemplars.quota(task.name)]
+            self.heads[task.name] = head
+            stored = inputs[kept.cpu()].to(z.device)
+            self.exemplars.keep(task.name, Exemplars(stored, targets[kept], head(z[kept])))
+
+    def predictor(self, name: str | None) -> Predictor:
+        """Return a task's head on today's features; with no task, the average of all heads."""
+        return self._predictor(self._average() if name is None else self._head(name), self.kind)
+
+    def features(self, x: Any) -> Tensor:
+        """Return today's features ``(n, d)`` of raw inputs or rows."""
+        if not len(x):
+            return self.anchor.new_empty(0, len(next(iter(self.heads.values())).slopes)).double()
+        starts = range(0, len(x), 4 * self.batch_size)
+        parts = (self._prepared(x[start : start + 4 * self.batch_size]) for start in starts)
+        return torch.cat([self._features(part) for part in parts])
+
+    def on_features(self, name: str | None) -> Predictor:
+        """Return ``predictor(name)`` as a function of the extractor's output."""
+        head = self._average() if name is None else self._head(name)
+        sharpness = self.logs[0, 1].detach().exp()
+        return lambda z: link(logits(head(z), sharpness, self.kind), self.kind)
+
+    def objectives(
+        self, task: Task, inputs: Tensor, targets: Tensor, draws: Draws
+    ) -> Iterator[tuple[Tensor, Objective]]:
+        """Yield, for each step, a batch and its loss as a function of its features."""
+        groups = _groups(targets, task.kind)
+        for rows in self.batches(groups, draws):
+            turn, chosen = turns(groups[rows]), targets[rows]
+            sizes = groups[rows].bincount()[groups[rows]]
+            fitted = sizes // 2 if self.shots is None else sizes.clamp_max(self.shots + 1) - 1
+            shifts = [split * sizes // SPLITS for split in range(SPLITS)]
+            supports = [(turn + shift) % sizes < fitted.clamp_min(1) for shift in shifts]
+            if supports[0].all():  # one row of each class leaves nothing to predict
+                continue
+
+            def objective(z: Tensor, y: Tensor = chosen, masks: list[Tensor] = supports) -> Tensor:
+                penalty, sharpness = self.logs[0].exp()
+                total = z.new_zeros(())
+                for mask in masks:
+                    scores = Head.fit(z[mask], y[mask], penalty)(z[~mask])
+                    found = logits(scores, sharpness, task.kind)
+                    total = total + loss(found, y[~mask], task.kind, y.var()) / SPLITS
+                return total
+
+            yield inputs[rows.cpu()], objective
+
+    def batches(self, groups: Tensor, draws: Draws) -> Iterator[Tensor]:
+        """Yield each step's rows: a few of each of some classes."""
+        for _ in range(math.ceil(self.epochs * max(len(groups) / self.batch_size, 1))):
+            present = groups.unique()
+            some = present[draws.uniform(len(present)).argsort()[: self.batch_size // PER_CLASS]]
+            order = in_turns(groups, draws)
+            yield order[torch.isin(groups[order], some)][: self.batch_size]
+
+    def _train(self, task: Task, inputs: Tensor, targets: Tensor, draws: Draws) -> None:
+        parameters = [each for each in self.parameters() if each.requires_grad]
+        older = [name for name in self.exemplars if name != task.name] if self.replay else []
+        with self.optimiser.resumed(parameters) as optimiser:
+            for group in optimiser.param_groups:
+                group["lr"] = self.lr * 0.5 ** (self.n_updates / (self.half_life or math.inf))
+            for own in self.objectives(task, inputs, targets, draws):
+                parts = [own, self._replayed(older, task.kind, draws)] if older else [own]
+                optimiser.step(lambda parts=parts: self._gradients(parts, parameters, task.name))
+            optimiser.zero_grad()
+
+    def _gradients(
+        self, parts: list[tuple[Tensor, Objective]], parameters: list[nn.Parameter], name: str
+    ) -> Tensor:
+        self.zero_grad()
+        scale = LOSS_SCALE if str(self.precision) == "16-mixed" else 1.0
+        with torch.enable_grad():
+            total = sum(objective(self._features(batch)) for batch, objective in parts)
+            assert isinstance(total, Tensor)
+            (total * scale).backward()
+        gradients = [each.grad.div_(scale) for each in parameters if each.grad is not None]
+        if not torch.nn.utils.get_total_norm(gradients).isfinite():
+            if scale == 1:
+                raise InputError(f"Training diverged on task {name!r}. Lower the learning rate.")
+            self.zero_grad()  # an overflow, so this step is skipped
+        return total.detach()
+
+    def _replayed(self, older: list[str], kind: Kind, draws: Draws) -> tuple[Tensor, Objective]:
+        name = older[int(draws.uniform(1) * len(older))]
+        inputs, _, scores = self.exemplars[name]
+        rows = draws.uniform(len(scores)).argsort()[: self.batch_size // 2]
+        head, variance = self.heads[name], scores.var(0, correction=0).mean() + 1e-12
+
+        def objective(z: Tensor) -> Tensor:
+            errors = (head(z) - scores[rows]).square().mean()
+            return self.replay * errors / variance.maximum(errors.detach())
+
+        return inputs[rows], objective
+
+    def _rows(self, task: Task) -> tuple[Tensor, Tensor]:
+        """Return a task's prepared inputs and targets, after any stored ones of its past."""
+        inputs, targets = self._prepared(task.x), task.targets()
+        if old := self.exemplars.get(task.name):
+            return joined(old.inputs.cpu(), inputs), joined(old.targets, targets)
+        return inputs, targets
+
+    def _prepared(self, x: Any) -> Tensor:
+        batch = self.extractor.prepare(list(x))
+        if not isinstance(batch, Tensor):
+            raise InputError("To be trained on text, an Extractor must prepare it as a tensor.")
+        return batch
+
+    def _features(self, batch: Tensor) -> Tensor:
+        device, parts = self.anchor.device, batch.split(2 * self.batch_size)
+        with mixed_precision(self.precision, device):
+            return torch.cat([run(self.extractor, part, device) for part in parts]).double()
+
+    def _fit(self, name: str, inputs: Tensor, targets: Tensor, kind: Kind) -> tuple[Head, Tensor]:
+        """Fit a head and return it with the features. A returning task starts from its last."""
+        z, penalty = self._features(inputs), self.logs[0, 0].exp()
+        if name not in self.heads:
+            return Head.fit(z, targets, penalty), z
+        old = self._head(name)
+        more = (0, targets.shape[1] - len(old.level))
+        return Head(*(nn.functional.pad(part, more) for part in old)).corrected(
+            z, targets, penalty
+        ), z
+
+    def _head(self, name: str) -> Head:
+        head, old = self.heads[name], self.exemplars.get(name)
+        if old is None:
+            return head
+        return head.corrected(self._features(old.inputs), old.scores, self.logs[0, 0].exp())
+
+    def _average(self) -> Head:
+        columns: dict[Label | None, list[Tensor]] = {}
+        for name in self.names:
+            head, many = self._head(name), self.kind == "multiclass"
+            weights = torch.cat([head.slopes, head.level[None]]).T
+            for label, column in zip(self.classes(name) if many else [None], weights, strict=True):
+                columns.setdefault(label, []).append(column)
+        labels = self.classes(None) if self.kind == "multiclass" else [None]
+        means = torch.stack([torch.stack(columns[label]).mean(0) for label in labels], 1)
+        return Head(means[:-1], means[-1])
+
+    def _predictor(self, head: Head, kind: Kind | None) -> Predictor:
+        return lambda x: link(logits(head(self.features(x)), self.logs[0, 1].exp(), kind), kind)
+
+
+def _groups(targets: Tensor, kind: Kind) -> Tensor:
+    """Return each row's class; in a regression, all are of one."""
+    return targets[:, 0].long() if kind == "binary" else targets.argmax(1)

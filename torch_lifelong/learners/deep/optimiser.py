@@ -1,0 +1,64 @@
+"""An optimiser's state as records, so that it saves, moves and rolls back with its learner."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from torch_lifelong.errors import InputError, require, suggestion
+from torch_lifelong.learners.records import Records, Slot, from_bytes, to_bytes
+
+
+class _Value(NamedTuple):
+    value: Tensor
+
+
+class Optimiser(nn.Module):
+    """Any of ``torch.optim`` by name, or an optimiser's class, with its options."""
+
+    def __init__(self, kind: str | type, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        known = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__}
+        if isinstance(kind, str) and not isinstance(known.get(kind.lower()), type):
+            raise InputError(
+                f"torch.optim has no {kind!r}. {suggestion(kind, torch.optim.__all__)}"
+            )
+        require(isinstance(kind, str) or callable(kind), "optimizer", kind, "a name or a class")
+        self.kind: Any = known[kind.lower()] if isinstance(kind, str) else kind
+        self.options = dict(options)
+        try:
+            self.fresh([torch.zeros(1, 1, device="cpu")])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The optimizer's options do not suit it: {error}") from error
+        self.layout = Slot(_Value)
+        self.tensors = Records(_Value)
+
+    def fresh(self, parameters: Iterable[Tensor]) -> Any:
+        """Return an optimiser with no past."""
+        return self.kind(parameters, **self.options)
+
+    @contextmanager
+    def resumed(self, parameters: Iterable[Tensor]) -> Iterator[Any]:
+        """Lend the optimiser as the last block left it."""
+        optimiser = self.fresh(parameters)
+        if self.layout:
+            state = tree_map_only(str, self._fetch, from_bytes(self.layout.value.value))
+            saved = {"state": {int(place): each for place, each in state.items()}}
+            optimiser.load_state_dict(optimiser.state_dict() | saved)
+        yield optimiser
+        keys = map(str, range(2**31))
+
+        def store(tensor: Tensor) -> str:
+            self.tensors[key := next(keys)] = _Value(tensor.detach().to(self.tensors.anchor.device))
+            return f"{key} {str(tensor.dtype).removeprefix('torch.')}"
+
+        layout = tree_map_only(Tensor, store, optimiser.state_dict()["state"])
+        self.layout.put(_Value(to_bytes(layout)))
+
+    def _fetch(self, reference: str) -> Tensor:
+        key, dtype = reference.split()
+        value = self.tensors[key].value.to(getattr(torch, dtype), copy=True)
+        return value if value.ndim else value.cpu()  # step counts live there

@@ -1,0 +1,53 @@
+"""The closed-form head, through which gradients reach the features."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from torch_lifelong.tasks.task import Kind
+
+
+class Head(NamedTuple):
+    """A linear map from features to the target, or to the labels' indicators."""
+
+    slopes: Tensor  # (d, columns)
+    level: Tensor  # (columns,)
+
+    @classmethod
+    def fit(cls, z: Tensor, targets: Tensor, penalty: Tensor | float) -> "Head":
+        """Fit a ridge regression. The penalty is relative to a centred row's squared norm."""
+        centre, mean = z.mean(0), targets.mean(0)
+        rows, wide = z - centre, len(z) < z.shape[1]
+        gram = rows @ rows.T if wide else rows.T @ rows
+        ridge = penalty * gram.trace() / len(z) + 1e-9 * (1e-9 + centre.square().sum())
+        gram = gram + ridge * torch.eye(len(gram), dtype=z.dtype, device=z.device)
+        if wide:
+            slopes = rows.T @ torch.linalg.solve(gram, targets - mean)
+        else:
+            slopes = torch.linalg.solve(gram, rows.T @ (targets - mean))
+        return cls(slopes, mean - centre @ slopes)
+
+    def __call__(self, z: Tensor) -> Tensor:
+        """Return the scores ``(n, columns)``."""
+        return z @ self.slopes + self.level
+
+    def corrected(self, z: Tensor, scores: Tensor, penalty: Tensor | float) -> "Head":
+        """Return the nearest head that gives these rows about these scores."""
+        change = Head.fit(z, scores - self(z), penalty)
+        return Head(self.slopes + change.slopes, self.level + change.level)
+
+
+def logits(scores: Tensor, sharpness: Tensor, kind: Kind | None) -> Tensor:
+    """Turn fitted indicators into logits. A regression's scores stay as they are."""
+    return scores if kind == "regression" else sharpness * (scores - 0.5)
+
+
+def loss(logits: Tensor, targets: Tensor, kind: Kind, variance: Tensor) -> Tensor:
+    """Return the mean log loss, or the mean squared error over the targets' ``variance``."""
+    if kind == "regression":
+        return (logits - targets).square().mean() / (variance + 1e-12)
+    return (cross_entropy if kind == "multiclass" else binary_cross_entropy_with_logits)(
+        logits, targets
+    )

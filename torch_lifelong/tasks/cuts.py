@@ -1,0 +1,92 @@
+"""Tasks cut from one labelled table. In a table with tasks, each has its own classes."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.errors import InputError, require_count
+from torch_lifelong.tasks import cells
+from torch_lifelong.tasks.encoding import rows_by_name
+from torch_lifelong.tasks.target import has_value
+
+
+class Episodes(NamedTuple):
+    """Two tables with the same tasks: the rows to learn, and the rows to score."""
+
+    shots: pd.DataFrame
+    queries: pd.DataFrame
+
+
+def class_splits(
+    table: pd.DataFrame, ways: int, *, task: str = "task", target: str = "y", seed: int = 0
+) -> pd.DataFrame:
+    """Deal the classes at random into tasks of ``ways``. The last task may have fewer.
+
+    >>> table = pd.DataFrame({"x": range(8), "y": list("abcdabcd")})
+    >>> class_splits(table, 2).groupby("task")["y"].nunique().to_dict()
+    {'split 1': 2, 'split 2': 2}
+    """
+    require_count("ways", ways)
+    table, classes = _classes(table, task, target, seed)
+    order = np.random.default_rng([seed, 8]).permutation(len(classes))
+    groups = [order[start : start + ways] for start in range(0, len(order), ways)]
+    rows = [np.sort(np.concatenate([classes[each] for each in group])) for group in groups]
+    return _gathered(table, rows, task, "split")
+
+
+def episodes(
+    table: pd.DataFrame,
+    count: int,
+    ways: int = 5,
+    shots: int = 1,
+    queries: int = 5,
+    *,
+    task: str = "task",
+    target: str = "y",
+    seed: int = 0,
+) -> Episodes:
+    """Draw ``count`` tasks of ``ways`` classes, from the classes that have enough rows."""
+    for name, value in {"episodes": count, "ways": ways, "shots": shots}.items():
+        require_count(name, value)
+    require_count("queries", queries, least=0)
+    table, classes = _classes(table, task, target, seed)
+    classes = [rows for rows in classes if len(rows) >= shots + queries]
+    if len(classes) < ways:
+        raise InputError(
+            f"An episode needs {ways} classes of {shots} shots and {queries} queries, but "
+            f"{len(classes)} classes have that many rows."
+        )
+    random = np.random.default_rng([seed, 9])
+    drawn = np.array(
+        [
+            [random.choice(classes[each], shots + queries, replace=False) for each in chosen]
+            for chosen in (random.choice(len(classes), ways, replace=False) for _ in range(count))
+        ]
+    )
+    parts = (part.swapaxes(1, 2).reshape(count, -1) for part in np.split(drawn, [shots], axis=2))
+    return Episodes(*(_gathered(table, list(part), task, "episode") for part in parts))
+
+
+def _classes(
+    table: pd.DataFrame, task: str, target: str, seed: int
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """Return the table without its tasks, and the positions of each class's rows."""
+    require_count("seed", seed, least=0)
+    column = cells.find_column(table, target)
+    cells.refuse(column, ~has_value(column), "is no label, and a cut needs one in every row")
+    labels = cells.texts(column)
+    if cells.plain_name(task) in map(cells.plain_name, table.columns):
+        names = cells.find_column(table, task)
+        table = table.drop(columns=names.name)
+        if cells.texts(names).groupby(labels.to_numpy()).nunique().max() > 1:
+            labels = cells.texts(names) + "/" + labels
+            table[column.name] = labels
+    return table, list(rows_by_name(labels).values())
+
+
+def _gathered(table: pd.DataFrame, rows: list[np.ndarray], task: str, stem: str) -> pd.DataFrame:
+    names = np.repeat([f"{stem} {i}" for i in range(1, len(rows) + 1)], list(map(len, rows)))
+    cut = table.iloc[np.concatenate(rows)].assign(**{task: names})
+    cut.attrs["own_labels"] = True
+    return cut
