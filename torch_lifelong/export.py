@@ -27,9 +27,6 @@ N_EXAMPLES = 3
 class _Program(nn.Module):
     """Takes a batch for each extractor if there is an input column, and then the other columns."""
 
-    centre: Tensor
-    scale: Tensor
-
     def __init__(
         self,
         frozen: Sequence[Extractor],
@@ -42,14 +39,13 @@ class _Program(nn.Module):
         self.trained = learner.extractor if isinstance(learner, Deep) else None
         make = learner.on_features if isinstance(learner, Deep) else learner.predictor
         self.predictor: Predictor = make(task)
-        for name in ("centre", "scale"):
-            values = [getattr(each, name) for each in encoding.features for _ in each.names]
-            self.register_buffer(name, learner.anchor.new_tensor(values, dtype=torch.float64))
+        units = [(each.centre, each.scale) for each in encoding.features for _ in each.names]
+        self.units = torch.tensor(units, dtype=torch.float64) if units else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
         raw, columns = list(inputs), []
-        if len(self.centre) or not self.has_input:
-            columns = [(raw.pop().double() - self.centre) / self.scale]
+        if self.units is not None:
+            columns = [(raw.pop().double() - self.units[:, 0]) / self.units[:, 1]]
         if not self.has_input:
             raw, columns = columns * max(len(self.frozen), 1), []
         if self.frozen:
@@ -79,7 +75,9 @@ def export(
             raise InputError("To be exported, an Extractor must prepare its inputs as a tensor.")
     free = (0, -1) if encoding.input and encoding.input.type == "text" else (0,)
     axes = [{axis % each.ndim for axis in free} for each in examples]
-    if encoding.names or not encoding.input:
+    if not (encoding.names or encoding.input):
+        raise InputError("The model has no inputs, so there is nothing to export.")
+    if encoding.names:
         examples.append(torch.zeros(N_EXAMPLES, len(encoding.names), dtype=torch.float64))
         axes.append({0})
 
@@ -104,6 +102,11 @@ def export(
             )
         except RuntimeError as error:
             raise InputError(f"torch.export failed: {str(error).splitlines()[0]}") from error
+    # Copies that own their storage, which the writer wants, and that ask for no gradients.
+    for held in (program.constants, program.state_dict):
+        for name, value in held.items():
+            own = value.detach().clone(memory_format=torch.contiguous_format)
+            held[name] = nn.Parameter(own, False) if isinstance(value, nn.Parameter) else own
     with replacing(path) as file:
         torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
     return description

@@ -14,6 +14,8 @@ NAMES = (
     "simulation",
     "replay",
     "selection",
+    "extraction",
+    "wide",
 )
 
 if __name__ == "__main__":

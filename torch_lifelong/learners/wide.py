@@ -15,7 +15,7 @@ from torch_lifelong.learners.linear import link
 from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.learners.refresh import column_labels
 from torch_lifelong.learners.summaries import Summaries, rounded
-from torch_lifelong.numerics.bands import Bands
+from torch_lifelong.numerics.bands import SIGNAL, Bands
 from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.information import half_logdet
 from torch_lifelong.numerics.linalg import cholesky, whiten
@@ -207,6 +207,8 @@ class Wide(nn.Module):
     def _prior(self, frame: Frame, kind: Kind | None, classes: tuple[Label, ...]) -> _Prior:
         variance = frame.variance[-1] + (kind != "regression")
         bands = self.bands.peek() or Bands.initial(frame.width, variance)
+        if kind == "multiclass":  # the evidence takes many sparse indicators for noise
+            bands = bands._replace(variances=bands.variances.clamp_min(SIGNAL / frame.width))
         means = self._means(frame, bands, column_labels(kind, classes))
         weights = self._nats(variance).softmax(0)
         spread, doubt = (weights @ each for each in _variances(bands, means))

@@ -12,7 +12,7 @@ from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, laplace_summary, posterior_mode
 from torch_lifelong.numerics.summary import Summary, summarise
 
-# Beyond this many features, labels are regressed on as indicators.
+# Several labels are regressed on as indicators beyond this many features; any, beyond the rows.
 WIDE = 100
 
 
@@ -72,7 +72,7 @@ def fit_classifier(x: Tensor, targets: Tensor, frame: Frame) -> Tensor:
     """Return the weights ``(p, columns)`` of a logistic or softmax regression."""
     design = frame.design(x)
     zero = x.new_zeros(frame.width + 1, targets.shape[1])
-    if frame.width > WIDE and (targets.shape[1] > 1 or len(x) < frame.width):
+    if len(x) < frame.width or (frame.width > WIDE and targets.shape[1] > 1):
         summary = laplace_summary(x, targets, torch.zeros_like(targets))
         factor, response = frame.place(summary)
         slopes = fixed_ridge(factor[1:, 1:], response[1:], summary.n_rows)
