@@ -6,8 +6,14 @@ import pandas as pd
 import pytest
 
 from torch_lifelong import load
+from torch_lifelong.cli.main import CONF
 
 SAVED = Path(__file__).parent / "saved"
+
+
+def test_every_learner_has_a_saved_model():
+    saved = {file.stem for file in SAVED.glob("*/*.pt")}
+    assert {file.stem for file in CONF.glob("learner/*.yaml")} <= saved
 
 
 @pytest.mark.parametrize(
