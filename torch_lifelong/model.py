@@ -22,10 +22,11 @@ from torch_lifelong.learners.base import GivesIntervals, Learner
 from torch_lifelong.representations import Backbones
 from torch_lifelong.storage import read_tensors, replacing
 from torch_lifelong.tasks.cells import guess_decimal
+from torch_lifelong.tasks.cuts import require_tasks
 from torch_lifelong.tasks.encoding import Columns, Encoding, rows_by_name
 from torch_lifelong.tasks.files import from_arrays
 from torch_lifelong.tasks.inputs import Inputs
-from torch_lifelong.tasks.sources import from_dataset
+from torch_lifelong.tasks.sources import from_dataset, renamed
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 FORMAT = 1
@@ -110,7 +111,9 @@ class Model:
 
     def tasks(self, table: Table) -> list[Task]:
         """Encode a table as tasks, in order of first appearance."""
-        rows, columns = self.columns.labelled(self._frame(table)), self.columns
+        rows, columns = self._frame(table), self.columns
+        require_tasks(rows, columns.task)
+        rows = columns.labelled(rows)
         decimal = self._decimal(rows)
         if self.learner.kinds == ("multiclass",):
             columns = replace(columns, kind=columns.kind or "multiclass")
@@ -179,14 +182,13 @@ class Model:
             torch.save(contents, file)
 
     def _frame(self, table: Table) -> pd.DataFrame:
-        if isinstance(table, pd.DataFrame):
-            return table
         if isinstance(table, Dataset):
-            return from_dataset(table)
-        require(
-            isinstance(table, Mapping), "table", type(table), "a DataFrame, arrays or a Dataset"
-        )
-        return from_arrays(table, raw=self.takes_raw_inputs)
+            table = from_dataset(table)
+        elif isinstance(table, Mapping):
+            table = from_arrays(table, raw=self.takes_raw_inputs)
+        is_frame = isinstance(table, pd.DataFrame)
+        require(is_frame, "table", type(table), "a DataFrame, arrays or a Dataset")
+        return renamed(table, self.columns, self.encoding)
 
     def _inputs(self, encoding: Encoding, rows: pd.DataFrame, decimal: str | None) -> Any:
         """Return what the learner takes: features ``(n, d)``, or raw inputs."""

@@ -9,9 +9,11 @@ import pytest
 import torch
 
 from torch_lifelong import Model, load
+from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import MLP, ConvNet, HuggingFace
 from torch_lifelong.learners import ELLA, EWALL, ClassIncremental, Deep, Hierarchical, Portfolio
 from torch_lifelong.representations import Backbones
+from torch_lifelong.tasks.cuts import class_splits
 from torch_lifelong.tasks.sources import read_folder
 
 SMALL = "extractor=convnet extractor.channels=8"
@@ -145,3 +147,40 @@ def test_an_export_runs_without_this_package(command, shops):
     assert float(printed.stdout) == pytest.approx(expected)
     with pytest.raises(SystemExit, match="Did you mean 'leeds'"):
         command("export", "model=a task=leds out=leeds.pt2")
+
+
+def test_a_bank_is_weighed_from_the_command_line(command, photos, tiny_models):
+    bank = f"extractor=bank extractor.members=[{tiny_models}/image]"
+    command("train", "data.path=photos learner=ewa_ll out=a", bank)
+    assert isinstance(load("a").learner.representation, Backbones)
+    command("compare", "data.path=photos learners=[hierarchical,ewa_ll] seeds=1 out=b", bank)
+    assert len(pd.read_csv("b/scores.csv")) == 2
+
+
+def test_one_extractor_serves_ewa_ll_as_the_refusal_says(command, photos):
+    with pytest.raises(SystemExit, match="only with representation=backbones"):
+        command("train", "data.path=photos learner=ewa_ll out=a", SMALL)
+    command("train", "data.path=photos learner=ewa_ll representation=backbones out=b", SMALL)
+    assert summary("b")["score"] > 0.85
+
+
+def test_a_model_from_the_command_line_reads_a_folder_in_python(command, photos):
+    command("train", "data.path=photos", SMALL, "out=a")
+    table = read_folder(photos)
+    assert (load("a").predict(table).prediction == table.y).mean() > 0.9
+    with pytest.raises(SystemExit, match="it is an image"):
+        command("predict", "model=a data.path=photos/7/red/0.png out=p.csv")
+
+
+def test_a_dataset_without_tasks_is_cut_as_the_refusal_says():
+    labels = torch.arange(24) % 4
+    pairs = torch.utils.data.TensorDataset(torch.eye(4)[labels].reshape(24, 1, 2, 2), labels)
+    model = Model(ClassIncremental(), extractor=torch.nn.Flatten())
+    with pytest.raises(InputError, match="class_splits"):
+        model.learn(pairs)
+    assert model.learn(class_splits(pairs, 2)).predict(pairs).prediction.tolist() == labels.tolist()
+
+
+def test_a_module_that_is_not_found_points_to_the_working_folder(command, photos):
+    with pytest.raises(SystemExit, match="python -m torch_lifelong"):
+        command("train", "data.path=photos extractor._target_=absent.Net out=a")

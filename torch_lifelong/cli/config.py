@@ -44,6 +44,11 @@ def create(key: str, settings: Any, **more: Any) -> Any:
             cause = cause.__cause__
         inner = re.search(r"full_key: (\S+)", str(error))
         where = f"{key}.{inner[1]}" if inner else key
+        if isinstance(cause, ImportError):
+            raise InputError(
+                f"{where}: {cause}\nFor a module in the working folder, start the command as in "
+                "'python -m torch_lifelong train'."
+            ) from error
         clear = isinstance(cause, InputError) and not inner
         raise InputError(str(cause) if clear else f"{where}: {cause}") from error
 

@@ -11,7 +11,7 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
 from torch_lifelong.tasks import cuts
 from torch_lifelong.tasks.files import read_table
-from torch_lifelong.tasks.sources import read_folder
+from torch_lifelong.tasks.sources import read_folder, renamed
 from torch_lifelong.tasks.split import evaluation_names, split_rows
 from torch_lifelong.tasks.task import Task
 
@@ -49,7 +49,7 @@ def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataF
     """Read a table or a folder of images for a saved model."""
     path = Path(str(data["path"])).expanduser()
     if path.is_dir() and model.encoding and model.encoding.input:
-        return _renamed(read_folder(path, labelled=labelled), model)
+        return renamed(read_folder(path, labelled=labelled), model.columns, model.encoding)
     expected = model.input_columns() + [model.columns.target] * labelled
     return read_table(path, expected, data["encoding"], raw=model.takes_raw_inputs)
 
@@ -81,8 +81,7 @@ def _split(
         return cuts.episodes(table, *sizes, **roles, seed=seed)
     if data.get("ways") is not None:
         table = cuts.class_splits(table, data["ways"], **roles, seed=seed)
-    elif "input" in table.attrs and model.columns.task not in table:
-        raise InputError("The data names no tasks. Cut some from its classes, as in data.ways=5.")
+    cuts.require_tasks(table, model.columns.task)
     rows = model.columns.labelled(table)
     names = model.columns.task_names(rows)
     settings = {"max_rows": data["max_rows"], "shuffle": data["shuffle"]}
@@ -99,18 +98,7 @@ def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
     if "encoding" in source:
         source["expect"] = [*model.input_columns(), model.columns.target]
         source["raw"] = model.takes_raw_inputs
-    return _renamed(create("data", source), model)
-
-
-def _renamed(table: pd.DataFrame, model: Model) -> pd.DataFrame:
-    """Give the columns of a source that has no names of its own the model's names."""
-    if "input" not in table.attrs:
-        return table
-    known = model.encoding.input if model.encoding else None
-    raw = known.name if known else model.columns.input or "x"
-    table = table.rename(columns={"task": model.columns.task, "y": model.columns.target, "x": raw})
-    table.attrs["input"] = raw
-    return table
+    return renamed(create("data", source), model.columns, model.encoding)
 
 
 def _set_aside(tasks: Iterable[Task]) -> list[Task]:

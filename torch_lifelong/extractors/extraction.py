@@ -45,6 +45,8 @@ class Extraction:
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
         require_count("workers", self.workers or 0, least=0)
+        if str(self.device).startswith("cuda") and not torch.cuda.is_available():
+            raise InputError(f"extraction.device is {self.device!r}, but torch finds no GPU.")
 
     def features(self, extractor: Extractor, inputs: Inputs, identity: str) -> np.ndarray:
         """Return ``(n, d)``. ``identity`` stands for the weights and the preprocessing."""

@@ -107,6 +107,8 @@ class HuggingFace(Extractor):
 
 def _fetch(library: Any, name: str) -> dict[str, str]:
     config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type == "timm_wrapper":
+        raise ValueError("it is a timm model, so use extractor=timm.")
     sees = hasattr(config, "num_channels") or hasattr(config, "vision_config")
     with TemporaryDirectory() as folder:
         config.save_pretrained(folder)

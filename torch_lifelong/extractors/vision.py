@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.errors import InputError
+from torch_lifelong.errors import InputError, listing, require
 from torch_lifelong.extractors.base import Extractor, optional
 from torch_lifelong.tasks.inputs import open_image
 
@@ -29,7 +29,7 @@ class Timm(_Vision):
 
     def __init__(self, name: str, fetch: bool = True) -> None:
         super().__init__()
-        timm, own = optional("timm", "timm"), name.removeprefix("timm/")
+        timm, own = optional("timm", "timm"), name.removeprefix("hf-hub:").removeprefix("timm/")
         if not timm.is_model(own):
             raise InputError(f"timm has no model {name!r}; timm.list_models() names them.")
         try:
@@ -44,18 +44,38 @@ class Timm(_Vision):
 
 
 class TorchVision(_Vision):
-    """A torchvision classifier by name. ``fetch=False`` leaves its weights to be loaded."""
+    """A torchvision classifier by name.
 
-    def __init__(self, name: str, weights: str = "DEFAULT", fetch: bool = True) -> None:
+    Args:
+        name: As in ``"resnet18"``.
+        weights: As in ``"IMAGENET1K_V1"``; ``None`` for random ones.
+        fetch: If not, the weights are left to be loaded.
+    """
+
+    def __init__(self, name: str, weights: str | None = "DEFAULT", fetch: bool = True) -> None:
         super().__init__()
         models = optional("torchvision.models", "torchvision")
+        if name not in models.list_models(models):
+            raise InputError(f"torchvision has no image classifier {name!r}.")
+        known = models.get_model_weights(name).__members__
+        require(weights in (None, *known), "weights", weights, f"null or one of {listing(known)}")
+        chosen = known[weights or "DEFAULT"]
+        options = {"weights": chosen} if fetch and weights else _as_built_with(chosen, name)
         try:
-            chosen = models.get_model_weights(name)[weights]
-            self.model = models.get_model(name, weights=chosen if fetch else None)
-            layers = [key for key, each in self.model.named_modules() if type(each) is nn.Linear]
-            self.model.set_submodule(layers[-1], nn.Identity())
-        except (OSError, ValueError, LookupError) as error:
+            self.model = models.get_model(name, **options)
+        except (OSError, RuntimeError) as error:
             raise InputError(f"Cannot load the torchvision model {name!r}: {error}") from error
-        self.name, self.weights, self.fetch = name, chosen.name, False
+        if layers := [key for key, each in self.model.named_modules() if type(each) is nn.Linear]:
+            self.model.set_submodule(layers[-1], nn.Identity())
+        else:  # SqueezeNet classifies by a convolution
+            self.model.classifier = nn.AdaptiveAvgPool2d(1)
+        self.name, self.weights, self.fetch = name, weights and chosen.name, False
         self.transform = chosen.transforms()
         self.eval()
+
+
+def _as_built_with(weights: Any, name: str) -> dict[str, Any]:
+    """Return the arguments that torchvision derives from weights, for a build without them."""
+    if name in ("googlenet", "inception_v3"):
+        return {"transform_input": True, "aux_logits": name != "googlenet", "init_weights": False}
+    return {"image_size": weights.meta["min_size"][0]} if name.startswith("vit_") else {}

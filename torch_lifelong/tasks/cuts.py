@@ -1,14 +1,18 @@
 """Tasks cut from one labelled table. In a table with tasks, each has its own classes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from torch.utils.data import Dataset
 
 from torch_lifelong.errors import InputError, require_count
 from torch_lifelong.tasks import cells
 from torch_lifelong.tasks.encoding import rows_by_name
+from torch_lifelong.tasks.sources import from_dataset
 from torch_lifelong.tasks.target import has_value
+
+Labelled: TypeAlias = pd.DataFrame | Dataset[Any]
 
 
 class Episodes(NamedTuple):
@@ -19,7 +23,7 @@ class Episodes(NamedTuple):
 
 
 def class_splits(
-    table: pd.DataFrame, ways: int, *, task: str = "task", target: str = "y", seed: int = 0
+    table: Labelled, ways: int, *, task: str = "task", target: str = "y", seed: int = 0
 ) -> pd.DataFrame:
     """Deal the classes at random into tasks of ``ways``. The last task may have fewer.
 
@@ -36,7 +40,7 @@ def class_splits(
 
 
 def episodes(
-    table: pd.DataFrame,
+    table: Labelled,
     count: int,
     ways: int = 5,
     shots: int = 1,
@@ -68,11 +72,21 @@ def episodes(
     return Episodes(*(_gathered(table, list(part), task, "episode") for part in parts))
 
 
+def require_tasks(table: pd.DataFrame, task: str) -> None:
+    """Refuse a folder or a ``Dataset`` that has classes but no tasks."""
+    if "input" in table.attrs and task not in table:
+        raise InputError(
+            "The data names no tasks. Cut some from its classes, as in data.ways=5, or in Python "
+            "with tasks.cuts.class_splits."
+        )
+
+
 def _classes(
-    table: pd.DataFrame, task: str, target: str, seed: int
+    table: Labelled, task: str, target: str, seed: int
 ) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """Return the table without its tasks, and the positions of each class's rows."""
     require_count("seed", seed, least=0)
+    table = from_dataset(table) if isinstance(table, Dataset) else table
     column = cells.find_column(table, target)
     cells.refuse(column, ~has_value(column), "is no label, and a cut needs one in every row")
     labels = cells.texts(column)

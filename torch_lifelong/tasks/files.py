@@ -16,7 +16,7 @@ import pandas as pd
 from torch_lifelong.errors import InputError
 from torch_lifelong.storage import replacing
 from torch_lifelong.tasks.cells import plain_name
-from torch_lifelong.tasks.inputs import is_raw
+from torch_lifelong.tasks.inputs import is_raw, names_an_image
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
@@ -51,6 +51,8 @@ def read_table(
                 table = from_arrays(arrays, raw=raw)
         elif path.is_dir():
             raise InputError("it is a folder. For one of images, use data=folder.")
+        elif names_an_image(path):
+            raise InputError("it is an image. Name a folder of them, or a table of their paths.")
         elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
             raise InputError("save it as CSV or Parquet.")
         else:

@@ -10,6 +10,7 @@ import pandas as pd
 from torch.utils.data import IterableDataset
 
 from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.tasks.encoding import Columns, Encoding
 from torch_lifelong.tasks.inputs import IMAGE_ENDINGS, Example, names_an_image
 
 # What operating systems leave in folders, besides names that start with a dot.
@@ -68,6 +69,18 @@ def from_dataset(dataset: Any) -> pd.DataFrame:
         raise InputError("The dataset has no items.")
     table = pd.DataFrame(rest).assign(x=np.fromiter(inputs, dtype=object))
     table.attrs["input"] = "x"
+    return table
+
+
+def renamed(table: pd.DataFrame, columns: Columns, encoding: Encoding | None) -> pd.DataFrame:
+    """Give the columns of a source that has no names of its own a model's names."""
+    if "input" not in table.attrs:
+        return table
+    own = table.attrs["input"]
+    raw = encoding.input.name if encoding and encoding.input else columns.input or own
+    names = {"task": columns.task, "y": columns.target, own: raw}
+    table = table.rename(columns={old: new for old, new in names.items() if new not in table})
+    table.attrs["input"] = raw
     return table
 
 

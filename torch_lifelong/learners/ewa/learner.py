@@ -139,6 +139,12 @@ class EWALL(Learner[_Lesson]):
         self.scales = TargetScales(standardize)
         self.rounds = Records(Round)
 
+    def check_kind(self, kind: Kind) -> None:
+        """Refuse a kind of task that the head cannot take."""
+        if kind == "multiclass" and kind not in self.kinds:
+            raise InputError("EWALL serves 'multiclass' tasks only with representation=backbones.")
+        super().check_kind(kind)
+
     def solve(self, task: Task) -> OnlineSolution:
         """Run the task under every candidate. This changes nothing."""
         return cast(OnlineSolution, super().solve(task))
