@@ -1,18 +1,17 @@
 """From Hydra's config to plain values and objects."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
-import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
-from torch_lifelong.errors import InputError, require, require_count
+from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Learner
+from torch_lifelong.numerics.seeds import seeded
 
 # Keys at the top of the config that a learner takes by interpolation.
 PARTS = ("representation", "head")
@@ -55,7 +54,7 @@ def create(key: str, settings: Any, **more: Any) -> Any:
 
 def create_learner(config: dict[str, Any]) -> Learner[Any]:
     """Build the learner, and refuse a setting that it does not support."""
-    with _seeded(config["seed"]):
+    with seeded(config["seed"]):
         learner = create("learner", config["learner"])
     require(isinstance(learner, Learner), "learner", learner, "a Learner")
     learner.check_setting(config["setting"])
@@ -73,16 +72,8 @@ def create_extractor(config: dict[str, Any]) -> nn.Module | None:
     """Build the frozen extractor. Any random weights follow from the seed."""
     if (settings := frozen_settings(config)) is None:
         return None
-    with _seeded(config["seed"]):
+    with seeded(config["seed"]):
         return create("extractor", settings)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    require_count("seed", seed, least=0)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def key_of(override: str) -> str:

@@ -48,9 +48,11 @@ class Extraction:
         if str(self.device).startswith("cuda") and not torch.cuda.is_available():
             raise InputError(f"extraction.device is {self.device!r}, but torch finds no GPU.")
 
-    def features(self, extractor: Extractor, inputs: Inputs, identity: str) -> np.ndarray:
-        """Return ``(n, d)``. ``identity`` stands for the weights and the preprocessing."""
-        keys, folder = inputs.digests(), self._folder(identity)
+    def features(
+        self, extractor: Extractor, inputs: Inputs, keys: list[bytes], identity: str
+    ) -> np.ndarray:
+        """Return ``(n, d)``, cached under the inputs' ``keys`` and the extractor's ``identity``."""
+        folder = self._folder(identity)
         places = {key: place for place, key in enumerate(keys)}
         found = cache.read(folder, places) if folder else {}
         missing = [place for key, place in places.items() if key not in found]

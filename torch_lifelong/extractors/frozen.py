@@ -23,7 +23,8 @@ class Frozen:
 
     def features(self, inputs: Inputs, extraction: Extraction) -> dict[str, np.ndarray]:
         """Return each member's features ``(n, width)``."""
+        keys = inputs.digests()
         return {
-            name: extraction.features(each, inputs, self._designs[name] + weights_hash(each))
+            name: extraction.features(each, inputs, keys, self._designs[name] + weights_hash(each))
             for name, each in self.members.items()
         }

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.extractors.base import Extractor, floats, optional
+from torch_lifelong.numerics.seeds import seeded
 from torch_lifelong.tasks.inputs import open_image
 
 POOLINGS = ("mean", "first")
@@ -50,8 +51,7 @@ class HuggingFace(Extractor):
             self.takes_images = "preprocessor_config.json" in self.files
             config, self.processor = _open(library, self.files, self.takes_images)
             options = {"dtype": torch.float32, "trust_remote_code": False}
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)  # for layers that the checkpoint lacks
+            with seeded(0):  # for layers that the checkpoint lacks
                 model = (
                     library.AutoModel.from_config(config, **options)
                     if files

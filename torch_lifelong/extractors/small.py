@@ -1,17 +1,16 @@
 """Two small networks to train from scratch. Their first weights follow from a seed alone."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.extractors.base import Extractor, floats, pixels, stacked
+from torch_lifelong.numerics.seeds import lasting_normal, seeded
 
 
 class ConvNet(Extractor):
@@ -35,7 +34,7 @@ class ConvNet(Extractor):
         require_count("size", size, least=24)
         self.channels, self.size, self.colour, self.seed = channels, size, colour, seed
         layers: list[nn.Module] = []
-        with _seeded(seed):
+        with seeded(seed), torch.device("cpu"):
             for block, width in enumerate([3 if colour else 1, channels, channels, channels]):
                 layers += [nn.Conv2d(width, channels, 3, padding=1)]
                 layers += [nn.MaxPool2d(2) if block < 3 else nn.AdaptiveAvgPool2d(3)]
@@ -68,7 +67,7 @@ class MLP(Extractor):
         require_count("width", width)
         require_count("depth", depth, least=0)
         self.width, self.depth, self.seed = width, depth, seed
-        with _seeded(seed):
+        with seeded(seed), torch.device("cpu"):
             self.first = nn.Parameter(torch.empty(width, 0))
             self.layers = nn.ModuleList(
                 nn.Sequential(nn.Linear(a, b), nn.ReLU(), nn.Linear(b, b))
@@ -96,19 +95,10 @@ class MLP(Extractor):
             raise InputError(f"The MLP takes {self.first.shape[1]} inputs, not {n_inputs}.")
         if self.first.numel():
             return self.first
-        # NumPy promises that this older generator's stream never changes, so saved models keep.
-        drawn = np.random.RandomState(self.seed).standard_normal((self.width, n_inputs))
+        drawn = lasting_normal(self.seed, self.width, n_inputs)
         return self.first.new_tensor(drawn / max(3 * n_inputs, 1) ** 0.5)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *report: Any) -> None:
         if prefix + "first" in state_dict:
             self.first.data = self.first.new_empty(state_dict[prefix + "first"].shape)
         super()._load_from_state_dict(state_dict, prefix, *report)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    require_count("seed", seed, least=0)
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(seed)
-        yield

@@ -196,6 +196,10 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         if not self._entries:
             raise InputError("Nothing has been learned yet.")
 
+    def _labels_with(self, task: Task) -> tuple[Label, ...]:
+        """Return the labels of all tasks so far and of this one, in order of arrival."""
+        return tuple(dict.fromkeys((*self._labels, *task.classes)))
+
     def _check_fit(self, task: Task) -> None:
         self.check_kind(task.kind)
         if task.is_raw and not self.takes_raw_inputs:

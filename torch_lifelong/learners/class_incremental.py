@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -10,6 +9,7 @@ from torch.nn.functional import pad
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.base import Learner, Predictor
 from torch_lifelong.learners.records import Slot
+from torch_lifelong.numerics.seeds import lasting_normal
 from torch_lifelong.numerics.summary import exact_mean
 from torch_lifelong.tasks.task import Label, Task
 
@@ -90,12 +90,8 @@ class ClassIncremental(Learner[None]):
         """Return the classifier over all classes, or over one task's."""
         return self._predictor(self.totals.value, self.classes(None), self.classes(name))
 
-    def _labels_with(self, task: Task) -> tuple[Label, ...]:
-        return tuple(dict.fromkeys((*self._labels, *task.classes)))
-
     def _expander(self, like: Tensor, width: int) -> Predictor:
-        # NumPy promises that this older generator's stream never changes, so saved models keep.
-        drawn = np.random.RandomState(self.seed).standard_normal((width, self.expansion))
+        drawn = lasting_normal(self.seed, width, self.expansion)
         matrix = like.new_tensor(drawn / max(width, 1) ** 0.5)
         return lambda x: torch.cat([x, (x @ matrix).relu()], 1)
 

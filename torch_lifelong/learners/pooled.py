@@ -97,9 +97,6 @@ class Pooled(Learner[_Lesson]):
     def _kept(self, kind: Kind) -> list[Task]:
         return [rows.as_task(name, kind, self.classes(name)) for name, rows in self.rows.items()]
 
-    def _labels_with(self, task: Task) -> tuple[Label, ...]:
-        return tuple(dict.fromkeys((self.classes(None) if self.names else ()) + task.classes))
-
     def _refit(self, tasks: Sequence[Task], labels: tuple[Label, ...]) -> _Lesson:
         kind = tasks[0].kind
         if kind == "multiclass":

@@ -1,8 +1,13 @@
 """Random streams that follow from a seed and a place in the run, and so need no saving."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import Tensor
+
+from torch_lifelong.errors import require_count
 
 
 class Draws:
@@ -25,3 +30,20 @@ def pick(weights: Tensor, uniform: Tensor) -> Tensor:
     """Turn numbers in [0, 1) ``(..., m)`` into indices, as likely as ``weights`` ``(..., n)``."""
     edges = weights.cumsum(-1)[..., :-1].contiguous()
     return torch.searchsorted(edges, uniform.contiguous(), right=True)
+
+
+def lasting_normal(seed: int, *shape: int) -> np.ndarray:
+    """Draw standard normal numbers that a saved model can draw again.
+
+    NumPy promises that this older generator's stream never changes.
+    """
+    return np.random.RandomState(seed).standard_normal(shape)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU stream for a block, and then put it back as it was."""
+    require_count("seed", seed, least=0)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from torch_lifelong.errors import require_count
+from torch_lifelong.numerics.seeds import lasting_normal
 
 
 class Projection(nn.Module):
@@ -35,6 +36,5 @@ def projections(count: int, n_components: int = 2, *, identity: bool = True) -> 
 
 @lru_cache(maxsize=1024)
 def _atoms(width: int, n_components: int, seed: int) -> np.ndarray:
-    # NumPy promises that this older generator's stream never changes, so saved models keep.
-    atoms = np.random.RandomState(seed).standard_normal((width, n_components))
+    atoms = lasting_normal(seed, width, n_components)
     return atoms / np.linalg.norm(atoms, axis=0)

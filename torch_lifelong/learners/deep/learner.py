@@ -117,7 +117,7 @@ class Deep(Learner[None]):
 
     def predictor(self, name: str | None) -> Predictor:
         """Return a task's head on today's features; with no task, the average of all heads."""
-        return self._predictor(self._average() if name is None else self._head(name), self.kind)
+        return self._predictor(self._head(name), self.kind)
 
     def features(self, x: Any) -> Tensor:
         """Return today's features ``(n, d)`` of raw inputs or rows."""
@@ -129,9 +129,7 @@ class Deep(Learner[None]):
 
     def on_features(self, name: str | None) -> Predictor:
         """Return ``predictor(name)`` as a function of the extractor's output."""
-        head = self._average() if name is None else self._head(name)
-        sharpness = self.logs[0, 1].detach().exp()
-        return lambda z: link(logits(head(z), sharpness, self.kind), self.kind)
+        return self._linked(self._head(name), self.kind)
 
     def objectives(
         self, task: Task, inputs: Tensor, targets: Tensor, draws: Draws
@@ -234,7 +232,9 @@ class Deep(Learner[None]):
             z, targets, penalty
         ), z
 
-    def _head(self, name: str) -> Head:
+    def _head(self, name: str | None) -> Head:
+        if name is None:
+            return self._average()
         head, old = self.heads[name], self.exemplars.get(name)
         if old is None:
             return head
@@ -252,7 +252,12 @@ class Deep(Learner[None]):
         return Head(means[:-1], means[-1])
 
     def _predictor(self, head: Head, kind: Kind | None) -> Predictor:
-        return lambda x: link(logits(head(self.features(x)), self.logs[0, 1].exp(), kind), kind)
+        linked = self._linked(head, kind)
+        return lambda x: linked(self.features(x))
+
+    def _linked(self, head: Head, kind: Kind | None) -> Predictor:
+        sharpness = self.logs[0, 1].detach().exp()
+        return lambda z: link(logits(head(z), sharpness, kind), kind)
 
 
 def _groups(targets: Tensor, kind: Kind) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +50,7 @@ class Optimiser(nn.Module):
             saved = {"state": {int(place): each for place, each in state.items()}}
             optimiser.load_state_dict(optimiser.state_dict() | saved)
         yield optimiser
-        keys = map(str, range(2**31))
+        keys = map(str, count())
 
         def store(tensor: Tensor) -> str:
             self.tensors[key := next(keys)] = _Value(tensor.detach().to(self.tensors.anchor.device))
