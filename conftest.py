@@ -15,3 +15,9 @@ def feature_cache(tmp_path, monkeypatch):
     """Keep features out of the user's own cache."""
     monkeypatch.setenv("TORCH_LIFELONG_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+def pytest_runtest_setup(item):
+    """Skip the tests marked ``cuda`` where there is no GPU."""
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")

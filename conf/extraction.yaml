@@ -3,5 +3,5 @@ extraction:
   cache: true # a folder; true for the default one; false for none
   batch_size: 32
   workers: null
-  device: cpu
-  precision: 32
+  device: auto # the trainer's; in other commands, a GPU if there is one
+  precision: ${oc.select:trainer.precision,32}

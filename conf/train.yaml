@@ -9,7 +9,7 @@ defaults:
   - head: ridge
   - extractor: none
   - curriculum: given
-  - trainer: cpu
+  - trainer: auto
   - logger: csv
   - experiment: null
 

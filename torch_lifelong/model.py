@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -165,7 +166,9 @@ class Model:
         """Write one task's predictor for ``torch.export.load``, and describe what it takes."""
         if self.encoding is None or not self.learner.names:
             raise InputError("Nothing has been learned yet.")
-        return export(self.learner, self.extractor, self.encoding, task, Path(path).expanduser())
+        learner = self.learner if self.learner.anchor.is_cpu else deepcopy(self.learner).cpu()
+        extractor = self.extractor and self.extractor.cpu()
+        return export(learner, extractor, self.encoding, task, Path(path).expanduser())
 
     def save(self, path: str | Path) -> None:
         """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``."""

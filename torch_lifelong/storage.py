@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
+from uuid import uuid4
 
 import torch
 
@@ -16,13 +17,19 @@ from torch_lifelong.errors import InputError
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file beside ``path`` that takes its place once it is safely on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{uuid4().hex[:12]}.partial")
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        # When a write fails, torch raises an error of its own while closing its archive.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise OSError(f"Cannot write {str(path)!r}: {cause.strerror or cause}.") from error
     finally:
         partial.unlink(missing_ok=True)
 

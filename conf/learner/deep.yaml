@@ -9,5 +9,5 @@ batch_size: 64
 shots: null
 memory: 2000
 replay: 1.0
-precision: 32
+precision: ${oc.select:trainer.precision,32}
 seed: ${seed}

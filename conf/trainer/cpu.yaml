@@ -1,3 +1,5 @@
+defaults:
+  - auto
+  - _self_
+
 accelerator: cpu
-devices: 1
-enable_progress_bar: true

@@ -1,5 +1,7 @@
 import pytest
+import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins import MixedPrecision
 
 from torch_lifelong.curricula import Curriculum
 from torch_lifelong.errors import InputError
@@ -34,6 +36,11 @@ def fit(learner, *callbacks, resume=None, **options):
 def test_the_loop_is_a_plain_loop_over_learn(precision):
     looped = fit(Hierarchical(), MetaCallback(), precision=precision)
     expect_same(saved(looped), saved(taught(Hierarchical(), TASKS)), "the loop differs")
+
+
+def test_the_gradient_scaler_of_half_precision_is_left_asleep():
+    scaled = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    assert len(fit(Hierarchical(), MetaCallback(), plugins=[scaled]).names) == len(TASKS)
 
 
 def test_a_curriculum_sees_every_earlier_update():

@@ -10,6 +10,7 @@ import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
+from torch_lifelong.cli.job import is_restarted
 from torch_lifelong.errors import InputError
 from torch_lifelong.storage import write_text
 
@@ -52,11 +53,16 @@ def claimed(folder: Path, config: dict[str, Any]) -> Iterator[None]:
     try:
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
-        if config["overwrite"] is True:
+        other = _another_run(folder, config)
+        # A requeued job repeats its command, and must not overwrite its own progress.
+        if config["overwrite"] is True and (other or not is_restarted()):
             for name in RESULTS:
                 (folder / name).unlink(missing_ok=True)
-        else:
-            _refuse_another_run(folder, config)
+        elif other:
+            raise InputError(
+                f"{str(folder)!r} already holds {other}. "
+                "Choose another out=, or pass overwrite=true."
+            )
         if not (folder / SUMMARY).exists():
             write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
         yield
@@ -64,24 +70,19 @@ def claimed(folder: Path, config: dict[str, Any]) -> Iterator[None]:
         lock.release()
 
 
-def _refuse_another_run(folder: Path, config: dict[str, Any]) -> None:
+def _another_run(folder: Path, config: dict[str, Any]) -> str | None:
+    """Describe what the folder holds, unless that is nothing or this very run."""
     found = [name for name in (*RESULTS, CONFIG) if (folder / name).exists()]
     if not found:
-        return
+        return None
     try:
         earlier = yaml.safe_load((folder / CONFIG).read_bytes()) if CONFIG in found else None
     except yaml.YAMLError:
         earlier = None
     if not isinstance(earlier, dict) or "fingerprint" not in earlier:
-        what = found[0]
-    else:
-        changed = [
-            key for key in config if key not in INCIDENTAL and earlier.get(key) != config[key]
-        ]
-        if not changed or found == [CONFIG]:
-            return
-        cause = "the data or the starting model" if "fingerprint" in changed[0] else changed[0]
-        what = f"a different run ({cause} differs)"
-    raise InputError(
-        f"{str(folder)!r} already holds {what}. Choose another out=, or pass overwrite=true."
-    )
+        return found[0]
+    changed = [key for key in config if key not in INCIDENTAL and earlier.get(key) != config[key]]
+    if not changed or found == [CONFIG]:
+        return None
+    cause = "the data or the starting model" if "fingerprint" in changed[0] else changed[0]
+    return f"a different run ({cause} differs)"

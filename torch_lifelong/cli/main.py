@@ -2,14 +2,18 @@
 
 import sys
 import warnings
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import hydra
-from omegaconf import DictConfig
+from hydra.errors import CompactHydraException
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from torch_lifelong.cli.job import is_submitted, launched_job
 from torch_lifelong.errors import InputError, InputWarning
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -59,7 +63,24 @@ def launch(command: str) -> None:
         sys.argv.insert(own[0], "data=folder" if folder else "data=table")
     if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
         sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
-    hydra.main(str(CONF), command, version_base="1.3")(job)()
+    with ExitStack() as stack:
+        if (place := launched_job()) and place.n_ranks > 1 and command != "train":
+            sys.exit(f"error: lifelong-{command} runs in one process, not {place.n_ranks}.")
+        if place and place.rank and len(sys.argv) > 1:
+            # Every rank would make a folder for a sweep, and by default each another.
+            first = next(
+                (i for i, each in enumerate(sys.argv) if i and each[:1] != "-" and "=" in each), 1
+            )
+            scratch = stack.enter_context(TemporaryDirectory())
+            sys.argv.insert(first, f"hydra.sweep.dir='{scratch}'")
+        hydra.main(str(CONF), command, version_base="1.3")(job)()
+
+
+def _n_gpus(accelerator: str, devices: int) -> int | None:
+    return None if accelerator == "cpu" else devices
+
+
+OmegaConf.register_new_resolver("lifelong.gpus", _n_gpus, replace=True)
 
 
 def _is_image_folder(typed: str) -> bool:
@@ -81,6 +102,10 @@ def _guarded(command: str, config: DictConfig) -> Any:
         try:
             return import_module(f"torch_lifelong.cli.{command}").run(config)
         except MissingMandatoryValue as error:
-            sys.exit(f"error: {error.full_key} is required, as in {error.full_key}=...")
+            message = f"error: {error.full_key} is required, as in {error.full_key}=..."
         except (InputError, OSError, OmegaConfBaseException) as error:
-            sys.exit(f"error: {error}")
+            message = f"error: {error}"
+    if is_submitted():  # this reaches the command that submitted the job
+        print(message, file=sys.stderr)
+        raise CompactHydraException(message)
+    sys.exit(message)

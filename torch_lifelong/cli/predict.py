@@ -17,6 +17,8 @@ def run(hydra_config: DictConfig) -> None:
     config = plain(hydra_config)
     data, out = config["data"], output_table(config)
     model = saved_model(config)
+    if model.learner.takes_raw_inputs:
+        model.learner.to(model.extraction.device)
     table = read_rows(model, data, labelled=False)
     predictions = model.predict(table, config["level"])
     if "input" in table.attrs and not isinstance(table[table.attrs["input"]].iloc[0], str):

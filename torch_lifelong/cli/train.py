@@ -2,6 +2,8 @@
 
 import json
 import warnings
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from torch import Tensor
 
-from torch_lifelong import blueprint
+from torch_lifelong import blueprint, ranks
 from torch_lifelong.cli.config import (
     PARTS,
     create_learner,
@@ -25,7 +27,10 @@ from torch_lifelong.cli.data import (
     warn_of_known_tasks,
 )
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
-from torch_lifelong.cli.stream import read_stream
+from torch_lifelong.cli.hardware import requested_hardware
+from torch_lifelong.cli.job import launched_job
+from torch_lifelong.cli.stream import Prepared, read_stream
+from torch_lifelong.cli.team import Seat, run_ranks
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.model import Model, model_file
 from torch_lifelong.report import text
@@ -33,15 +38,60 @@ from torch_lifelong.report import text
 
 def run(hydra_config: DictConfig) -> float | None:
     """Run the command, and return the score for any sweeper that wants it."""
-    config = plain(hydra_config)
-    folder = output_folder(config["out"])
+    config, typed = plain(hydra_config), list(HydraConfig.get().overrides.task)
     if config["model"] is None:
-        refuse_idle_parts(hydra_config, HydraConfig.get().overrides.task)
+        refuse_idle_parts(hydra_config, typed)
     if "curricula" in config:
         raise InputError("This experiment is for lifelong-compare.")
+    job = launched_job()
+    hardware = requested_hardware(config["trainer"], job)
+    return run_ranks(partial(_train, config, typed, output_folder(config["out"])), hardware, job)
+
+
+def _train(config: dict[str, Any], typed: list[str], folder: Path, seat: Seat) -> float | None:
+    """Do one rank's part. Only the first touches the folder."""
+    folder = ranks.exchange(folder)[0]  # a default name holds each rank's own time
+    if config["extraction"]["device"] == "auto":
+        config["extraction"]["device"] = str(seat.device)
     model = open_model(config)
     if config["model"] is not None:
-        _keep_saved_learner(config, model, folder)
+        _keep_saved_learner(config, typed, model, folder)
+    data, remarks = _read(model, config)
+    open_curriculum(config, data).check(model.learner, data.train)
+    config["fingerprint"] = fingerprint(data, model)
+    config["split_fingerprint"] = split_fingerprint(data)
+    if len(set(ranks.exchange(config["fingerprint"]))) > 1:
+        raise InputError("The ranks have read different data or models. Give all the same files.")
+
+    with nullcontext() if ranks.rank() else claimed(folder, config):
+        board = None
+        if not ranks.on_first((folder / SUMMARY).exists):
+            # Imported late, so that a mistake is reported without waiting for Lightning.
+            from torch_lifelong.cli.fit import fit
+
+            board = fit(model.learner, data, config, folder, seat)
+        if ranks.rank():
+            return None
+        if board is None:
+            print(f"This run has already finished in {folder}; overwrite=true runs it again.")
+            summary = json.loads((folder / SUMMARY).read_bytes())
+        else:
+            from torch_lifelong.cli.results import write_results
+
+            with ranks.alone():
+                summary = write_results(folder, model, board, config, remarks)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+
+    if summary["score"] is not None:
+        print(f"\n{text.aligned(text.score_rows(summary))}\n")
+    print("\n".join([text.verdict(summary), *text.notes(summary)]))
+    print(f"Model and report.html: {folder}")
+    score: float | None = summary["score"]
+    return score
+
+
+def _read(model: Model, config: dict[str, Any]) -> tuple[Prepared, list[str]]:
+    """Read the stream and say how. Return it with those remarks and any warnings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         data = read_stream(model, config["data"], config["seed"])
@@ -54,36 +104,16 @@ def run(hydra_config: DictConfig) -> float | None:
     print("\n".join(remarks), flush=True)
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=1)
-
-    open_curriculum(config, data).check(model.learner, data.train)
-    config["fingerprint"] = fingerprint(data, model)
-    config["split_fingerprint"] = split_fingerprint(data)
-    with claimed(folder, config):
-        if (folder / SUMMARY).exists():
-            print(f"This run has already finished in {folder}; overwrite=true runs it again.")
-            summary = json.loads((folder / SUMMARY).read_bytes())
-        else:
-            # Imported late, so that a mistake is reported without waiting for Lightning.
-            from torch_lifelong.cli.fit import fit
-            from torch_lifelong.cli.results import write_results
-
-            board = fit(model.learner, data, config, folder)
-            summary = write_results(folder, model, board, config, remarks + cautions)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
-
-    if summary["score"] is not None:
-        print(f"\n{text.aligned(text.score_rows(summary))}\n")
-    print("\n".join([text.verdict(summary), *text.notes(summary)]))
-    print(f"Model and report.html: {folder}")
-    score: float | None = summary["score"]
-    return score
+    return data, remarks + cautions
 
 
-def _keep_saved_learner(config: dict[str, Any], model: Model, folder: Path) -> None:
+def _keep_saved_learner(
+    config: dict[str, Any], overrides: list[str], model: Model, folder: Path
+) -> None:
     """Refuse learner settings that the saved model would ignore, and record its own."""
     if model_file(str(config["model"])).resolve().parent == folder.resolve():
         raise InputError("out must be another folder than the model's, which stays as it is.")
-    typed = set(map(key_of, HydraConfig.get().overrides.task))
+    typed = set(map(key_of, overrides))
     if any(key.split(".")[0] == "extractor" for key in typed):
         raise InputError("Leave extractor out: the saved model keeps its own.")
     saved = _outline(blueprint.describe(model.learner))

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from torch import Tensor
 
+from torch_lifelong import ranks
 from torch_lifelong.curricula.base import Curriculum
 from torch_lifelong.curricula.passive import Random
 from torch_lifelong.errors import InputError, require, require_count, suggestion
@@ -55,8 +56,11 @@ class Selector(Curriculum):
 
     def scores(self, learner: Learner[Any], places: Sequence[int]) -> Tensor:
         """Score the candidates at these positions, as the learner stands now."""
+        judge, probes = cast(JudgesCandidates, learner), self._probes.take(places)
         with plain_arithmetic(learner.anchor.device):
-            return self.judge(cast(JudgesCandidates, learner), self._probes.take(places))
+            return ranks.divided(
+                lambda some: [self.judge(judge, probes.part(some))], len(places), probes.columns
+            )[0]
 
     def ranking(self, learner: Learner[Any], places: Sequence[int]) -> list[tuple[int, float]]:
         """Return those candidates with their scores, best first."""

@@ -90,10 +90,16 @@ def floats(batch: Tensor, like: Tensor) -> Tensor:
     return batch.to(like.dtype) / 255 if batch.dtype == torch.uint8 else batch.to(like.dtype)
 
 
-def mixed_precision(precision: object, device: torch.device) -> AbstractContextManager[Any]:
-    """Return the autocast for one of Lightning's names of a precision."""
+def check_precision(precision: object, key: str = "precision") -> str:
+    """Return one of Lightning's names of a precision, as ``PRECISIONS`` spells it."""
     name = str(precision).removesuffix("-true")
-    require(name in PRECISIONS, "precision", precision, f"one of {listing(PRECISIONS)}")
+    require(name in PRECISIONS, key, precision, f"one of {listing(PRECISIONS)}")
+    return name
+
+
+def mixed_precision(precision: object, device: torch.device) -> AbstractContextManager[Any]:
+    """Return the autocast for a precision."""
+    name = check_precision(precision)
     return torch.autocast(device.type, PRECISIONS[name], enabled=name != "32")
 
 

@@ -1,6 +1,7 @@
 """Running a frozen extractor once per input."""
 
 import os
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -14,9 +15,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from torch_lifelong import ranks
 from torch_lifelong.errors import InputError, InputWarning, require_count
 from torch_lifelong.extractors import cache
-from torch_lifelong.extractors.base import Extractor, mixed_precision
+from torch_lifelong.extractors.base import Extractor, check_precision, mixed_precision
 from torch_lifelong.tasks.inputs import Inputs
 
 SAVE_SECONDS = 5.0
@@ -30,23 +32,31 @@ class Extraction:
         cache: A folder, ``True`` for the default one, or ``False`` for none.
         batch_size: Inputs in one call of the extractor.
         workers: Processes that load inputs; by default, up to 8 of the cores beyond two.
-        device: Where the extractor runs.
+        device: Where the extractor runs. ``"auto"`` is a GPU if there is one.
         precision: ``"32"``, ``"bf16-mixed"`` or ``"16-mixed"``.
-        n_computed: How many inputs the extractor has been run on.
+        n_computed: How many inputs the extractor has been run on, by all ranks.
     """
 
     cache: str | Path | bool = True
     batch_size: int = 32
     workers: int | None = None
-    device: str = "cpu"
+    device: str = "auto"
     precision: str = "32"
     n_computed: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         require_count("batch_size", self.batch_size)
         require_count("workers", self.workers or 0, least=0)
-        if str(self.device).startswith("cuda") and not torch.cuda.is_available():
-            raise InputError(f"extraction.device is {self.device!r}, but torch finds no GPU.")
+        self.precision = check_precision(self.precision, "extraction.precision")
+        n_gpus = torch.cuda.device_count()
+        if self.device == "auto":
+            self.device = "cuda" if n_gpus else "cpu"
+        try:
+            device = torch.device(self.device)
+        except (RuntimeError, TypeError) as error:
+            raise InputError(f"extraction.device: {error}") from error
+        if device.type == "cuda" and (device.index or 0) >= n_gpus:
+            raise InputError(f"extraction.device is {self.device!r}, but torch sees {n_gpus} GPUs.")
 
     def features(
         self, extractor: Extractor, inputs: Inputs, keys: list[bytes], identity: str
@@ -54,39 +64,35 @@ class Extraction:
         """Return ``(n, d)``, cached under the inputs' ``keys`` and the extractor's ``identity``."""
         folder = self._folder(identity)
         places = {key: place for place, key in enumerate(keys)}
-        found = cache.read(folder, places) if folder else {}
+        found = ranks.on_first(lambda: cache.read(folder, places) if folder else {})
         missing = [place for key, place in places.items() if key not in found]
-        fresh: dict[bytes, np.ndarray] = {}
-        saved = time.monotonic()
-        try:
-            for batch, features in self._run(extractor, inputs, missing):
-                new = dict(zip((keys[place] for place in batch), features, strict=True))
-                found |= new
-                fresh |= new
-                if time.monotonic() - saved > SAVE_SECONDS:
-                    _keep(folder, fresh)
-                    saved = time.monotonic()
-        finally:
-            _keep(folder, fresh)
+        # Whole batches are dealt out, so the features do not depend on the number of ranks.
+        batches = self._batches(inputs, missing)[ranks.rank() :: ranks.count()]
+        with ranks.sharing_errors():
+            own = _cached(self._run(extractor, inputs, batches), keys, folder) if batches else {}
+        for part in ranks.exchange(own):
+            found |= part
+        self.n_computed += len(missing)
         return np.stack([found[key] for key in keys])
 
     def _folder(self, identity: str) -> Path | None:
         if not self.cache:
             return None
         root = cache.default_folder() if self.cache is True else Path(self.cache).expanduser()
-        return root / f"{identity}-{str(self.precision).removesuffix('-true')}"
+        return root / f"{identity}-{self.precision}"
 
-    def _run(
-        self, extractor: Extractor, inputs: Inputs, places: list[int]
-    ) -> Iterator[tuple[list[int], np.ndarray]]:
-        if not places:
-            return
-        if isinstance(next(iter(inputs)), str):  # texts of like length need little padding
+    def _batches(self, inputs: Inputs, places: list[int]) -> list[list[int]]:
+        if places and isinstance(next(iter(inputs)), str):  # like lengths need little padding
             lengths = [len(text) for text in inputs]
             places = sorted(places, key=lambda place: -lengths[place])
-        size, device = self.batch_size, torch.device(self.device)
-        batches = [places[start : start + size] for start in range(0, len(places), size)]
-        spare = min(max((os.cpu_count() or 1) - 2, 0), 8, len(batches) // 8)
+        starts = range(0, len(places), self.batch_size)
+        return [places[start : start + self.batch_size] for start in starts]
+
+    def _run(
+        self, extractor: Extractor, inputs: Inputs, batches: list[list[int]]
+    ) -> Iterator[tuple[list[int], np.ndarray]]:
+        device = torch.device(self.device)
+        spare = min(max(_cores() - 2, 0), 8, len(batches) // 8)
         loader: DataLoader[Any] = DataLoader(
             [inputs[batch] for batch in batches],  # type: ignore[arg-type]
             batch_size=None,
@@ -96,13 +102,13 @@ class Extraction:
             generator=torch.Generator(),  # or it would draw from the global stream
         )
         extractor.to(device)
-        shown = tqdm(loader, "Extracting", unit="batch", delay=2, disable=None)
+        hidden = True if ranks.rank() else None  # or else only in a log file
+        shown = tqdm(loader, "Extracting", unit="batch", delay=2, disable=hidden)
         for batch, prepared in zip(batches, shown, strict=True):
             if isinstance(prepared, InputError):
                 raise prepared
             with torch.no_grad(), mixed_precision(self.precision, device):
                 features = run(extractor, prepared, device)
-            self.n_computed += len(batch)
             yield batch, features.float().cpu().numpy()
 
 
@@ -131,10 +137,37 @@ class _Preparing:
             return error
 
 
+def _cores() -> int:
+    """Count the cores that this rank may use, which on a cluster are not all of the node's."""
+    total = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else total
+    return min(allowed, total // ranks.count())
+
+
+def _cached(
+    results: Iterator[tuple[list[int], np.ndarray]], keys: list[bytes], folder: Path | None
+) -> dict[bytes, np.ndarray]:
+    """Collect features by key, and save them every few seconds."""
+    found: dict[bytes, np.ndarray] = {}
+    fresh: dict[bytes, np.ndarray] = {}
+    saved = time.monotonic()
+    try:
+        for batch, features in results:
+            new = dict(zip((keys[place] for place in batch), features, strict=True))
+            found |= new
+            fresh |= new
+            if time.monotonic() - saved > SAVE_SECONDS:
+                _keep(folder, fresh)
+                saved = time.monotonic()
+    finally:
+        _keep(folder, fresh)
+    return found
+
+
 def _keep(folder: Path | None, fresh: dict[bytes, np.ndarray]) -> None:
     try:
         if folder and fresh:
             cache.write(folder, fresh)
     except OSError as error:
-        warnings.warn(f"Features are not cached: {error.strerror}.", InputWarning, stacklevel=1)
+        warnings.warn(f"Features are not cached: {error}", InputWarning, stacklevel=1)
     fresh.clear()

@@ -3,6 +3,7 @@
 import numpy as np
 from torch import nn
 
+from torch_lifelong import ranks
 from torch_lifelong.extractors.base import as_extractor
 from torch_lifelong.extractors.extraction import Extraction
 from torch_lifelong.extractors.identity import design_hash, weights_hash
@@ -23,7 +24,9 @@ class Frozen:
 
     def features(self, inputs: Inputs, extraction: Extraction) -> dict[str, np.ndarray]:
         """Return each member's features ``(n, width)``."""
-        keys = inputs.digests()
+        with ranks.sharing_errors():
+            own = inputs[ranks.share(len(inputs))].digests()
+        keys = [key for part in ranks.exchange(own) for key in part]
         return {
             name: extraction.features(each, inputs, keys, self._designs[name] + weights_hash(each))
             for name, each in self.members.items()

@@ -19,6 +19,7 @@ class Probes(NamedTuple):
     summaries: Summary  # padded, with a leading dimension over candidates
     columns: Tensor  # (candidates, columns), 1 where a candidate has the column
     tasks: list[Task]
+    rivals: Summary | None = None  # of all the candidates, if these are only a part
 
     @property
     def classes(self) -> list[tuple[Label, ...]]:
@@ -39,6 +40,11 @@ class Probes(NamedTuple):
         summaries = Summary(*(field[index] for field in self.summaries))
         return Probes(summaries, self.columns[index], [self.tasks[place] for place in places])
 
+    def part(self, some: slice) -> "Probes":
+        """Return some of the candidates, to be scored as they would be among all of these."""
+        summaries = Summary(*(field[some] for field in self.summaries))
+        return Probes(summaries, self.columns[some], self.tasks[some], self.summaries)
+
     def widen(self, frame: Frame) -> Frame:
         """Give the features that have not yet varied the spread that they have in the probes.
 
@@ -47,10 +53,9 @@ class Probes(NamedTuple):
         unseen = frame.inverse_scale() == 0
         if not unseen.any():
             return frame
-        d, summaries = frame.width, self.summaries
-        origin = torch.cat(
-            [frame.mean[:d].expand(len(self.classes), d), summaries.origin[:, d:]], 1
-        )
+        d, summaries = frame.width, self.rivals or self.summaries
+        own = summaries.origin[:, d:]
+        origin = torch.cat([frame.mean[:d].expand(len(own), d), own], 1)
         squares = summaries.about(origin)[..., : d + 1].square().sum((0, 1))
         variance = torch.where(unseen, squares[1:] / squares[0], frame.variance[:d])
         return frame._replace(variance=torch.cat([variance, frame.variance[d:]]))

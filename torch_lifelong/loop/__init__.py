@@ -4,12 +4,14 @@ from torch_lifelong.loop.checkpoints import AtomicCheckpointIO, TaskCheckpoint
 from torch_lifelong.loop.meta import MetaCallback
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.loop.scoring import Scoring
+from torch_lifelong.loop.strategy import Replicated
 from torch_lifelong.loop.transfer import TransferCurve
 
 __all__ = [
     "AtomicCheckpointIO",
     "LifelongModule",
     "MetaCallback",
+    "Replicated",
     "Scoring",
     "TaskCheckpoint",
     "TransferCurve",

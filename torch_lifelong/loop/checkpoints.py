@@ -1,5 +1,6 @@
 """Checkpoints between tasks, written so that a kill never leaves half of one."""
 
+import signal
 import time
 from pathlib import Path
 from typing import Any, cast
@@ -9,8 +10,10 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import CheckpointIO
 
+from torch_lifelong import ranks
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.loop.signals import HeldSignals
 from torch_lifelong.storage import read_tensors, replacing
 
 
@@ -34,6 +37,8 @@ class AtomicCheckpointIO(CheckpointIO):
 class TaskCheckpoint(Checkpoint):
     """Saves the run to one file. As a ``Checkpoint``, it runs after the other callbacks.
 
+    On SIGTERM, SIGUSR1 or SIGUSR2 to any rank, it saves after the present task and exits.
+
     Args:
         path: The file, which ``Trainer.fit`` resumes from as ``ckpt_path``.
         every: Save after this many tasks.
@@ -47,10 +52,22 @@ class TaskCheckpoint(Checkpoint):
         require_positive("checkpoint.seconds", seconds)
         self.path, self.every, self.seconds = Path(path), every, seconds
         self._saved = time.monotonic()
+        self._signals = HeldSignals()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Hold signals back until a task has ended. Lightning has only just set its handlers."""
+        self._signals.hold()
+        if trainer.received_sigterm:
+            self._signals.received.add(signal.SIGTERM)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        """Save if it is time, or if the process has been told to stop."""
+        """Save if it is time, or if the run has been told to stop."""
         counted = self.every and len(cast(LifelongModule, pl_module).order) % self.every == 0
-        if counted or trainer.received_sigterm or time.monotonic() - self._saved >= self.seconds:
+        due = counted or time.monotonic() - self._saved >= self.seconds
+        votes = ranks.exchange((due, self._signals.received.copy()))
+        signals = {number for _, received in votes for number in received}
+        if votes[0][0] or signals:
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved = time.monotonic()
+        if signals:
+            self._signals.stop(signals)

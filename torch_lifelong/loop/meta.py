@@ -32,7 +32,7 @@ class MetaCallback(Callback):
         self.curriculum = curriculum or Given()
         self.max_tasks, self.max_rows = max_tasks, max_rows
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Show the curriculum its candidates."""
         module = cast(LifelongModule, pl_module)
         self.curriculum.start(module.learner, module.tasks)

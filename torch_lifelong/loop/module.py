@@ -8,6 +8,7 @@ from lightning.pytorch import LightningModule
 
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Learner, Solution
+from torch_lifelong.loop.strategy import Replicated
 from torch_lifelong.tasks.task import Task
 
 
@@ -37,6 +38,11 @@ class LifelongModule(LightningModule):
         self.chosen: int | None = None
         self.solution: Solution[Any] | None = None
 
+    def setup(self, stage: str) -> None:
+        """Refuse a strategy that would take this for a network."""
+        if self.trainer.world_size > 1 and not isinstance(self.trainer.strategy, Replicated):
+            raise InputError("On several devices, give the Trainer strategy=Replicated().")
+
     def train_dataloader(self) -> range:
         """Count the steps. A real loader would prefetch, and so choose tasks from stale state."""
         return range(len(self.tasks))
@@ -50,7 +56,10 @@ class LifelongModule(LightningModule):
             raise InputError("LifelongModule needs a MetaCallback among the trainer's callbacks.")
         self.solution = self.learner.solve(self.pool[self.chosen])
         # Lightning counts steps, for `max_steps` and its checkpoints, by a stand-in optimiser's.
-        self.optimizers().step()  # type: ignore[union-attr]
+        # Stepping that would wake the gradient scaler of "16-mixed", which has scaled nothing.
+        steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+        steps.increment_ready()
+        steps.increment_completed()
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
         """End the epoch when no task or no budget is left."""

@@ -9,6 +9,7 @@ from torch import nn
 
 from torch_lifelong.learners import Learner, Solution
 from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.metrics.scoreboard import MAIN, Scoreboard
 from torch_lifelong.metrics.scores import present_score, score
 from torch_lifelong.tasks.task import Task
@@ -38,7 +39,7 @@ class Scoring(Callback):
         self.matrix = matrix
         self.board = Scoreboard(held_out={name: len(test) for name, test in self.tests.items()})
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Put the baselines where the learner is."""
         nn.ModuleDict(self.baselines).to(pl_module.device)
 
@@ -64,8 +65,12 @@ class Scoring(Callback):
             logger.log_metrics(logged, step=len(module.order))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Take the final scores."""
-        self.finish(cast(LifelongModule, pl_module).learner)
+        """Take the final scores, and log their means."""
+        module = cast(LifelongModule, pl_module)
+        self.finish(module.learner)
+        means = {f"final/{k}": defined_mean(list(v.values())) for k, v in self.board.final.items()}
+        for logger in trainer.loggers:
+            logger.log_metrics(means, step=len(module.order))
 
     def finish(self, learner: Learner[Any]) -> None:
         """Score every task with what the learner and the baselines know now."""

@@ -31,7 +31,7 @@ class TransferCurve(Callback):
         self.trains, self.tests, self.n_points = trains, tests, n_points
         self.points: list[tuple[int, int, float]] = []
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Prepare the evaluation."""
         module = cast(LifelongModule, pl_module)
         self._evaluation = Evaluation(module.learner, self.trains, self.tests)
@@ -51,7 +51,7 @@ class TransferCurve(Callback):
     def finish(self, trainer: Trainer, module: LifelongModule) -> None:
         """Take the last point afresh, as a batch learner has only now been fitted."""
         if module.order:
-            self.on_train_start(trainer, module)
+            self.on_fit_start(trainer, module)
             self.points = [point for point in self.points if point[0] < len(module.order)]
             self._take(trainer, module)
 

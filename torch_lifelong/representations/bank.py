@@ -31,10 +31,10 @@ class Bank(nn.Module):
         self.training = mode
         return self
 
-    def forward(self, x: Tensor) -> list[Tensor]:
-        """Return each member's features ``(n, width)``, in the dtype of ``x``."""
+    def forward(self, x: Tensor, some: slice = slice(None)) -> list[Tensor]:
+        """Return the features ``(n, width)`` of each of ``some`` members, in the dtype of ``x``."""
         features = []
-        for index, member in enumerate(self.members):
+        for index, member in list(enumerate(self.members))[some]:
             held = chain(member.parameters(), member.buffers())
             dtype = next((each.dtype for each in held if each.is_floating_point()), x.dtype)
             try:

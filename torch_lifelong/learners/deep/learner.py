@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from torch_lifelong.errors import InputError, require, require_count, require_positive
 from torch_lifelong.extractors import MLP, Several
-from torch_lifelong.extractors.base import as_extractor, mixed_precision
+from torch_lifelong.extractors.base import as_extractor, check_precision, mixed_precision
 from torch_lifelong.extractors.extraction import run
 from torch_lifelong.learners.base import Learner, Predictor
+from torch_lifelong.learners.deep.division import divided_features, sum_gradients
 from torch_lifelong.learners.deep.memory import Exemplars, Memory, in_turns, joined, turns
 from torch_lifelong.learners.deep.optimiser import Optimiser
 from torch_lifelong.learners.deep.ridge import Head, logits, loss
@@ -87,7 +88,7 @@ class Deep(Learner[None]):
         require_positive("replay", replay, or_zero=True)
         require_count("seed", seed, least=0)
         require(not isinstance(extractor, Several), "extractor", "a bank", "one network")
-        mixed_precision(precision, self.anchor.device)
+        check_precision(precision)
         self.extractor = as_extractor(MLP(seed=seed) if extractor is None else extractor)
         self.optimizer, self.lr, self.options, self.half_life = optimizer, lr, options, half_life
         self.epochs, self.batch_size, self.shots, self.seed = epochs, batch_size, shots, seed
@@ -99,7 +100,12 @@ class Deep(Learner[None]):
 
     def fit_task(self, task: Task) -> tuple[Predictor, None]:
         """Put the work off until the solution is used."""
-        head = cache(lambda _: self._fit(task.name, *self._rows(task), task.kind)[0])
+
+        @cache
+        def head(n_updates: int) -> Head:
+            inputs, targets = self._rows(task)
+            return self._fit(task.name, self._features(inputs), targets)
+
         return lambda x: self._predictor(head(self.n_updates), task.kind)(x), None
 
     def absorb(self, task: Task, lesson: None) -> None:
@@ -109,7 +115,8 @@ class Deep(Learner[None]):
         with all_or_nothing(self), torch.device("cpu"):  # where optimisers count their steps
             self.extractor.adapt(inputs)
             self._train(task, inputs, targets, draws)
-            head, z = self._fit(task.name, inputs, targets, task.kind)
+            z = self._divided(inputs)
+            head = self._fit(task.name, z, targets)
             kept = in_turns(_groups(targets, task.kind), draws)[: self.exemplars.quota(task.name)]
             self.heads[task.name] = head
             stored = inputs[kept.cpu()].to(z.device)
@@ -181,9 +188,10 @@ class Deep(Learner[None]):
         self.zero_grad()
         scale = LOSS_SCALE if str(self.precision) == "16-mixed" else 1.0
         with torch.enable_grad():
-            total = sum(objective(self._features(batch)) for batch, objective in parts)
+            total = sum(objective(self._divided(batch)) for batch, objective in parts)
             assert isinstance(total, Tensor)
             (total * scale).backward()
+        sum_gradients([each for each in parameters if each is not self.logs])
         gradients = [each.grad.div_(scale) for each in parameters if each.grad is not None]
         if not torch.nn.utils.get_total_norm(gradients).isfinite():
             if scale == 1:
@@ -221,16 +229,18 @@ class Deep(Learner[None]):
         with mixed_precision(self.precision, device):
             return torch.cat([run(self.extractor, part, device) for part in parts]).double()
 
-    def _fit(self, name: str, inputs: Tensor, targets: Tensor, kind: Kind) -> tuple[Head, Tensor]:
-        """Fit a head and return it with the features. A returning task starts from its last."""
-        z, penalty = self._features(inputs), self.logs[0, 0].exp()
+    def _divided(self, batch: Tensor) -> Tensor:
+        """Return the features for an update. A prediction must not wait for other ranks."""
+        return divided_features(self._features, batch, self.anchor.double())
+
+    def _fit(self, name: str, z: Tensor, targets: Tensor) -> Head:
+        """Fit a head to features. A returning task starts from its last."""
+        penalty = self.logs[0, 0].exp()
         if name not in self.heads:
-            return Head.fit(z, targets, penalty), z
+            return Head.fit(z, targets, penalty)
         old = self._head(name)
         more = (0, targets.shape[1] - len(old.level))
-        return Head(*(nn.functional.pad(part, more) for part in old)).corrected(
-            z, targets, penalty
-        ), z
+        return Head(*(nn.functional.pad(part, more) for part in old)).corrected(z, targets, penalty)
 
     def _head(self, name: str | None) -> Head:
         if name is None:

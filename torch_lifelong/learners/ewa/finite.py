@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong import ranks
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.heads.base import Lanes
@@ -72,7 +73,7 @@ class Finite(Exact):
     def __init__(self, bank: Bank, batch: bool) -> None:
         super().__init__(batch)
         # Not a submodule: the learner holds the bank, and its weights should be saved once.
-        self._encode: Callable[[Tensor], list[Tensor]] = partial(Bank.__call__, bank)
+        self._encode: Callable[..., list[Tensor]] = partial(Bank.__call__, bank)
         self._size = len(bank.members)
         self.heads = Records(_Heads)
 
@@ -82,37 +83,16 @@ class Finite(Exact):
         return self._size
 
     def attempt(self, head: Head, name: str, x: Tensor, y: Tensor) -> Trial:
-        """Run the members of each width as one batch."""
+        """Run every member, going on from its head for this task."""
         old = self.heads.get(name)
-        before = old.states.split(old.sizes.tolist()) if old else None
-        features = self._encode(x)
-        results: dict[int, tuple[Tensor, ...]] = {}
-        reach = x.new_zeros(())
-        for width in {z.shape[1] for z in features}:
-            group = [index for index, z in enumerate(features) if z.shape[1] == width]
-            z = torch.stack([features[index] for index in group])
-            if not z.isfinite().all():
-                member = group[int(z.isfinite().flatten(1).all(1).int().argmin())]
-                raise InputError(
-                    f"Bank member {member} gave a non-finite feature on task {name!r}."
-                )
-            run = head.run(z, y, before and torch.stack([before[index] for index in group]))
-            means, reach = run.losses.mean(1), reach.maximum(run.unclipped.abs().max())
-            if self.batch:
-                lanes = Lanes(y[:, None], torch.full_like(y, 1 / len(y))[:, None])
-                means = batch_losses(head, z.mT[..., None], lanes)[:, 0]
-            results.update(
-                zip(group, zip(run.scores, run.losses, means, run.state, strict=True), strict=True)
-            )
-        *stacked, states = zip(*(results[index] for index in range(self.size)), strict=True)
-        scores, losses, means = map(torch.stack, stacked)
-
+        run = partial(self._run, head, name, x, y)
+        scores, losses, means, reaches, sizes, states = ranks.divided(run, self.size, x)
         n_rows = x.new_tensor(len(y)) + (old.n_rows if old else 0)
         if old:
             means = torch.lerp(old.means, means, len(y) / n_rows)
-        sizes = torch.tensor([len(state) for state in states], device=x.device)
-        memory = _Heads(torch.cat(states), sizes, means, n_rows)
-        return Trial(scores, losses, partial(self._scores, head, states), reach, memory)
+        memory = _Heads(states, sizes.long(), means, n_rows)
+        score = partial(self._scores, head, states.split(memory.sizes.tolist()))
+        return Trial(scores, losses, score, reaches.max(), memory)
 
     def scorer(self, head: Head, name: str) -> Callable[[Tensor], Tensor]:
         """Use the task's stored heads."""
@@ -121,7 +101,32 @@ class Finite(Exact):
 
     def features(self, identity: Tensor, x: Tensor) -> Tensor:
         """Apply that member."""
-        return self._encode(x)[int(identity)]
+        return self._encode(x, slice(int(identity), int(identity) + 1))[0]
+
+    def _run(self, head: Head, name: str, x: Tensor, y: Tensor, some: slice) -> list[Tensor]:
+        """Run some members, those of each width as one batch."""
+        old = self.heads.get(name)
+        before = old.states.split(old.sizes.tolist()) if old else None
+        features = dict(enumerate(self._encode(x, some), some.start))
+        results: dict[int, tuple[Tensor, ...]] = {}
+        for width in {z.shape[1] for z in features.values()}:
+            group = [index for index, z in features.items() if z.shape[1] == width]
+            z = torch.stack([features[index] for index in group])
+            if not z.isfinite().all():
+                member = group[int(z.isfinite().flatten(1).all(1).int().argmin())]
+                raise InputError(
+                    f"Bank member {member} gave a non-finite feature on task {name!r}."
+                )
+            run = head.run(z, y, before and torch.stack([before[index] for index in group]))
+            means = run.losses.mean(1)
+            if self.batch:
+                lanes = Lanes(y[:, None], torch.full_like(y, 1 / len(y))[:, None])
+                means = batch_losses(head, z.mT[..., None], lanes)[:, 0]
+            found = (run.scores, run.losses, means, run.unclipped.abs().amax(1), run.state)
+            results.update(zip(group, zip(*found, strict=True), strict=True))
+        *stacked, states = zip(*(results[index] for index in features), strict=True)
+        sizes = x.new_tensor([len(state) for state in states])
+        return [*map(torch.stack, stacked), sizes, torch.cat(states)]
 
     def _scores(self, head: Head, states: Sequence[Tensor], x: Tensor) -> Tensor:
         pairs = zip(states, self._encode(x), strict=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong import ranks
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.learners.ewa.committee import Committee, Trial, Weights
@@ -66,17 +67,16 @@ class Sampled(Committee):
         if old := self.pasts.get(name):
             rows, n_rows = torch.cat([old.rows, rows]), old.n_rows + n_rows
         atoms = self._cloud(x).atoms
-        run = head.run(rows[:, :-1] @ self.dictionary.matrix(atoms), rows[:, -1])
-        if not head.needs_rows:
-            rows = torch.linalg.qr(rows, mode="r").R.contiguous()
-        score = partial(self._scores, head, atoms, run.state)
-        return Trial(
-            run.scores[:, -len(y) :],
-            run.losses[:, -len(y) :],
-            score,
-            run.unclipped.abs().max(),
-            Past(rows, n_rows),
-        )
+
+        def run(some: slice) -> list[Tensor]:
+            found = head.run(rows[:, :-1] @ self.dictionary.matrix(atoms[some]), rows[:, -1])
+            reaches = found.unclipped.abs().amax(1)
+            return [found.scores[:, -len(y) :], found.losses[:, -len(y) :], found.state, reaches]
+
+        scores, losses, state, reaches = ranks.divided(run, len(atoms), x)
+        kept = rows if head.needs_rows else torch.linalg.qr(rows, mode="r").R.contiguous()
+        score = partial(self._scores, head, atoms, state)
+        return Trial(scores, losses, score, reaches.max(), Past(kept, n_rows))
 
     def absorb(self, head: Head, name: str, memory: Past, rate: float | None, turn: int) -> None:
         """Reweight the dictionaries, and move them if that is due."""

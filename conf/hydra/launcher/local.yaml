@@ -1,0 +1,8 @@
+# All the runs of a --multirun at once on this machine, through submitit.
+defaults:
+  - submitit_local
+  - _self_
+
+tasks_per_node: ${trainer.devices}
+gpus_per_node: ${lifelong.gpus:${trainer.accelerator},${trainer.devices}}
+timeout_min: 10080

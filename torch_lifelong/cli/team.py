@@ -1,0 +1,139 @@
+"""Running a function on every rank: those that a launcher started, or else our own."""
+
+import atexit
+import io
+import multiprocessing
+import os
+import socket
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from torch_lifelong import ranks
+from torch_lifelong.cli.hardware import Hardware
+from torch_lifelong.cli.job import Job
+from torch_lifelong.errors import InputWarning
+
+Result = TypeVar("Result")
+MEETING_TIME = timedelta(minutes=10)
+# Below the ports that Linux hands out by itself.
+PORTS = range(20_000, 32_000)
+# How long our own ranks get to end once the first has.
+GRACE_SECONDS = 10
+
+
+class Seat(NamedTuple):
+    """Where one rank runs."""
+
+    hardware: Hardware
+    local_rank: int
+
+    @property
+    def device(self) -> torch.device:
+        """This rank's device."""
+        return self.hardware.devices[self.local_rank]
+
+
+def run_ranks(work: Callable[[Seat], Result], hardware: Hardware, job: Job | None) -> Result:
+    """Run ``work``, which must allow pickling. With no launcher, this process is the first rank."""
+    seat = Seat(hardware, job.local_rank if job else 0)
+    if hardware.n_ranks == 1:
+        return work(seat)
+    if job:
+        # The group lasts, as under torchrun the same ranks run all the jobs of a sweep.
+        if not dist.is_initialized():
+            _join(seat, job.rank, _address(job))
+            atexit.register(dist.destroy_process_group)
+        return _as_rank(work, seat)
+    with TemporaryDirectory() as folder:
+        address = Path(folder, "meeting").as_uri()
+        with _others(work, hardware, address), _own_group(seat, address):
+            return _as_rank(work, seat)
+
+
+def _as_rank(work: Callable[[Seat], Result], seat: Seat) -> Result:
+    """Only the first rank speaks, unless it is gone."""
+    with ranks.together(), ExitStack() as silence:
+        if ranks.rank():
+            silence.enter_context(redirect_stdout(io.StringIO()))
+            silence.enter_context(warnings.catch_warnings(action="ignore", category=InputWarning))
+        try:
+            with ranks.sharing_errors():
+                return ranks.exchange(work(seat))[0]
+        except ranks.SharedError as error:
+            if ranks.rank() and not isinstance(error, ranks.RankLostError):
+                sys.exit(1)
+            raise
+
+
+def _address(job: Job) -> str:
+    if job.number is None:
+        return "env://"
+    host = "127.0.0.1"
+    if job.n_nodes > 1:
+        from lightning.fabric.plugins.environments.slurm import SLURMEnvironment  # slow import
+
+        host = SLURMEnvironment.resolve_root_node_address(os.environ["SLURM_STEP_NODELIST"])
+    port = os.environ.get("MASTER_PORT", PORTS[job.number % len(PORTS)])
+    return f"tcp://{os.environ.get('MASTER_ADDR', host)}:{port}"
+
+
+def _join(seat: Seat, rank: int, address: str) -> None:
+    on_gpu = seat.device.type == "cuda"
+    if seat.hardware.n_nodes == 1:  # ranks trust each other, so stay off the network if they can
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    if on_gpu:
+        torch.cuda.set_device(seat.device)
+    size = seat.hardware.n_ranks
+    dist.init_process_group("nccl" if on_gpu else "gloo", address, MEETING_TIME, size, rank)
+
+
+@contextmanager
+def _own_group(seat: Seat, address: str) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    _join(seat, seat.local_rank, address)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(threads // seat.hardware.n_ranks, 1))
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def _others(work: Callable[[Seat], object], hardware: Hardware, address: str) -> Iterator[None]:
+    spawn = multiprocessing.get_context("spawn")
+    others = [
+        spawn.Process(target=_follow, args=(work, Seat(hardware, rank), address))
+        for rank in range(1, hardware.n_ranks)
+    ]
+    for each in others:
+        each.start()
+    try:
+        yield
+    finally:
+        for each in others:
+            each.join(GRACE_SECONDS)
+            each.kill()
+
+
+def _follow(work: Callable[[Seat], object], seat: Seat, address: str) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(ranks.RankLostError, KeyboardInterrupt), _own_group(seat, address):
+        _as_rank(work, seat)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
