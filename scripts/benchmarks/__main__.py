@@ -16,6 +16,8 @@ NAMES = (
     "selection",
     "extraction",
     "wide",
+    "ranks",
+    "gpu",
 )
 
 if __name__ == "__main__":

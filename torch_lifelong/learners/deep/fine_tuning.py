@@ -38,13 +38,13 @@ class FineTuning(Deep):
         start = self._fit(task.name, self._divided(inputs), targets)
         weights = torch.cat([start.slopes, start.level[None]]).requires_grad_()
         optimiser, sharpness = self.optimiser.fresh([weights]), self.logs[0, 1].exp()
-        for rows in self.batches(targets.new_zeros(len(targets), dtype=torch.long), draws):
+        for rows in self.batches(inputs.new_zeros(len(targets), dtype=torch.long), draws):
 
             def objective(z: Tensor, y: Tensor = targets[rows]) -> Tensor:
                 found = logits(Head(weights[:-1], weights[-1])(z), sharpness, task.kind)
                 return loss(found, y, task.kind, targets.var(correction=0))
 
-            yield inputs[rows.cpu()], objective
+            yield inputs[rows], objective
             if weights.grad is not None and weights.grad.isfinite().all():
                 optimiser.step(lambda: weights.new_zeros(()))
             optimiser.zero_grad()

@@ -111,7 +111,8 @@ class Deep(Learner[None]):
     def absorb(self, task: Task, lesson: None) -> None:
         """Train the extractor, and keep the task's head and some of its rows."""
         inputs, targets = self._rows(task)
-        draws = Draws(targets, self.seed, self.n_updates)
+        # Batches are planned on the CPU, so that it need not wait for a GPU to learn their sizes.
+        draws = Draws(targets[:0].cpu(), self.seed, self.n_updates)
         with all_or_nothing(self), torch.device("cpu"):  # where optimisers count their steps
             self.extractor.adapt(inputs)
             self._train(task, inputs, targets, draws)
@@ -119,7 +120,7 @@ class Deep(Learner[None]):
             head = self._fit(task.name, z, targets)
             kept = in_turns(_groups(targets, task.kind), draws)[: self.exemplars.quota(task.name)]
             self.heads[task.name] = head
-            stored = inputs[kept.cpu()].to(z.device)
+            stored = inputs[kept].to(z.device)
             self.exemplars.keep(task.name, Exemplars(stored, targets[kept], head(z[kept])))
 
     def predictor(self, name: str | None) -> Predictor:
@@ -161,7 +162,7 @@ class Deep(Learner[None]):
                     total = total + loss(found, y[~mask], task.kind, y.var()) / SPLITS
                 return total
 
-            yield inputs[rows.cpu()], objective
+            yield inputs[rows], objective
 
     def batches(self, groups: Tensor, draws: Draws) -> Iterator[Tensor]:
         """Yield each step's rows: a few of each of some classes."""
@@ -219,7 +220,7 @@ class Deep(Learner[None]):
         return inputs, targets
 
     def _prepared(self, x: Any) -> Tensor:
-        batch = self.extractor.prepare(list(x))
+        batch = self.extractor.prepare(list(x.cpu() if isinstance(x, Tensor) else x))
         if not isinstance(batch, Tensor):
             raise InputError("To be trained on text, an Extractor must prepare it as a tensor.")
         return batch
@@ -271,5 +272,5 @@ class Deep(Learner[None]):
 
 
 def _groups(targets: Tensor, kind: Kind) -> Tensor:
-    """Return each row's class; in a regression, all are of one."""
-    return targets[:, 0].long() if kind == "binary" else targets.argmax(1)
+    """Return each row's class, on the CPU; in a regression, all are of one."""
+    return (targets[:, 0].long() if kind == "binary" else targets.argmax(1)).cpu()

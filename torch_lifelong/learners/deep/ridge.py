@@ -24,9 +24,9 @@ class Head(NamedTuple):
         ridge = penalty * gram.trace() / len(z) + 1e-9 * (1e-9 + centre.square().sum())
         gram = gram + ridge * torch.eye(len(gram), dtype=z.dtype, device=z.device)
         if wide:
-            slopes = rows.T @ torch.linalg.solve(gram, targets - mean)
+            slopes = rows.T @ torch.linalg.solve_ex(gram, targets - mean).result
         else:
-            slopes = torch.linalg.solve(gram, rows.T @ (targets - mean))
+            slopes = torch.linalg.solve_ex(gram, rows.T @ (targets - mean)).result
         return cls(slopes, mean - centre @ slopes)
 
     def __call__(self, z: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch_lifelong.heads.base import Lanes
 from torch_lifelong.learners.ewa.committee import batch_losses
 
 # The most rows in a block, and features in one call: on the CPU they should stay in its cache.
-CPU_LIMITS, DEVICE_LIMITS = (2**14, 2**20), (2**20, 2**26)
+CPU_LIMITS, DEVICE_LIMITS = (2**14, 2**18), (2**20, 2**26)
 
 
 class Past(NamedTuple):

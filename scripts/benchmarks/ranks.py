@@ -1,0 +1,67 @@
+"""Two ranks of one thread each against one, after start-up."""
+
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from scripts.benchmarks.protocol import configured, print_table, seconds, spread
+from torch_lifelong import Task, ranks
+from torch_lifelong.curricula import InfoMax
+from torch_lifelong.extractors import ConvNet, Extraction
+from torch_lifelong.extractors.frozen import Frozen
+from torch_lifelong.learners import ELLA, Deep, Hierarchical
+from torch_lifelong.tasks import generators
+from torch_lifelong.tasks.inputs import Inputs
+from torch_lifelong.testing.fixtures import taught
+
+TURNS = 5
+
+
+def cases() -> dict[str, Callable[[], object]]:
+    """Prepare each kind of work."""
+    images = np.random.default_rng(0).integers(256, size=(2048, 32, 32, 3), dtype=np.uint8)
+    frozen, extraction = Frozen(ConvNet()), Extraction(False, workers=0, device="cpu")
+    tasks = generators.dictionary(n_tasks=60, n_features=20, n_components=4).tasks()
+    particles = configured("learner=ewa_ll", "learner.n_particles=1024")
+    pictures = [Task(str(t), images[t::32], np.arange(64) % 8, "multiclass") for t in range(4)]
+    pool = generators.dictionary(n_tasks=4000, n_rows=30, n_features=28).tasks()
+    ella, selector = taught(ELLA(10), pool[:20]), InfoMax(probe=None)
+    selector.start(ella, pool)
+    return {
+        "extraction: `convnet`, 2,048 images": lambda: frozen.features(Inputs(images), extraction),
+        "`ewa_ll`: 1,024 particles, 60 tasks": lambda: taught(particles(), tasks),
+        "`infomax`: 4,000 candidates": lambda: selector.scores(ella, range(len(pool))),
+        "`deep`: `convnet`, 4 tasks of 64 images": lambda: taught(Deep(ConvNet()), pictures),
+        "`hierarchical`, which is only replicated": lambda: taught(Hierarchical(), tasks),
+    }
+
+
+def row(name: str, work: Callable[[], object]) -> list[str]:
+    """Time the first rank alone and then both, in turns, after a turn to warm up."""
+    times = [(ranks.on_first(lambda: seconds(work)), seconds(work)) for _ in range(1 + TURNS)]
+    one, two = np.array(times[1:]).T
+    return [name, f"{np.median(one):.2f}", f"{np.median(two):.2f}", spread(one / two, 2)]
+
+
+def as_rank(rank: int, address: str) -> None:
+    """Measure, and on the first rank print."""
+    dist.init_process_group("gloo", address, world_size=2, rank=rank)
+    prepared = cases()
+    with ranks.together():
+        rows = [row(*case) for case in prepared.items()]
+    if rank == 0:
+        print_table(["", "one rank, s", "two ranks, s", "times faster"], rows)
+    dist.destroy_process_group()
+
+
+def main() -> None:
+    """Print the table."""
+    os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
+    with TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(as_rank, (Path(folder, "meeting").as_uri(),), 2)
