@@ -10,6 +10,7 @@ if [[ "${1:-}" != --inside ]]; then
   exec unshare --net --pid --mount-proc --fork --kill-child "$0" --inside
 fi
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo # with only the first, glibc takes IPv4 for switched off
 work=$(mktemp --directory)
 cd "$work"
 echo "Working in $work"

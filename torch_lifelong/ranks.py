@@ -122,14 +122,19 @@ def divided(work: Callable[[slice], Sequence[Tensor]], size: int, like: Tensor) 
     some = share(size)
     with sharing_errors():
         own = work(some) if some.stop > some.start else ()
-    shapes = exchange([tuple(part.shape) for part in own])
+    shapes = exchange([part.shape for part in own])
+    lengths = [[shape.numel() for shape in theirs] for theirs in shapes]
+    longest = max(map(sum, lengths))
+    padding = like.new_zeros(longest - sum(lengths[rank()]))
+    flats = [like.new_empty(longest) for _ in shapes]
+    with _in_contact():
+        dist.all_gather(flats, torch.cat([*(part.detach().reshape(-1) for part in own), padding]))
     parts = [
-        own if sender == rank() else [like.new_zeros(shape) for shape in theirs]
-        for sender, theirs in enumerate(shapes)
+        map(Tensor.view, flat[: sum(sizes)].split(sizes), theirs)
+        for flat, sizes, theirs in zip(flats, lengths, shapes, strict=True)
         if theirs
     ]
-    # All other ranks hold zeros where this one has its share, so the sum rounds nothing.
-    return summed([torch.cat(pieces) for pieces in zip(*parts, strict=True)])
+    return [torch.cat(pieces) for pieces in zip(*parts, strict=True)]
 
 
 def summed(tensors: Sequence[Tensor]) -> list[Tensor]:

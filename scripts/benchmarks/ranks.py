@@ -20,23 +20,24 @@ from torch_lifelong.tasks import generators
 from torch_lifelong.tasks.inputs import Inputs
 from torch_lifelong.testing.fixtures import taught
 
-TURNS = 5
+TURNS = 3
 
 
 def cases() -> dict[str, Callable[[], object]]:
     """Prepare each kind of work."""
     images = np.random.default_rng(0).integers(256, size=(2048, 32, 32, 3), dtype=np.uint8)
     frozen, extraction = Frozen(ConvNet()), Extraction(False, workers=0, device="cpu")
-    tasks = generators.dictionary(n_tasks=60, n_features=20, n_components=4).tasks()
-    particles = configured("learner=ewa_ll", "learner.n_particles=1024")
+    tasks = generators.dictionary(n_tasks=30, n_features=20, n_components=4).tasks()
+    few, many = (configured("learner=ewa_ll", f"learner.n_particles={n}") for n in (512, 8192))
     pictures = [Task(str(t), images[t::32], np.arange(64) % 8, "multiclass") for t in range(4)]
-    pool = generators.dictionary(n_tasks=4000, n_rows=30, n_features=28).tasks()
+    pool = generators.dictionary(n_tasks=10_000, n_rows=30, n_features=28).tasks()
     ella, selector = taught(ELLA(10), pool[:20]), InfoMax(probe=None)
     selector.start(ella, pool)
     return {
         "extraction: `convnet`, 2,048 images": lambda: frozen.features(Inputs(images), extraction),
-        "`ewa_ll`: 1,024 particles, 60 tasks": lambda: taught(particles(), tasks),
-        "`infomax`: 4,000 candidates": lambda: selector.scores(ella, range(len(pool))),
+        "`ewa_ll`: 8,192 particles, 30 tasks": lambda: taught(many(), tasks),
+        "`ewa_ll`: 512 particles, 30 tasks": lambda: taught(few(), tasks),
+        "`infomax`: 10,000 candidates": lambda: selector.scores(ella, range(len(pool))),
         "`deep`: `convnet`, 4 tasks of 64 images": lambda: taught(Deep(ConvNet()), pictures),
         "`hierarchical`, which is only replicated": lambda: taught(Hierarchical(), tasks),
     }

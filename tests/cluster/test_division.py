@@ -13,9 +13,8 @@ from torch_lifelong.curricula import Diversity, InfoMax, TargetedInfoMax
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extraction
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.heads import OnlineGradient
+from torch_lifelong.heads import OnlineNewton
 from torch_lifelong.learners import ELLA, EWALL, Deep, Hierarchical
-from torch_lifelong.learners.ewa.history import History, Past
 from torch_lifelong.numerics.seeds import seeded
 from torch_lifelong.representations import Bank, Projection
 from torch_lifelong.tasks.inputs import Inputs
@@ -42,16 +41,15 @@ def extract(n_inputs):
     return frozen.features(inputs, Extraction(False, 4, device="cpu"))["extractor"], sum(calls)
 
 
-def replay():
-    class Counting(OnlineGradient):
-        def replay(self, z, *rest):
-            calls.append(len(z))
-            return super().replay(z, *rest)
+def particles(**settings):
+    class Counting(OnlineNewton):  # which gives no slopes, so that no copies are merged
+        def scan(self, z, *rest):
+            calls.append(z.shape[:-1].numel())
+            return super().scan(z, *rest)
 
     calls = []
-    pasts = [Past(torch.cat([t.x, t.targets()], 1), t.y.new_tensor(len(t))) for t in TASKS]
-    matrices = torch.stack([task.x[:2].T for task in TASKS[:7]])
-    return History(pasts).replay(Counting(0.01), matrices, slopes=True), sum(calls)
+    learner = taught(EWALL(head=Counting(), rate=50, steps=2, **settings), TASKS)
+    return list(learner.committee.cloud.value), sum(calls)
 
 
 def bank():
@@ -93,7 +91,8 @@ def gradients(n_rows):
 CASES = {
     "extraction": partial(extract, 21),
     "extraction of one batch": partial(extract, 2),
-    "particles": replay,
+    "particles": partial(particles, n_particles=7),
+    "two chains": partial(particles, sampler="chain", n_particles=2),
     "bank": bank,
     "infomax": partial(candidates, Hierarchical, InfoMax()),
     "diversity": partial(candidates, ELLA, Diversity()),

@@ -1,6 +1,6 @@
 """Random streams that follow from a seed and a place in the run, and so need no saving."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -16,14 +16,27 @@ class Draws:
     def __init__(self, like: Tensor, *key: int) -> None:
         self._like = like
         self._random = np.random.default_rng(key)
+        self._part: tuple[int, slice] | None = None
+
+    def narrow(self, size: int, some: slice) -> None:
+        """From now on, draw ``size`` along the first dimension and hand out only ``some``."""
+        self._part = (size, some)
 
     def normal(self, *shape: int) -> Tensor:
         """Draw standard normal numbers."""
-        return self._like.new_tensor(self._random.standard_normal(shape))
+        return self._draw(self._random.standard_normal, shape)
 
     def uniform(self, *shape: int) -> Tensor:
         """Draw numbers between 0 and 1."""
-        return self._like.new_tensor(self._random.random(shape))
+        return self._draw(self._random.random, shape)
+
+    def _draw(
+        self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]
+    ) -> Tensor:
+        if self._part is None:
+            return self._like.new_tensor(draw(shape))
+        size, some = self._part
+        return self._like.new_tensor(draw((size, *shape[1:]))[some])
 
 
 def pick(weights: Tensor, uniform: Tensor) -> Tensor:

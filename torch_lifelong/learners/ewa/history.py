@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from torch_lifelong import ranks
 from torch_lifelong.heads import Head
 from torch_lifelong.heads.base import Lanes
 from torch_lifelong.learners.ewa.committee import batch_losses
@@ -54,12 +53,6 @@ class History:
         Returns:
             Mean losses ``(candidates, tasks)``, and if ``slopes`` the derivative of their sum.
         """
-        losses, *total = ranks.divided(
-            lambda some: self._replay(head, matrices[some], batch, slopes), len(matrices), matrices
-        )
-        return losses, total[0] if slopes else None
-
-    def _replay(self, head: Head, matrices: Tensor, batch: bool, slopes: bool) -> list[Tensor]:
         total = torch.zeros_like(matrices) if slopes else None
         columns = []
         for block in self.blocks:
@@ -70,8 +63,7 @@ class History:
                 else fused
             )
         losses = _joined(columns, 1)
-        losses = losses if self._places is None else losses[:, self._places]
-        return [losses] if total is None else [losses, total]
+        return losses if self._places is None else losses[:, self._places], total
 
     def _through_features(
         self, head: Head, matrices: Tensor, block: _Block, batch: bool, total: Tensor | None

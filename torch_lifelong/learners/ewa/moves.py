@@ -44,7 +44,7 @@ def random_walk(
 def langevin(
     point: Point, evaluate: Evaluate, rate: Tensor, width: Tensor, draws: Draws
 ) -> tuple[Point, Tensor]:
-    """Step downhill with noise in the tangent plane; return the result and the share accepted.
+    """Step downhill with noise in the tangent plane; return the result and which were accepted.
 
     The way back is the tangent at the proposal that normalises to the old atom. Both ways have
     the same Jacobian, so only their Gaussian densities enter the odds.
@@ -53,7 +53,7 @@ def langevin(
     def drift(at: Point) -> Tensor:
         # Limited, or a candidate far from the mode would overshoot and never be accepted.
         step = -(width**2) / 2 * rate * at.slopes
-        limit = 3 * width * math.sqrt(max(at.atoms[0].numel(), 1))
+        limit = 3 * width * math.sqrt(max(at.atoms.shape[1:].numel(), 1))
         return step * (limit / step.norm(dim=(1, 2), keepdim=True).clamp_min(limit))
 
     noise = width * tangent(point.atoms, draws.normal(*point.atoms.shape))
@@ -63,4 +63,4 @@ def langevin(
     odds = rate * (point.totals - proposal.totals)
     odds = odds + (noise.square() - back.square()).sum((1, 2)) / (2 * width**2)
     accepted = draws.uniform(len(odds)).log() < odds
-    return point.where(accepted, proposal), accepted.to(odds.dtype).mean()
+    return point.where(accepted, proposal), accepted

@@ -1,5 +1,6 @@
 """Dictionaries sampled from the posterior: by particles, or by the paper's chain."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -112,7 +113,9 @@ class Sampled(Committee):
 
     def task_losses(self, head: Head, atoms: Tensor, tasks: list[Past]) -> Tensor:
         """Return the mean losses ``(candidates, tasks)`` under dictionaries ``atoms``."""
-        return History(tasks).replay(head, self.dictionary.matrix(atoms), batch=self.batch)[0]
+        replay = partial(History(tasks).replay, head, batch=self.batch)
+        matrices = self.dictionary.matrix(atoms)
+        return ranks.divided(lambda some: [replay(matrices[some])[0]], len(atoms), atoms)[0]
 
     def _cloud(self, x: Tensor) -> _Cloud:
         if cloud := self.cloud.peek():
@@ -128,38 +131,42 @@ class Sampled(Committee):
     def _move(
         self, head: Head, history: History, cloud: _Cloud, weights: Weights, turn: int
     ) -> tuple[_Cloud, Weights]:
-        sampling, (count, d, k) = self.sampling, cloud.atoms.shape
+        """Resample and move the dictionaries. Each rank keeps to its own until the end."""
+        sampling, count = self.sampling, len(cloud.atoms)
         smooth = head.smooth and not self.batch and not sampling.chain
-        draws = Draws(cloud.atoms, sampling.seed, turn, 1)
-
-        def evaluate(atoms: Tensor) -> Point:
-            matrices = self.dictionary.matrix(atoms)
-            losses, slopes = history.replay(head, matrices, batch=self.batch, slopes=smooth)
-            slopes = (
-                torch.zeros_like(atoms) if slopes is None else tangent(atoms, slopes[:, :d, :k])
-            )
-            return Point(atoms, losses.sum(1), slopes)
+        evaluate = partial(self._evaluate, head, history, smooth)
+        draws, width = Draws(cloud.atoms, sampling.seed, turn, 1), cloud.width
+        steps = sampling.steps if smooth or sampling.chain else sampling.steps * BLIND_STEPS
 
         # Systematic resampling: one draw, and evenly spaced points from it.
         places = (draws.uniform(1) + torch.arange(count, device=cloud.atoms.device)) / count
         kept = pick(weights.log_weights.exp(), places)
-        point = Point(cloud.atoms[kept], weights.totals[kept], torch.zeros_like(cloud.atoms))
-        replays = 0
-        if smooth:
-            distinct, copies = kept.unique(return_inverse=True)
-            point = Point(*(part[copies] for part in evaluate(cloud.atoms[distinct])))
-            replays = len(distinct)
-        width = cloud.width
-        steps = sampling.steps if smooth or sampling.chain else sampling.steps * BLIND_STEPS
-        for _ in range(steps):
-            if sampling.chain:
-                point = random_walk(point, evaluate, weights.rate, width, draws)
-            else:
+        own = kept[ranks.share(count)]
+        draws.narrow(count, ranks.share(count))
+        point = Point(cloud.atoms[own], weights.totals[own], torch.zeros_like(cloud.atoms[own]))
+        with ranks.sharing_errors():
+            if smooth:
+                distinct, copies = own.unique(return_inverse=True)
+                point = Point(*(part[copies] for part in evaluate(cloud.atoms[distinct])))
+            for _ in range(steps):
+                if sampling.chain:
+                    point = random_walk(point, evaluate, weights.rate, width, draws)
+                    continue
                 point, accepted = langevin(point, evaluate, weights.rate, width, draws)
+                share = sum(ranks.exchange(int(accepted.sum()))) / count
                 wanted = ACCEPT_SMOOTH if smooth else ACCEPT_BLIND
-                width = (width * (accepted - wanted).exp()).clamp(1e-9, 1)
-        replayed = cloud.replayed + (replays + steps * count) * history.n_rows
+                width = (width * math.exp(share - wanted)).clamp(1e-9, 1)
+        atoms, totals = ranks.divided(lambda _: point[:2], count, width)
+        replays = steps * count + (len(kept.unique()) if smooth else 0)
+        cloud = _Cloud(atoms, width, cloud.replayed + replays * history.n_rows)
         even = Weights.uniform(count, width).log_weights
-        return _Cloud(point.atoms, width, replayed), weights._replace(
-            log_weights=even, totals=point.totals
-        )
+        return cloud, weights._replace(log_weights=even, totals=totals)
+
+    def _evaluate(self, head: Head, history: History, smooth: bool, atoms: Tensor) -> Point:
+        count, d, k = atoms.shape
+        if not count:
+            return Point(atoms, atoms.new_zeros(0), atoms)
+        matrices = self.dictionary.matrix(atoms)
+        losses, slopes = history.replay(head, matrices, batch=self.batch, slopes=smooth)
+        slopes = torch.zeros_like(atoms) if slopes is None else tangent(atoms, slopes[:, :d, :k])
+        return Point(atoms, losses.sum(1), slopes)
