@@ -1,6 +1,7 @@
 defaults:
   - command
   - stream
+  - reading
   - extraction
   - _self_
   - data: dictionary

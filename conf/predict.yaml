@@ -1,5 +1,6 @@
 defaults:
   - command
+  - reading
   - extraction
   - _self_
 
@@ -13,7 +14,7 @@ data:
   task: null # if the column has another name than in training
   input: null
   encoding: utf-8-sig
-  decimal: null
+  sheet: null
 
 hydra:
   help:

@@ -15,9 +15,17 @@ data:
   categorical: []
   kind: null
   positive: null
-  decimal: null
   scale: true
   test_fraction: 0.2
+  split: # hold out rows by one of these columns, and not at random
+    time: null # each task's latest rows, or all those after a time
+    after: null
+    group: null # rows with one value stay together
+    column: null # rows with one of the values in test
+    test: [test]
+  order: tasks # or rows: predict each before it is learned, with the tasks mixed
+  batch: 1 # rows that then arrive together
+  repeats: false # learn rows that the model has been given before
   max_rows: null
   shuffle: false
   evaluation_fraction: 0 # of the tasks: solved and scored, but never learned

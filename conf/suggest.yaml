@@ -1,5 +1,6 @@
 defaults:
   - command
+  - reading
   - extraction
   - _self_
   - curriculum: infomax
@@ -15,7 +16,7 @@ data:
   target: null
   input: null
   encoding: utf-8-sig
-  decimal: null
+  sheet: null
 
 hydra:
   help:

@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from torch_lifelong.limits import Limits
     from torch_lifelong.model import Model, load
     from torch_lifelong.tasks.task import Task
 
-__all__ = ["Model", "Task", "load"]
+__all__ = ["Limits", "Model", "Task", "load"]
 __version__ = "0.1.0"
 
-_HOMES = {"Model": "model", "load": "model", "Task": "tasks.task"}
+_HOMES = {"Limits": "limits", "Model": "model", "load": "model", "Task": "tasks.task"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,29 +9,29 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.utils.data import Dataset
 
-from torch_lifelong import blueprint
-from torch_lifelong.errors import InputError, InputWarning, listing, require
+from torch_lifelong import blueprint, model_file
+from torch_lifelong.answers import answers, foretold, gathered
+from torch_lifelong.errors import InputError, InputWarning, listing, require, suggestion
 from torch_lifelong.export import export
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.learners.base import GivesIntervals, Learner
+from torch_lifelong.intake import check_size, notation_of, warn_of_novelties
+from torch_lifelong.learners.base import Forgets, Learner
+from torch_lifelong.limits import Limits
 from torch_lifelong.representations import Backbones
-from torch_lifelong.storage import read_tensors, replacing
-from torch_lifelong.tasks.cells import guess_decimal
+from torch_lifelong.tasks.arrays import from_arrays
+from torch_lifelong.tasks.arrivals import arrivals
+from torch_lifelong.tasks.cells import Notation
 from torch_lifelong.tasks.cuts import require_tasks
 from torch_lifelong.tasks.encoding import Columns, Encoding, rows_by_name
-from torch_lifelong.tasks.files import from_arrays
 from torch_lifelong.tasks.inputs import Inputs
+from torch_lifelong.tasks.ledger import Ledger
 from torch_lifelong.tasks.sources import from_dataset, renamed
 from torch_lifelong.tasks.task import Kind, Label, Task
-
-FORMAT = 1
-FILE_NAME = "model.pt"
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, Any] | Dataset[Any]
 
@@ -57,6 +57,8 @@ class Model:
         positive: The label whose probability is predicted; by default, the one that sorts last.
         scale: Whether to standardise numbers.
         decimal: ``"point"`` or ``"comma"``, for numbers held as text; by default, as they show.
+        dates: ``"day_first"`` or ``"month_first"``; by default, as they show.
+        limits: The sizes beyond which a table is refused.
 
     >>> from torch_lifelong.learners import Hierarchical
     >>> rows = pd.DataFrame(dict(shop=list("aaabbb"), price=[1, 2, 3] * 2, sold=[9, 7, 5] * 2))
@@ -81,10 +83,12 @@ class Model:
         positive: Label | None = None,
         scale: bool = True,
         decimal: str | None = None,
+        dates: str | None = None,
+        limits: Limits | None = None,
     ) -> None:
         require(isinstance(learner, Learner), "learner", learner, "a Learner")
         self.learner = learner
-        self.decimal = decimal
+        self.decimal, self.dates, self.limits = decimal, dates, limits or Limits()
         self.columns = Columns(
             str(task),
             str(target),
@@ -98,6 +102,7 @@ class Model:
         )
         self.encoding: Encoding | None = None
         self.extraction = extraction or Extraction()
+        self._ledger = Ledger()
         self._frozen = None if extractor is None else Frozen(extractor)
 
     @property
@@ -112,24 +117,67 @@ class Model:
 
     def tasks(self, table: Table) -> list[Task]:
         """Encode a table as tasks, in order of first appearance."""
-        rows, columns = self._frame(table), self.columns
-        require_tasks(rows, columns.task)
-        rows = columns.labelled(rows)
-        decimal = self._decimal(rows)
+        rows, columns = self.rows_to_learn(table, repeats=True), self.columns
+        notation, names = self.notation(rows), columns.task_names(rows)
         if self.learner.kinds == ("multiclass",):
             columns = replace(columns, kind=columns.kind or "multiclass")
-        encoding = self.encoding or Encoding.fit(rows, columns, decimal)
+        encoding = self.encoding or Encoding.fit(rows, columns, notation)
         self.learner.check_kind(encoding.target.kind)
-        x = self._inputs(encoding, rows, decimal)
-        tasks = encoding.tasks(rows, x, columns.task_names(rows), decimal)
+        check_size(self.limits, self.learner, encoding, rows, names)
+        x = self._inputs(encoding, rows, notation)
+        if isinstance(x, np.ndarray) and x.shape[1] != len(encoding.names):
+            check_size(self.limits, self.learner, encoding, rows, names, x.shape[1])
+        tasks = encoding.tasks(rows, x, names, notation)
+        warn_of_novelties(self.learner, encoding, tasks)
         self.encoding = encoding
         return tasks
 
-    def learn(self, table: Table) -> Self:
-        """Learn a table's tasks one after another. Bad input is refused before any is learned."""
-        for task in self.tasks(table):
-            self.learner.learn(task)
+    def learn(self, table: Table, *, repeats: bool = False) -> Self:
+        """Learn a table's tasks one after another. Bad input is refused before any is learned.
+
+        Rows that came in an earlier table are left out with a warning, unless ``repeats``.
+        """
+        rows = self.rows_to_learn(table, repeats=repeats)
+        learned = []
+        try:
+            for task in self.tasks(rows) if len(rows) else ():
+                learned.append(self.learner.learn(task).task.name)
+        finally:  # so that the same call goes on after an interruption
+            self.note_learned(rows, learned)
         self.learner.consolidate()
+        return self
+
+    def replay(self, table: Table, batch: int = 1, *, repeats: bool = False) -> pd.DataFrame:
+        """Go through rows in their order: predict ``batch`` of them, then learn them, and so on.
+
+        Returns:
+            What ``predict`` would have given for each row that was learned, without intervals.
+        """
+        rows = self.rows_to_learn(table, repeats=repeats)
+        if not len(rows):
+            return pd.DataFrame({"prediction": []}, rows.index)
+        stream = arrivals(self.tasks(rows), rows_by_name(self.columns.task_names(rows)), batch)
+        parts = []
+        for arrival in stream:
+            parts += [foretold(self.learner, task) for task in arrival.tasks]
+            for task in arrival.tasks:
+                self.learner.learn(task)
+        self.note_learned(rows, self.learner.names)
+        self.learner.consolidate()
+        return gathered(parts, [own for each in stream for own in each.places]).set_axis(rows.index)
+
+    def forget(self, *names: str) -> Self:
+        """Take tasks out, and refit what the others share."""
+        learner = self.learner
+        if not isinstance(learner, Forgets):
+            raise InputError(f"{type(learner).__name__} cannot forget; hierarchical and ella can.")
+        for name in names:
+            if name not in learner:
+                hint = suggestion(str(name), learner.names)
+                raise InputError(f"The model has no task {name!r}. {hint}")
+        learner.forget(*names)
+        for name in names:
+            self._ledger.entries.pop(name, None)
         return self
 
     def predict(self, table: Table, level: float | None = 0.9) -> pd.DataFrame:
@@ -147,13 +195,11 @@ class Model:
             raise InputError("Nothing has been learned yet.")
         rows = self._frame(table)
         groups = self._groups(rows)
-        x = self._inputs(self.encoding, rows, self._decimal(rows))
-        results = [self._predict(name, x[places], level) for name, places in groups.items()]
-        order = np.argsort(np.concatenate(list(groups.values())))
-        columns = {
-            key: np.concatenate([part[key] for part in results])[order] for key in results[0]
-        }
-        return pd.DataFrame(columns, index=rows.index).infer_objects()
+        size = 8e-9 * len(rows) * len(self.encoding.names)
+        self.limits.check("memory_gb", size, "These rows take {} GB when encoded")
+        x = self._inputs(self.encoding, rows, self.notation(rows))
+        parts = [answers(self.learner, name, x[own], level) for name, own in groups.items()]
+        return gathered(parts, list(groups.values())).set_axis(rows.index)
 
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
@@ -172,17 +218,50 @@ class Model:
 
     def save(self, path: str | Path) -> None:
         """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``."""
-        contents = {
-            "format": FORMAT,
+        plain = {
             "columns": asdict(self.columns),
             "encoding": self.encoding and self.encoding.to_plain(),
-            "learner": blueprint.describe(self.learner),
-            "state": _state(self.learner),
-            "extractor": blueprint.describe(self.extractor),
-            "extractor_state": self.extractor and _state(self.extractor),
+            "ledger": vars(self._ledger),
         }
-        with replacing(model_file(path)) as file:
-            torch.save(contents, file)
+        model_file.write(path, self.learner, self.extractor, **plain)
+
+    def notation(self, rows: pd.DataFrame) -> Notation:
+        """Return how a table writes numbers and dates."""
+        return rows.attrs.get("notation") or notation_of(rows, self.decimal, self.dates)
+
+    def rows_to_learn(self, table: Table, *, repeats: bool) -> pd.DataFrame:
+        """Return the rows that have a task and a target, and that are new unless ``repeats``."""
+        rows = self._frame(table)
+        require_tasks(rows, self.columns.task)
+        rows = self.columns.labelled(rows)
+        rows.attrs["notation"] = self.notation(rows)  # a part of the rows may not show it
+        if repeats or not self._ledger.entries:
+            return rows
+        places, hashes = self._hashes(rows)
+        seen = np.zeros(len(rows), bool)
+        for name, marks in self._ledger.repeated(hashes).items():
+            seen[places[name]] = marks
+        if seen.any():
+            warnings.warn(
+                f"{seen.sum():,} of {len(rows):,} rows came in an earlier table, and are left out. "
+                "To learn them again, set data.repeats=true (in Python, repeats=True).",
+                InputWarning,
+                stacklevel=3,
+            )
+        return rows[~seen]
+
+    def note_learned(self, rows: pd.DataFrame, names: Sequence[str]) -> None:
+        """Remember the rows of some tasks, to know them if they come again."""
+        if names:
+            hashes = self._hashes(rows)[1]
+            self._ledger.record({name: hashes[name] for name in names if name in hashes})
+
+    def _hashes(self, rows: pd.DataFrame) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Return the places of each task's rows, and their hashes."""
+        assert self.encoding is not None
+        places = rows_by_name(self.columns.task_names(rows))
+        hashes = self.encoding.hashes(rows, self.notation(rows))
+        return places, {name: hashes[own] for name, own in places.items()}
 
     def _frame(self, table: Table) -> pd.DataFrame:
         if isinstance(table, Dataset):
@@ -193,9 +272,9 @@ class Model:
         require(is_frame, "table", type(table), "a DataFrame, arrays or a Dataset")
         return renamed(table, self.columns, self.encoding)
 
-    def _inputs(self, encoding: Encoding, rows: pd.DataFrame, decimal: str | None) -> Any:
+    def _inputs(self, encoding: Encoding, rows: pd.DataFrame, notation: Notation) -> Any:
         """Return what the learner takes: features ``(n, d)``, or raw inputs."""
-        x = encoding.inputs(rows, decimal)
+        x = encoding.inputs(rows, notation)
         if not len(rows):
             return np.empty((0, self.learner.n_features))
         raw = encoding.input.read(rows) if encoding.input else None
@@ -237,24 +316,6 @@ class Model:
             groups[None] = np.concatenate([named[name] for name in unknown])
         return groups
 
-    def _decimal(self, rows: pd.DataFrame) -> str | None:
-        marks = {"point": ".", ".": ".", "comma": ",", ",": ","}
-        require(self.decimal in (None, *marks), "decimal", self.decimal, "'point' or 'comma'")
-        return marks[self.decimal] if self.decimal else guess_decimal(rows)
-
-    def _predict(self, name: str | None, x: Any, level: float | None) -> dict[str, Any]:
-        learner = self.learner
-        values = learner.predict(name, x).numpy()
-        if learner.kind == "regression":
-            if level is None or not isinstance(learner, GivesIntervals):
-                return {"prediction": values}
-            lower, upper = learner.predict_interval(name, x, level)
-            return {"prediction": values, "lower": lower.numpy(), "upper": upper.numpy()}
-        classes = np.array(learner.classes(name), dtype=object)
-        if learner.kind == "binary":
-            return {"prediction": classes[(values > 0.5).astype(int)], "probability": values}
-        return {"prediction": classes[values.argmax(1)], "probability": values.max(1)}
-
 
 def load(path: str | Path, *, trust: bool = False) -> Model:
     """Open a saved model, on the CPU.
@@ -263,44 +324,11 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
         path: The folder that holds ``model.pt``, or the file.
         trust: Allow the file to name classes of your own, which are then imported.
     """
-    file = model_file(path)
-    if not file.is_file():
-        raise InputError(f"There is no model at {str(file)!r}.")
-    foreign = f"{str(file)!r} is damaged, or is not a torch_lifelong model."
-    contents = read_tensors(file)
-    if not isinstance(contents, dict) or not isinstance(contents.get("format"), int):
-        raise InputError(foreign)
-    if contents["format"] > FORMAT:
-        raise InputError(
-            f"{str(file)!r} has format {contents['format']}, and this version reads up to "
-            f"{FORMAT}. Upgrade torch_lifelong."
-        )
-    try:
-        learner, extractor = blueprint.build(
-            [contents["learner"], contents["extractor"]], trust=trust
-        )
-        learner.load_state_dict(contents["state"], assign=True)
-        if extractor is not None:
-            extractor.load_state_dict(contents["extractor_state"], assign=True)
-        model = Model(learner, extractor=extractor, **contents["columns"])
-        model.encoding = contents["encoding"] and Encoding.from_plain(contents["encoding"])
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise InputError(foreign) from error
+    with model_file.opened(path, trust) as saved:
+        model = Model(saved["learner"], extractor=saved["extractor"], **saved["columns"])
+        model.encoding = saved["encoding"] and Encoding.from_plain(saved["encoding"])
+        model._ledger = Ledger(**saved.get("ledger", {}))
     return model
-
-
-def model_file(path: str | Path) -> Path:
-    """Return the file that a model's path stands for."""
-    place = Path(path).expanduser()
-    return (
-        place
-        if place.is_file() or (place.suffix == ".pt" and not place.is_dir())
-        else place / FILE_NAME
-    )
-
-
-def _state(module: nn.Module) -> dict[str, Tensor]:
-    return {key: value.cpu() for key, value in module.state_dict().items()}
 
 
 def _names(columns: Sequence[str]) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,9 +45,14 @@ def write_text(path: Path, text: str) -> None:
 def read_tensors(path: Path) -> Any:
     """Read a file of tensors and plain values onto the CPU."""
     try:
+        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not check them
+            if archive.testzip():
+                raise zipfile.BadZipFile
         return torch.load(path, map_location="cpu", weights_only=True)
     except (
         pickle.UnpicklingError,
+        zipfile.BadZipFile,
+        zlib.error,
         RuntimeError,
         OSError,
         EOFError,

@@ -16,6 +16,7 @@ NAMES = (
     "selection",
     "extraction",
     "wide",
+    "scale",
     "ranks",
     "gpu",
 )

@@ -33,11 +33,11 @@ def test_evaluation_tasks_are_never_learned_and_rows_are_budgeted(command):
         command("train", SMALL, "budget.rows=3 out=c")
 
 
-def test_going_on_warns_of_known_tasks_and_spends_the_budget_on_new_ones(command, capsys):
+def test_going_on_leaves_out_known_rows_and_spends_the_budget_on_new_ones(command, capsys):
     command("train", SMALL, "curriculum=infomax budget.tasks=4 out=a")
     command("train", SMALL, "model=a curriculum=infomax budget.tasks=4 out=b")
     assert len(load("b").learner.names) == 8
-    assert "already knows 4" in capsys.readouterr().err
+    assert "came in an earlier table" in capsys.readouterr().err
 
 
 def test_a_target_may_be_an_evaluation_task(command):

@@ -9,6 +9,7 @@ import torch
 from torch_lifelong import load
 from torch_lifelong.cli.main import CONF
 from torch_lifelong.tasks.split import split_rows
+from torch_lifelong.testing.fixtures import expect_same, saved
 
 TABLE = "data=table data.path=t.csv data.task=shop data.target=sold"
 
@@ -34,7 +35,7 @@ def test_the_main_job(train, command, shops, capsys):
     assert tasks.task.tolist() == shops.shop.unique().tolist()
     assert summary("a")["score"] == pytest.approx(tasks.score.mean())
     assert summary("a")["score"] < summary("a")["baselines"]["pooled"]["score"]
-    assert len(read("a/logs/version_0/metrics.csv")) == len(read("a/matrix.csv")) == 6
+    assert len(read("a/logs/version_0/metrics.csv")) - 1 == len(read("a/matrix.csv")) == 6
     assert list(Path("a/tensorboard").glob("*/events*"))
 
     command("predict", "model=a data.path=t.csv out=p.csv")
@@ -52,7 +53,9 @@ def test_held_out_rows_leave_no_mark_on_the_model(train, shops):
     shops.loc[held_out, ["price", "region", "sold"]] = [1e6, "west", -1e6]
     shops.to_csv("t.csv", index=False)
     train(TABLE, "out=b")
-    assert Path("a/model.pt").read_bytes() == Path("b/model.pt").read_bytes()
+    first, second = load("a"), load("b")  # which differ only in their checksums of the table
+    assert first.encoding == second.encoding
+    expect_same(saved(first.learner), saved(second.learner), "held-out rows were learned")
 
 
 def test_going_on_adds_tasks_and_leaves_the_old_model(train, shops):

@@ -11,7 +11,8 @@ from torch_lifelong import Model
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Isolated
 from torch_lifelong.tasks import cells
-from torch_lifelong.tasks.files import read_table, write_table
+from torch_lifelong.tasks.files import read_table
+from torch_lifelong.tasks.writing import write_table
 
 
 def encoded(table, **settings):
@@ -98,13 +99,43 @@ def test_numbers_as_people_type_them():
     assert cells.numbers(pd.Series(["1,234", "1.000"]), ",").tolist() == [1.234, 1000]
 
 
-def test_dates_are_read_only_when_the_year_comes_first(shops):
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d %H:%M",
+        "%d/%m/%Y",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+    ],
+)
+def test_dates_are_understood(spelling, shops):
     days = pd.Series(pd.date_range("2024-01-01", periods=len(shops)))
     expected = encoded(shops.assign(day=range(len(shops))))
-    for column in (days, days.dt.strftime("%Y-%m-%d")):
+    for column in (days, days.dt.strftime(spelling)):
         assert torch.allclose(encoded(shops.assign(day=column))[0].x, expected[0].x)
-    with pytest.raises(InputError, match=r"'day'.*not a date"):
-        encoded(shops.assign(day=days.dt.strftime("%d/%m/%Y")))
+
+
+def test_dates_that_could_be_either_way_need_the_option_or_an_earlier_table(shops):
+    unclear, clear = (shops.assign(day=["02/03/2024", day] * 60) for day in ("1/4/24", "13/4/24"))
+    with pytest.raises(InputError, match=r"'day', row 0.*data.dates"):
+        encoded(unclear)
+    iso = shops.assign(day=["2024-02-03", "2024-01-04"] * 60)
+    assert_same(encoded(unclear, dates="month_first"), encoded(iso))
+    model = Model(Isolated(), "shop", "sold").learn(clear)
+    iso = shops.assign(day=["2024-03-02", "2024-04-01"] * 60)
+    assert_same(model.tasks(unclear), model.tasks(iso))
+    with pytest.raises(InputError, match="'4/14/24' is not a date"):
+        encoded(shops.assign(day=["13/4/24", "4/14/24"] * 60))
+
+
+def test_numbered_rows_and_stray_remarks_are_no_features(shops):
+    extra = shops.assign(orderId=shops.index + 1000, Remarks=["ask Jo", "late", *[""] * 118])
+    with pytest.warns(InputWarning, match="identifier"):
+        assert_same(encoded(extra), encoded(shops))
+    assert encoded(extra, features=["orderId"])[0].width == 1
 
 
 def test_what_is_guessed_or_left_out_is_counted(shops):

@@ -27,7 +27,7 @@ from torch_lifelong.report import comparison, text
 from torch_lifelong.report.page import render
 from torch_lifelong.report.sections import Section
 from torch_lifelong.storage import write_text
-from torch_lifelong.tasks.files import write_table
+from torch_lifelong.tasks.writing import write_table
 
 Result = TypeVar("Result")
 # Random order is the yardstick. A second one, and largest first, show what a saving is worth.

@@ -76,6 +76,14 @@ def create_extractor(config: dict[str, Any]) -> nn.Module | None:
         return create("extractor", settings)
 
 
+def task_names(key: str, value: Any) -> list[str]:
+    """Return one name or several, unless Hydra has read one as a value and respelt it."""
+    names = value if isinstance(value, list) else [value]
+    if not all(type(name) in (str, int) for name in names):
+        raise InputError(f"Quote a task name that looks like a number, as in \"{key}='1.10'\".")
+    return list(map(str, names))
+
+
 def key_of(override: str) -> str:
     """Return the key that a command-line override sets."""
     return override.lstrip("+~").split("=")[0]

@@ -10,16 +10,22 @@ from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create, create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS, Prepared
 from torch_lifelong.curricula import Curriculum, TargetedInfoMax
-from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.errors import InputError, InputWarning, listing, require
 from torch_lifelong.extractors import Extraction
 from torch_lifelong.extractors.identity import tensors_hash
-from torch_lifelong.model import Model, load, model_file
+from torch_lifelong.limits import Limits
+from torch_lifelong.model import Model, load
+from torch_lifelong.model_file import model_file
+from torch_lifelong.tasks.files import matching_files
+from torch_lifelong.tasks.formats import JSON, WORKBOOK
+from torch_lifelong.tasks.split import Rule
 from torch_lifelong.tasks.task import Task
 
 
 def open_model(config: dict[str, Any]) -> Model:
     """Make a new model, or load the one to go on from."""
     data = config["data"]
+    _check_order(config)
     if config["model"] is not None:
         return saved_model(config)
     if "encoding" in data and not str(data["path"]).lower().endswith(".npz"):
@@ -33,11 +39,28 @@ def open_model(config: dict[str, Any]) -> Model:
         create_learner(config),
         extractor=create_extractor(config),
         extraction=Extraction(**config["extraction"]),
+        limits=Limits(**config["limits"]),
         **settings,
     )
+    unlearned = (*model.columns.ignore, *Rule(**data["split"]).unlearned)
+    model.columns = replace(model.columns, ignore=unlearned)
     # If they cannot be saved, say so before the work.
     blueprint.describe([model.learner, model.extractor])
     return model
+
+
+def _check_order(config: dict[str, Any]) -> None:
+    data = config["data"]
+    require(data["order"] in ("tasks", "rows"), "data.order", data["order"], "tasks or rows")
+    about_tasks = {
+        "curriculum": not str(config["curriculum"].get("_target_")).endswith(".Given"),
+        "budget": any(config.get("budget", {}).values()),
+        "matrix": config.get("matrix"),
+        "data.evaluation.path": data["evaluation"]["path"],
+        **{f"data.{key}": data[key] for key in ("shuffle", "evaluation_fraction", "episodes")},
+    }
+    if data["order"] == "rows" and (key := next(filter(about_tasks.get, about_tasks), None)):
+        raise InputError(f"{key} needs whole tasks, so it does not go with data.order=rows.")
 
 
 def saved_model(config: dict[str, Any]) -> Model:
@@ -51,7 +74,8 @@ def saved_model(config: dict[str, Any]) -> Model:
             known.append(model.encoding.target.kind)
         if data.get(key) and getattr(asked.columns, key) not in known:
             raise InputError(f"data.{key} cannot change: the saved model has its own encoding.")
-    model.decimal, model.extraction = data["decimal"], Extraction(**config["extraction"])
+    model.decimal, model.dates = data["decimal"], data["dates"]
+    model.extraction, model.limits = Extraction(**config["extraction"]), Limits(**config["limits"])
     names = {
         key: str(data[key]) for key in ("task", "target", "input") if data.get(key) is not None
     }
@@ -70,9 +94,11 @@ def saved_model(config: dict[str, Any]) -> Model:
 def output_table(config: dict[str, Any]) -> Path:
     """Return ``out``, unless writing a table there would destroy the input or a model."""
     out = Path(str(config["out"])).expanduser()
-    sources = (Path(str(config["data"]["path"])).expanduser(), model_file(str(config["model"])))
+    sources = (*matching_files(config["data"]["path"]), model_file(str(config["model"])))
     if out.is_dir() or out.suffix == ".pt" or out.resolve() in [path.resolve() for path in sources]:
         raise InputError(f"out must name a new table, such as results.csv, not {str(out)!r}.")
+    if out.suffix.lower() in (*JSON, *WORKBOOK):
+        raise InputError(f"Results are written as .csv or .parquet, not as {out.suffix}.")
     return out
 
 
@@ -111,7 +137,7 @@ def open_curriculum(config: dict[str, Any], prepared: Prepared) -> Curriculum:
 
 def warn_of_known_tasks(model: Model, tasks: list[Task]) -> None:
     """Say which tasks the model has met, as it cannot tell old rows from new."""
-    if known := [task.name for task in tasks if task.name in model.learner]:
+    if known := dict.fromkeys(task.name for task in tasks if task.name in model.learner):
         warnings.warn(
             f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
             "rows are taken as new, so any that it has learned would count twice.",

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from torch_lifelong.cli.config import plain
-from torch_lifelong.errors import InputError, listing, require
+from torch_lifelong.cli.config import plain, task_names
+from torch_lifelong.errors import listing, require
 from torch_lifelong.model import load
 
 
@@ -14,8 +14,8 @@ def run(hydra_config: DictConfig) -> None:
     config = plain(hydra_config)
     out, task = Path(str(config["out"])), config["task"]
     require(out.suffix == ".pt2", "out", str(out), "a file that ends in .pt2")
-    if not isinstance(task, str | None):
-        raise InputError("Quote a task name that looks like a number, as in \"task='007'\".")
+    if task is not None:
+        (task,) = task_names("task", [task])
     found = load(str(config["model"]), trust=config["trust"] is True).export(task, out)
     print(f"Exported {'what all tasks share' if task is None else repr(task)}: {out}")
     for each in found["inputs"]:

@@ -34,6 +34,7 @@ from torch_lifelong.loop import (
     TaskCheckpoint,
     TransferCurve,
 )
+from torch_lifelong.loop.online import OnlinePredictions
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.loop.signals import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
@@ -68,7 +69,9 @@ def fit(
         torch.set_num_threads(1)
 
     scored = {test.name for test in data.test} & {task.name for task in data.train}
-    baselines = _baselines(learner, data.train) if config["baselines"] and scored else {}
+    baselines = (
+        _baselines(learner, data.train) if config["baselines"] and (scored or data.arrivals) else {}
+    )
     scoring = Scoring(data.test, baselines, matrix=config["matrix"])
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
@@ -83,8 +86,11 @@ def fit(
     curve = TransferCurve(data.evaluation, data.test, config["data"]["evaluation"]["points"])
     if data.evaluation:
         callbacks.append(curve)
+    online = OnlinePredictions(data.arrivals, baselines)
+    if data.arrivals:
+        callbacks.append(online)
     if config["trainer"].get("enable_progress_bar", True):
-        callbacks.append(TaskProgress())
+        callbacks.append(TaskProgress("step" if data.arrivals else "task"))
     module = LifelongModule(learner, data.train)
     resumed = ranks.on_first(checkpoint.exists)
     with _loggers(config, folder) as loggers:
@@ -102,6 +108,7 @@ def fit(
         if data.evaluation:
             curve.finish(trainer, module)
     scoring.board.curve = curve.points
+    scoring.board.online = online.table() if data.arrivals else None
     return scoring.board
 
 

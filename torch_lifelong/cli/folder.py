@@ -22,11 +22,12 @@ RESULTS = (
     "tasks.csv",
     "matrix.csv",
     "curve.csv",
+    "online.csv",
     "scores.csv",
     "report.html",
 )
 # These change how a run goes, but not what it gives.
-INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint", "extraction")
+INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint", "extraction", "limits")
 
 
 def output_folder(out: Any) -> Path:

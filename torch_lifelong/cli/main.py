@@ -1,5 +1,6 @@
 """Hydra entry points, and the turning of a user's mistake into a short message."""
 
+import io
 import sys
 import warnings
 from contextlib import ExitStack
@@ -20,7 +21,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them at its top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 READS_STREAMS = ("train", "compare")
-COMMANDS = (*READS_STREAMS, "predict", "suggest", "export")
+COMMANDS = (*READS_STREAMS, "predict", "suggest", "export", "forget")
 
 
 def train() -> None:
@@ -46,6 +47,11 @@ def suggest() -> None:
 def export() -> None:
     """Export a task's predictor."""
     launch("export")
+
+
+def forget() -> None:
+    """Take tasks out of a model."""
+    launch("forget")
 
 
 def launch(command: str) -> None:
@@ -90,6 +96,8 @@ def _is_image_folder(typed: str) -> bool:
 
 def _guarded(command: str, config: DictConfig) -> Any:
     show = warnings.showwarning
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     def show_plainly(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
         if issubclass(category, InputWarning):

@@ -10,22 +10,31 @@ from hydra.core.hydra_config import HydraConfig
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.folder import SUMMARY
+from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
 from torch_lifelong.report import text
 from torch_lifelong.report.guarantees import guarantee
+from torch_lifelong.report.online import online_section
 from torch_lifelong.report.page import run_page
 from torch_lifelong.report.sections import curve_section, forgetting_section
 from torch_lifelong.storage import write_text
-from torch_lifelong.tasks.files import write_table
+from torch_lifelong.tasks.writing import write_table
 
 
 def write_results(
-    folder: Path, model: Model, board: Scoreboard, config: dict[str, Any], remarks: list[str]
+    folder: Path,
+    model: Model,
+    data: Prepared,
+    board: Scoreboard,
+    config: dict[str, Any],
+    remarks: list[str],
 ) -> dict[str, Any]:
     """Save the model, the tables and the report, and return the summary."""
     assert model.encoding is not None
+    if data.rows is not None:
+        model.note_learned(data.rows, list(board.rows))
     model.save(folder / "model.pt")
     kind = model.encoding.target.kind
     measure = MEASURES[kind]
@@ -55,6 +64,11 @@ def write_results(
         curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
         write_table(curve, folder / "curve.csv")
         sections.append(curve_section(curve, text.metric_name(summary)))
+    if board.online is not None and data.rows is not None:
+        labels = data.rows.index[board.online.index]
+        names = ["file", "row"][-labels.nlevels :]
+        write_table(board.online.set_axis(labels).reset_index(names=names), folder / "online.csv")
+        sections.append(online_section(board.online, model.encoding.target, summary))
     for section in sections:
         summary[section.key] = section.figures
         print("\n".join(["", *section.lines, text.aligned(section.table)]).rstrip())

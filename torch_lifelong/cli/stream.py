@@ -1,6 +1,7 @@
 """From the ``data`` config to training, held-out and evaluation tasks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +11,17 @@ from torch_lifelong.cli.config import create
 from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
 from torch_lifelong.tasks import cuts
+from torch_lifelong.tasks.arrivals import Arrival, arrivals
+from torch_lifelong.tasks.encoding import rows_by_name
 from torch_lifelong.tasks.files import read_table
 from torch_lifelong.tasks.sources import read_folder, renamed
-from torch_lifelong.tasks.split import evaluation_names, split_rows
+from torch_lifelong.tasks.split import Rule, Split, evaluation_names, split_rows
 from torch_lifelong.tasks.task import Task
 
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive")
-MODEL_KEYS = ("task", "target", "input", "scale", "decimal", *ENCODING_KEYS)
+MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", *ENCODING_KEYS)
 _SPLIT_KEYS = ("test_fraction", "max_rows", "shuffle", "validate", "evaluation_fraction")
+_FEED_KEYS = ("split", "order", "batch", "repeats")
 _CUT_KEYS = ("ways", "episodes", "shots", "queries", "evaluation")
 
 
@@ -27,6 +31,8 @@ class Prepared(NamedTuple):
     train: list[Task]
     test: list[Task]
     evaluation: list[Task]  # the training rows of tasks that are not to be learned
+    rows: pd.DataFrame | None = None  # that they came from, unless they were drawn as episodes
+    arrivals: Sequence[Arrival] = ()  # if rows are replayed; ``train`` then holds their pieces
 
 
 def read_stream(model: Model, data: dict[str, Any], seed: int) -> Prepared:
@@ -37,12 +43,16 @@ def read_stream(model: Model, data: dict[str, Any], seed: int) -> Prepared:
     if "path" not in data:
         raise InputError("data.evaluation.path needs data=table or data=folder.")
     own = {key: value for key, value in data["evaluation"].items() if key != "points"}
-    own = data | own | {"evaluation_fraction": 0, "validate": False}
+    own = (
+        data
+        | own
+        | {"evaluation_fraction": 0, "validate": False, "order": "tasks", "repeats": True}
+    )
     aside = prepare(model, _read_source(own, model), own, seed)
     if not aside.test:
         raise InputError("Evaluation tasks need held-out rows: raise the queries or test_fraction.")
     tests, trains = _set_aside(aside.test), _set_aside(aside.train)
-    return Prepared(prepared.train, prepared.test + tests, prepared.evaluation + trains)
+    return prepared._replace(test=prepared.test + tests, evaluation=prepared.evaluation + trains)
 
 
 def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataFrame:
@@ -51,17 +61,51 @@ def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataF
     if path.is_dir() and model.encoding and model.encoding.input:
         return renamed(read_folder(path, labelled=labelled), model.columns, model.encoding)
     expected = model.input_columns() + [model.columns.target] * labelled
-    return read_table(path, expected, data["encoding"], raw=model.takes_raw_inputs)
+    options = {"sheet": data["sheet"], "raw": model.takes_raw_inputs, "limits": model.limits}
+    return read_table(path, expected, data["encoding"], **options)
 
 
 def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) -> Prepared:
     """Split the table, and encode all parts by its training rows."""
-    train, test = _split(model, table, data, seed)
+    roles: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target}
+    if data.get("episodes") is not None:
+        sizes = (data[key] for key in ("episodes", "ways", "shots", "queries"))
+        shots, queries = cuts.episodes(table, *sizes, **roles, seed=seed)
+        return _encoded(model, shots, queries, shots, data, seed)
+    if data.get("ways") is not None:
+        table = cuts.class_splits(table, data["ways"], **roles, seed=seed)
+    rows = model.rows_to_learn(table, repeats=data.get("repeats") is True)
+    if not len(rows):
+        raise InputError(
+            "The model has been given all these rows before. data.repeats=true learns them again."
+        )
+    rule = Rule(**data.get("split", {}))
+    rows = rule.in_order(rows, model.notation(rows))
+    train, test = _split(model, rows, rule, data, seed)
+    shots = rows.iloc[train]
+    order = rows if data.get("ways") is None else shots
+    prepared = _encoded(model, shots, rows.iloc[test], order, data, seed)._replace(rows=rows)
+    if data.get("order") != "rows":
+        return prepared
+    places = {
+        name: train[own] for name, own in rows_by_name(model.columns.task_names(shots)).items()
+    }
+    stream = arrivals(prepared.train, places, data["batch"])
+    return prepared._replace(train=[t for each in stream for t in each.tasks], arrivals=stream)
+
+
+def _encoded(
+    model: Model,
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    order: pd.DataFrame,
+    data: dict[str, Any],
+    seed: int,
+) -> Prepared:
+    """Encode the parts, and draw evaluation tasks from their names as ``order`` has them."""
     tasks = {task.name: task for task in model.tasks(train)}
-    fraction = data.get("evaluation_fraction", 0)
-    order = table if data.get("ways") is None else train
     names = model.columns.task_names(order)
-    aside = evaluation_names(names[names.isin(tasks)], fraction, seed)
+    aside = evaluation_names(names[names.isin(tasks)], data.get("evaluation_fraction", 0), seed)
     if aside and not len(test):
         raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")
     if known := [name for name in aside if name in model.learner]:
@@ -72,33 +116,30 @@ def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) 
     return Prepared(list(tasks.values()), model.tasks(test) if len(test) else [], evaluation)
 
 
-def _split(
-    model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    roles: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target}
-    if data.get("episodes") is not None:
-        sizes = (data[key] for key in ("episodes", "ways", "shots", "queries"))
-        return cuts.episodes(table, *sizes, **roles, seed=seed)
-    if data.get("ways") is not None:
-        table = cuts.class_splits(table, data["ways"], **roles, seed=seed)
-    cuts.require_tasks(table, model.columns.task)
-    rows = model.columns.labelled(table)
-    names = model.columns.task_names(rows)
-    settings = {"max_rows": data["max_rows"], "shuffle": data["shuffle"]}
-    train, test = split_rows(names, data["test_fraction"], seed, **settings)
-    if data.get("validate"):
-        train, test = (
-            train[part] for part in split_rows(names.iloc[train], data["test_fraction"], seed)
-        )
-    return rows.iloc[train], rows.iloc[test]
+def _split(model: Model, rows: pd.DataFrame, rule: Rule, data: dict[str, Any], seed: int) -> Split:
+    def divide(part: pd.DataFrame, rule: Rule, **settings: Any) -> Split:
+        names, fraction = model.columns.task_names(part), data["test_fraction"]
+        held_out = rule.held_out(part, names, fraction, seed, model.notation(rows))
+        return split_rows(names, fraction, seed, held_out=held_out, **settings)
+
+    split = divide(rows, rule, max_rows=data["max_rows"], shuffle=data["shuffle"])
+    if not data.get("validate"):
+        return split
+    inner = divide(rows.iloc[split.train], replace(rule, after=None, column=None))
+    return Split(split.train[inner.train], split.train[inner.test])
 
 
 def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
-    source = {key: data[key] for key in data if key not in MODEL_KEYS + _SPLIT_KEYS + _CUT_KEYS}
+    ours = MODEL_KEYS + _SPLIT_KEYS + _FEED_KEYS + _CUT_KEYS
+    source = {key: data[key] for key in data if key not in ours}
     if "encoding" in source:
-        source["expect"] = [*model.input_columns(), model.columns.target]
-        source["raw"] = model.takes_raw_inputs
-    return renamed(create("data", source), model.columns, model.encoding)
+        expected = [*model.input_columns(), model.columns.target]
+        # Bound here, as Hydra would take a `${` in a column's name for an interpolation.
+        read = create("data", source, _partial_=True)
+        table = read(expect=expected, raw=model.takes_raw_inputs, limits=model.limits)
+    else:
+        table = create("data", source)
+    return renamed(table, model.columns, model.encoding)
 
 
 def _set_aside(tasks: Iterable[Task]) -> list[Task]:

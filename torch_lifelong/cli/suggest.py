@@ -12,7 +12,7 @@ from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.report import text
-from torch_lifelong.tasks.files import write_table
+from torch_lifelong.tasks.writing import write_table
 
 SHOWN = 10
 

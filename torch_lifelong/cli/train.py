@@ -32,7 +32,8 @@ from torch_lifelong.cli.job import launched_job
 from torch_lifelong.cli.stream import Prepared, read_stream
 from torch_lifelong.cli.team import Seat, run_ranks
 from torch_lifelong.errors import InputError, InputWarning
-from torch_lifelong.model import Model, model_file
+from torch_lifelong.model import Model
+from torch_lifelong.model_file import model_file
 from torch_lifelong.report import text
 
 
@@ -79,7 +80,7 @@ def _train(config: dict[str, Any], typed: list[str], folder: Path, seat: Seat) -
             from torch_lifelong.cli.results import write_results
 
             with ranks.alone():
-                summary = write_results(folder, model, board, config, remarks)
+                summary = write_results(folder, model, data, board, config, remarks)
         (folder / CHECKPOINT).unlink(missing_ok=True)
 
     if summary["score"] is not None:

@@ -1,8 +1,9 @@
 """The two steps that every learner takes, and the bookkeeping that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_lifelong.errors import InputError, listing
-from torch_lifelong.learners.records import from_bytes, to_bytes
+from torch_lifelong.learners.records import Records, all_or_nothing, from_bytes, to_bytes
 from torch_lifelong.tasks.inputs import as_inputs, is_raw
 from torch_lifelong.tasks.task import KINDS, Kind, Label, Task, as_numbers, check_finite
 
@@ -44,6 +45,14 @@ class GivesIntervals(Protocol):
 
     def predict_interval(self, name: str | None, x: Any, level: float) -> tuple[Tensor, Tensor]:
         """Return the lower and upper ends ``(n,)`` of a central interval."""
+
+
+@runtime_checkable
+class Forgets(Protocol):
+    """A learner that can take tasks out again."""
+
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and refit what is shared from the others, all or nothing."""
 
 
 class _Entry(NamedTuple):
@@ -119,11 +128,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         self._check_fit(task)
         with plain_arithmetic(self.anchor.device):
             self.absorb(task, solution.lesson)
-        if task.name not in self._entries:
-            self.names.append(task.name)
-        self._entries[task.name] = _Entry(solution._visit + 1, task.classes)
-        self._labels.update(dict.fromkeys(task.classes))
-        vars(self).update(kind=task.kind, n_features=task.width, n_updates=self.n_updates + 1)
+        self._enter(task, solution._visit + 1)
 
     def learn(self, task: Task) -> Solution[Lesson]:
         """Solve a task and learn from it. A known name adds rows to that task."""
@@ -156,6 +161,10 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         """Describe what is shared as named vectors ``(d,)`` over standardised features."""
         return {}
 
+    def shared_size(self, width: int, columns: int) -> int:
+        """Estimate how many numbers it holds and works with, besides what it keeps of each task."""
+        return width * columns
+
     def check_kind(self, kind: Kind) -> None:
         """Refuse a kind of task that this learner cannot take."""
         learner = type(self).__name__
@@ -186,6 +195,34 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         self._entries = {name: _Entry(n, tuple(classes)) for name, (n, classes) in entries.items()}
         self._labels = dict.fromkeys(labels)
         self.names = list(entries)
+
+    def _enter(self, task: Task, visits: int) -> None:
+        if task.name not in self._entries:
+            self.names.append(task.name)
+        self._entries[task.name] = _Entry(visits, task.classes)
+        self._labels.update(dict.fromkeys(task.classes))
+        vars(self).update(kind=task.kind, n_features=task.width, n_updates=self.n_updates + 1)
+
+    def _relearn(
+        self, forgotten: Sequence[str], kept: Records[Any], absorb: Callable[[Task, Any], None]
+    ) -> None:
+        """Start afresh, and ``absorb`` each other task's record, beside a task with no rows."""
+        for name in forgotten:
+            self._require(name)
+        entries, records = dict(self._entries), copy(kept)
+        x = self.anchor.new_empty(0, self.n_features, dtype=torch.float64)
+        y = x.new_empty(0, dtype=x.dtype if self.kind == "regression" else torch.long)
+        blank = Task.__new__(Task).replace(kind=self.kind, x=x, y=y)
+        with all_or_nothing(self), plain_arithmetic(x.device):
+            for each in self.modules():
+                if isinstance(each, Records):
+                    each.clear()
+            self.set_extra_state(to_bytes([None, 0, 0, {}, []]))
+            for name, (visits, classes) in entries.items():
+                if name not in forgotten:
+                    task = blank.replace(name=name, classes=classes)
+                    absorb(task, records[name])
+                    self._enter(task, visits)
 
     def _visits(self, name: str) -> int:
         return self._entries[name].visits if name in self._entries else 0

@@ -86,6 +86,11 @@ class ClassIncremental(Learner[None]):
         """Add the task's rows to the totals."""
         self.totals.put(self._of(task, self._labels_with(task)).merge(self.totals.peek()))
 
+    def shared_size(self, width: int, columns: int) -> int:
+        """Count the totals and their spectrum."""
+        width += self.expansion
+        return 4 * width * (width + columns)
+
     def predictor(self, name: str | None) -> Predictor:
         """Return the classifier over all classes, or over one task's."""
         return self._predictor(self.totals.value, self.classes(None), self.classes(name))

@@ -178,6 +178,23 @@ class ELLA(Learner[_Lesson]):
         self.summaries[task.name] = lesson.summary
         self.codes[task.name] = _Code(lesson.codes, basis.new_tensor(self.n_updates))
 
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and learn the basis afresh from the others' summaries.
+
+        Merely taking their terms out would leave the components that they drew.
+        """
+
+        def absorb(task: Task, summary: Summary) -> None:
+            regression = task.kind == "regression"
+            own = Frame.of_summary(summary, task.width, regression)
+            self.absorb(task, self._code(own.merge(self.frame.peek()), own, summary, regression))
+
+        self._relearn(names, self.summaries, absorb)
+
+    def shared_size(self, width: int, columns: int) -> int:
+        """Count the curvature and its spectrum. The system is never larger than the summaries."""
+        return 4 * width**2 + (1 + self.n_components) * (width + columns)
+
     def predictor(self, name: str | None) -> Linear:
         """Return the task's code on today's basis; with no task, the average task."""
         if name is None:

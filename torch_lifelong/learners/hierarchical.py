@@ -136,6 +136,25 @@ class Hierarchical(Learner[_Lesson | Summary]):
         for label, summary in means.items():
             self.means[label] = summary
 
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and learn the prior afresh from the others' summaries."""
+
+        def absorb(task: Task, summary: Summary) -> None:
+            own = Frame.of_summary(summary, task.width, task.kind == "regression")
+            prior = self._meet(task, own.merge(self.frame.peek()))[1]
+            self.absorb(task, _Lesson(own, _member(task, summary, prior), prior, self.n_updates))
+
+        if self.wide.frame:
+            self._relearn(names, self.wide.summaries, self.wide.relearn)
+        else:
+            self._relearn(names, self.summaries, absorb)
+
+    def shared_size(self, width: int, columns: int) -> int:
+        """Count a batch of summaries for each label, unless the tasks are wide."""
+        if width * (1 + (columns > 1)) > self.full_width:
+            return 10 * width * (columns + 10)
+        return self.refresh * columns * (2 * columns + 4 * (width + 2) ** 2)
+
     def predictor(self, name: str | None) -> Posterior | WidePosterior:
         """Return the task's posterior under today's prior, or the prior itself."""
         if self.wide.frame:

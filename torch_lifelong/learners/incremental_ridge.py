@@ -77,6 +77,10 @@ class IncrementalRidge(Learner[Summary]):
         self.metric.put(_Metric(latest, average, travelled))
         self.summaries[task.name] = lesson
 
+    def shared_size(self, width: int, columns: int) -> int:
+        """Count the metrics, a gradient and their spectrum."""
+        return 6 * width**2
+
     def predictor(self, name: str | None) -> Linear:
         """Solve the task in today's metric; with no task, return the average task."""
         if name is None:

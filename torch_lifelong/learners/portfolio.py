@@ -136,6 +136,10 @@ class Portfolio(Learner[_Lesson]):
         for member in self.members.values():
             member.consolidate()
 
+    def shared_size(self, width: int, columns: int) -> int:
+        """Add up the members'."""
+        return sum(each.shared_size(width, columns) for each in self.members.values())
+
     def predictor(self, name: str | None) -> Predictor:
         """Mix the members' predictors."""
         weights = self._weights(0.0 if name is None else self.evidence[name].nats)

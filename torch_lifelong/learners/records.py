@@ -69,6 +69,10 @@ class Records(nn.Module, Generic[Record]):
         """Return the record of that name, if there is one."""
         return self._records.get(name)
 
+    def clear(self) -> None:
+        """Drop all records. A shallow copy keeps them."""
+        self._records = {}
+
     def values(self) -> ValuesView[Record]:
         """Return the records in the order first stored."""
         return self._records.values()

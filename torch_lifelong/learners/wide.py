@@ -129,6 +129,14 @@ class Wide(nn.Module):
         self.frame.put(frame)
         self.summaries[task.name] = summary
 
+    def relearn(self, task: Task, summary: Summary) -> None:
+        """Learn a task from its summary alone."""
+        own = Frame.of_summary(summary, task.width, task.kind != "multiclass")
+        frame = own.merge(self.frame.peek())
+        self.teach(frame, summary, task.kind, task.classes, len(self.summaries))
+        self.frame.put(frame)
+        self.summaries[task.name] = summary
+
     def teach(
         self, frame: Frame, summary: Summary, kind: Kind, classes: tuple[Label, ...], turn: int
     ) -> None:

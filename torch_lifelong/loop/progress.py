@@ -13,8 +13,9 @@ from torch_lifelong.loop.module import LifelongModule
 class TaskProgress(ProgressBar):
     """Redraws by the clock, since a task can take less time than drawing; rarely in a log file."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "task") -> None:
         super().__init__()
+        self._unit = unit
         self._hidden = False
         self._bar = tqdm(disable=True)
 
@@ -31,7 +32,7 @@ class TaskProgress(ProgressBar):
         module = cast(LifelongModule, pl_module)
         self._bar = tqdm(
             desc="Learning",
-            unit="task",
+            unit=self._unit,
             initial=len(module.order),
             total=len(module.tasks),
             mininterval=0.1 if sys.stderr.isatty() else 10,

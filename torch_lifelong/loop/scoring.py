@@ -49,14 +49,15 @@ class Scoring(Callback):
         if module.solution is None:
             return
         task = module.tasks[module.order[-1]]
-        values = {MAIN: self._on_arrival(module.learner, module.solution)}
-        for name, baseline in self.baselines.items():
-            values[name] = self._on_arrival(baseline, baseline.learn(task))
+        learners = {MAIN: (module.learner, module.solution)}
+        learners |= {name: (each, each.learn(task)) for name, each in self.baselines.items()}
+        arrived = task.name not in self.board.rows
+        values = {name: self._on_arrival(*pair) for name, pair in learners.items() if arrived}
         self.board.rows[task.name] = self.board.rows.get(task.name, 0) + len(task)
         logged = {"rows": float(len(task))}
         for learner, value in values.items():
             if not math.isnan(value):
-                self.board.arrival.setdefault(learner, {}).setdefault(task.name, value)
+                self.board.arrival.setdefault(learner, {})[task.name] = value
                 logged[f"arrival/{learner}"] = value
         if self.matrix:
             self.board.matrix.append(list(self._now(module.learner).values()))

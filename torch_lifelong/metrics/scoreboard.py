@@ -28,6 +28,7 @@ class Scoreboard:
         rows: How many rows of each task were learned, in the order of learning.
         matrix: If it was asked for, the scores of all tasks so far after each step.
         curve: The tasks and rows learned, and the evaluation tasks' mean score at that point.
+        online: If rows were replayed, each one's prediction from before its label.
     """
 
     rows: dict[str, int] = field(default_factory=dict)
@@ -36,6 +37,7 @@ class Scoreboard:
     final: dict[str, dict[str, float]] = field(default_factory=dict)
     matrix: list[list[float]] = field(default_factory=list)
     curve: list[tuple[int, int, float]] = field(default_factory=list)
+    online: pd.DataFrame | None = None
 
     def table(self, measure: Measure) -> pd.DataFrame:
         """Return a row per task. ``gain`` is the final improvement on ``isolated``."""

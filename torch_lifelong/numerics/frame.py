@@ -30,6 +30,14 @@ class Frame(NamedTuple):
         mean = exact_mean(values)
         return cls(x.new_full((), x.shape[0]), mean, (values - mean).square_().mean(0))
 
+    @classmethod
+    def of_summary(cls, summary: Summary, width: int, with_target: bool) -> "Frame":
+        """Measure the rows that a summary stands for, with any weights that they had."""
+        rows, size = summary.rows, width + with_target
+        mean = (summary.origin + rows[0, 1:] / rows[0, 0])[:size]
+        variance = (rows[1:, 1:].square().sum(0) / rows[0, 0].square())[:size]
+        return cls(summary.n_rows, *(pad(part, (0, 1 - with_target)) for part in (mean, variance)))
+
     def merge(self, other: "Frame | None") -> "Frame":
         """Return the moments of both sets of rows together."""
         if other is None:

@@ -30,9 +30,7 @@ class Draws:
         """Draw numbers between 0 and 1."""
         return self._draw(self._random.random, shape)
 
-    def _draw(
-        self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]
-    ) -> Tensor:
+    def _draw(self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]) -> Tensor:
         if self._part is None:
             return self._like.new_tensor(draw(shape))
         size, some = self._part

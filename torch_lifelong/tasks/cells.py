@@ -1,8 +1,9 @@
-"""What a table's cells mean: names, numbers and dates, however they were typed."""
+"""What a table's cells mean: names and numbers, however they were typed."""
 
 import re
 import unicodedata
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,25 @@ from torch_lifelong.errors import InputError, suggestion
 from torch_lifelong.tasks.task import LARGEST
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "\\n")
-_ISO_DATE = r"\d{4}[-/]\d\d?[-/]\d\d?(?:[T ].*)?"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_OTHER_DATE = (
-    rf"(?:\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d\d?[- ]{_MONTH}[- ]\d+|{_MONTH} \d\d?,? \d+)(?: .*)?"
-)
 _CERTAIN_COMMA = r"[+-]?(?:[\d.]*\d,(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)"
+
+
+class Notation(NamedTuple):
+    """How a table writes numbers and dates. ``None`` means that this is not known."""
+
+    decimal: str | None = None  # the mark itself
+    dates: str | None = None
+
+
+def natural_order(name: object) -> list[Any]:
+    """Return a key that sorts ``day2`` before ``day10``."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(name)))]
+
+
+def row_name(label: Any) -> str:
+    """Name a row by its index, which among several files is a pair."""
+    is_pair = isinstance(label, tuple) and len(label) == 2
+    return f"row {label[1]} of {label[0]!r}" if is_pair else f"row {label}"
 
 
 def plain_name(name: object) -> str:
@@ -69,14 +83,7 @@ def looks_numeric(column: pd.Series) -> bool:
         return column.dtype.kind in "iufm"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    return _mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}")
-
-
-def looks_like_dates(column: pd.Series) -> bool:
-    """Tell whether most of the cells that are filled hold dates, in any spelling."""
-    if column.dtype.kind != "O":
-        return column.dtype.kind == "M"
-    return _mostly(texts(column.head(10_000)), f"{_ISO_DATE}|{_OTHER_DATE}")
+    return mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}")
 
 
 def numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
@@ -91,42 +98,9 @@ def numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
     if column.dtype.kind in "iufb":
         values = column.to_numpy(np.float64, na_value=np.nan)
     else:
-        typed = texts(column)
-        text = _bare(typed)
-        missing = is_missing(text)
-        refuse(
-            typed,
-            ~(missing | text.str.fullmatch(_grammar(decimal or "."))),
-            "is not a number. Mend or empty the cell, name the decimal mark in data.decimal, "
-            "or list the column in data.categorical or data.ignore",
-        )
-        if decimal is None and not text.str.contains(r"\.|,.*,").any():
-            refuse(
-                typed,
-                text.str.contains(",", regex=False),
-                "may have a decimal comma or a thousands comma. Set data.decimal to comma or point",
-            )
-        text = text.str.replace(r"[ '.]" if decimal == "," else r"[ ',]", "", regex=True)
-        text = text.str.replace(",", ".", regex=False).mask(missing, "nan")
-        values = np.array(text.to_numpy(object), dtype=np.float64)
-        values[typed.str.endswith("%").to_numpy(bool)] /= 100
+        values = _parsed(texts(column), decimal)
     refuse(column, np.abs(values) >= LARGEST, f"is not a finite number below {LARGEST:g}")
     return values
-
-
-def days(column: pd.Series) -> np.ndarray:
-    """Read a column of year-first dates as days since 1970, with NaN where one is missing."""
-    text = texts(column)
-    dates = pd.to_datetime(
-        text.where(text.str.fullmatch(_ISO_DATE)), format="ISO8601", utc=True, errors="coerce"
-    )
-    refuse(
-        text,
-        dates.isna() & ~is_missing(text),
-        "is not a date of the form 2024-01-31. Write it so, or list the column in data.ignore",
-    )
-    elapsed = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-    return elapsed.to_numpy(np.float64, na_value=np.nan) / 86_400
 
 
 def refuse(column: pd.Series, wrong: Any, complaint: str) -> None:
@@ -134,7 +108,33 @@ def refuse(column: pd.Series, wrong: Any, complaint: str) -> None:
     places = np.flatnonzero(np.asarray(wrong, dtype=bool))
     if len(places):
         row, cell = column.index[places[0]], str(column.iloc[places[0]])
-        raise InputError(f"Column {column.name!r}, row {row}: {cell!r} {complaint}.")
+        raise InputError(f"Column {column.name!r}, {row_name(row)}: {cell!r} {complaint}.")
+
+
+def _parsed(typed: pd.Series, decimal: str | None) -> np.ndarray:
+    if decimal != ",":
+        with suppress(ValueError):  # plain numbers need none of what follows
+            plain = typed.mask(is_missing(typed)).astype("float64[pyarrow]")
+            return plain.to_numpy(np.float64, na_value=np.nan)
+    text = _bare(typed)
+    missing = is_missing(text)
+    refuse(
+        typed,
+        ~(missing | text.str.fullmatch(_grammar(decimal or "."))),
+        "is not a number. Mend or empty the cell, name the decimal mark in data.decimal, "
+        "or list the column in data.categorical or data.ignore",
+    )
+    if decimal is None and not text.str.contains(r"\.|,.*,").any():
+        refuse(
+            typed,
+            text.str.contains(",", regex=False),
+            "may have a decimal comma or a thousands comma. Set data.decimal to comma or point",
+        )
+    text = text.str.replace(r"[ '.]" if decimal == "," else r"[ ',]", "", regex=True)
+    text = text.str.replace(",", ".", regex=False).mask(missing, "nan")
+    values = np.array(text.to_numpy(object), dtype=np.float64)
+    values[typed.str.endswith("%").to_numpy(bool)] /= 100
+    return values
 
 
 def _bare(text: pd.Series) -> pd.Series:
@@ -153,6 +153,7 @@ def _grammar(decimal: str) -> str:
     return rf"(?:[+-]?(?:{digits}|(?i:inf|infinity)))"
 
 
-def _mostly(text: pd.Series, pattern: str) -> bool:
+def mostly(text: pd.Series, pattern: str) -> bool:
+    """Tell whether most of the cells that are filled match."""
     filled = text[~is_missing(text)]
     return bool(2 * filled.str.fullmatch(f"(?:{pattern})").sum() > len(filled))

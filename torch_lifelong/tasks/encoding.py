@@ -10,12 +10,13 @@ import pandas as pd
 
 from torch_lifelong.errors import InputError, InputWarning, listing
 from torch_lifelong.tasks import cells
+from torch_lifelong.tasks.cells import Notation
 from torch_lifelong.tasks.features import Feature
 from torch_lifelong.tasks.input_column import InputColumn
+from torch_lifelong.tasks.ledger import row_hashes
 from torch_lifelong.tasks.target import Target, has_value
 from torch_lifelong.tasks.task import Kind, Label, Task
 
-MOST_FEATURES = 4096
 TOTALS = ("total", "totals", "grand total")
 
 
@@ -48,7 +49,7 @@ class Columns:
             emptied = sorted(set(names[named]) - set(names[usable]))
             warnings.warn(
                 f"{(~usable).sum()} rows have no {self.task!r} or no {self.target!r} and are left "
-                f"out (first: row {table.index[~usable][0]})."
+                f"out (first: {cells.row_name(table.index[~usable][0])})."
                 + (f" That leaves no rows for task {listing(emptied)}." if emptied else ""),
                 InputWarning,
                 stacklevel=2,
@@ -72,7 +73,7 @@ class Encoding:
     input: InputColumn | None = None
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, columns: Columns, decimal: str | None) -> "Encoding":
+    def fit(cls, table: pd.DataFrame, columns: Columns, notation: Notation) -> "Encoding":
         """Learn the encoding from rows that all have a task and a target."""
 
         def resolved(names: Sequence[str]) -> list[str]:
@@ -86,7 +87,7 @@ class Encoding:
         target = Target.fit(
             cells.find_column(table, columns.target),
             columns.task_names(table),
-            decimal,
+            notation.decimal,
             kind=columns.kind,
             positive=columns.positive,
             own_labels=table.attrs.get("own_labels", False),
@@ -111,40 +112,33 @@ class Encoding:
         fitted = [
             Feature.fit(
                 cells.find_column(table, name),
-                decimal,
+                notation,
                 categorical=name in categorical,
                 scale=columns.scale,
+                asked=columns.features is not None,
             )
             for name in dict.fromkeys(chosen)
             if name not in ignored and not (raw and name == raw.name)
         ]
-        encoding = cls(tuple(filter(None, fitted)), target, table.attrs.get("array_width"), raw)
-        if len(encoding.names) > MOST_FEATURES:
-            raise InputError(
-                f"The table makes {len(encoding.names)} features, and the limit is "
-                f"{MOST_FEATURES}. Choose some with data.features or data.ignore."
-            )
-        return encoding
+        return cls(tuple(filter(None, fitted)), target, table.attrs.get("array_width"), raw)
 
     @property
     def names(self) -> list[str]:
         """The name of each encoded feature."""
         return [name for feature in self.features for name in feature.names]
 
-    def inputs(self, table: pd.DataFrame, decimal: str | None) -> np.ndarray:
+    def inputs(self, table: pd.DataFrame, notation: Notation) -> np.ndarray:
         """Encode a table's features as ``(n, d)``."""
-        width = table.attrs.get("array_width")
-        if width and self.array_width and width != self.array_width:
-            raise InputError(f"'x' has {width} columns, but the model learned {self.array_width}.")
-        parts = [feature.encode(table, decimal) for feature in self.features]
+        self._check_width(table)
+        parts = [feature.encode(table, notation) for feature in self.features]
         return np.concatenate([np.empty((len(table), 0)), *parts], axis=1)
 
     def tasks(
-        self, table: pd.DataFrame, x: Any, names: pd.Series, decimal: str | None
+        self, table: pd.DataFrame, x: Any, names: pd.Series, notation: Notation
     ) -> list[Task]:
         """Join a table's targets to its inputs ``x``: a task per name, as they first appear."""
         target = self.target
-        y = target.read(cells.find_column(table, target.name), decimal).to_numpy()
+        y = target.read(cells.find_column(table, target.name), notation.decimal).to_numpy()
 
         def classes(rows: np.ndarray) -> tuple[Label, ...] | None:
             if not target.classes:
@@ -156,6 +150,16 @@ class Encoding:
             for name, rows in rows_by_name(names).items()
         ]
 
+    def hashes(self, table: pd.DataFrame, notation: Notation) -> np.ndarray:
+        """Hash what is read of each row, whatever the file's format or order of columns."""
+        self._check_width(table)
+        target = self.target.read(cells.find_column(table, self.target.name), notation.decimal)
+        columns = [each.plain_values(table, notation) for each in self.features]
+        columns.append(target.to_numpy(float if self.target.numeric else object))
+        if self.input:
+            columns.append(np.array(self.input.read(table).digests(), object))
+        return row_hashes(columns)
+
     def to_plain(self) -> dict[str, Any]:
         """Return the encoding as plain values."""
         return asdict(self)
@@ -166,6 +170,11 @@ class Encoding:
         features = tuple(Feature(**feature) for feature in plain["features"])
         raw = plain["input"] and InputColumn(**plain["input"])
         return cls(features, Target(**plain["target"]), plain["array_width"], raw)
+
+    def _check_width(self, table: pd.DataFrame) -> None:
+        width = table.attrs.get("array_width")
+        if width and self.array_width and width != self.array_width:
+            raise InputError(f"'x' has {width} columns, but the model learned {self.array_width}.")
 
 
 def rows_by_name(names: pd.Series) -> dict[str, np.ndarray]:

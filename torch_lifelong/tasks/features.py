@@ -1,5 +1,6 @@
 """How one input column becomes features."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from typing import Literal
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.errors import InputWarning, listing
-from torch_lifelong.tasks import cells
+from torch_lifelong.tasks import cells, dates
+from torch_lifelong.tasks.cells import Notation
 
 # Rarer categories than these share the all-zero code.
 MOST_CATEGORIES = 100
+_IDENTIFIER = r"(?:^|[\W_])(?i:id)$|[a-z]I[Dd]$"
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,32 @@ class Feature:
     centre: float = 0.0
     scale: float = 1.0
     levels: tuple[str, ...] = ()
+    order: str | None = None  # of day and month, for a later table that does not show it
 
     @classmethod
     def fit(
-        cls, column: pd.Series, decimal: str | None, *, categorical: bool, scale: bool
+        cls, column: pd.Series, notation: Notation, *, categorical: bool, scale: bool, asked: bool
     ) -> "Feature | None":
         """Learn a column's encoding, or warn and return ``None`` if it is of no use."""
         name = str(column.name)
-        if not categorical and (cells.looks_numeric(column) or cells.looks_like_dates(column)):
-            feature = cls(name, "number" if cells.looks_numeric(column) else "date")
-            values = feature._values(column, decimal)
+        if not categorical and (cells.looks_numeric(column) or dates.looks_like_dates(column)):
+            feature = cls(name, "number")
+            if not cells.looks_numeric(column):
+                feature = cls(name, "date", order=notation.dates or dates.shown_order(column))
+            values = feature._values(column, notation)
             values = values[~np.isnan(values)]
             if not len(values):
                 return _left_out(name, "is empty")
+            if (
+                not asked
+                and re.search(_IDENTIFIER, name)
+                and _mostly_differ(len(np.unique(values)), len(values))
+            ):
+                return _left_out(name, "looks like an identifier (see data.features)")
             mean = float(values[0] + (values - values[0]).mean())
             spread = float((values - mean).std()) or 1.0
-            return cls(name, feature.type, mean, *((mean, spread) if scale else (0.0, 1.0)))
+            units = (mean, spread) if scale else (0.0, 1.0)
+            return cls(name, feature.type, mean, *units, order=feature.order)
 
         counts = (
             _levels(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -51,7 +64,8 @@ class Feature:
         if cells.is_missing(counts.index.to_series()).all():
             return _left_out(name, "is empty")
         filled = counts.drop("", errors="ignore")
-        if not categorical and len(filled) > max(20, filled.sum() / 2):
+        remarks = not asked and filled.max() == 1 and len(filled) < len(column) / 10
+        if not categorical and (remarks or _mostly_differ(len(filled), filled.sum())):
             return _left_out(name, "looks like an identifier or free text (see data.categorical)")
         return cls(name, "category", levels=tuple(sorted(counts.index[:MOST_CATEGORIES])))
 
@@ -62,7 +76,7 @@ class Feature:
             return [f"{self.name} = {level or '(empty)'}" for level in self.levels]
         return [self.name]
 
-    def encode(self, table: pd.DataFrame, decimal: str | None) -> np.ndarray:
+    def encode(self, table: pd.DataFrame, notation: Notation) -> np.ndarray:
         """Return ``(n, len(names))`` from the table's column of this name."""
         column = cells.find_column(table, self.name)
         if self.type == "category":
@@ -76,18 +90,31 @@ class Feature:
                     stacklevel=2,
                 )
             return np.asarray(codes[:, None] == np.arange(len(self.levels)), dtype=np.float64)
-        values = self._values(column, decimal)
+        values = self._values(column, notation)
         if (missing := np.isnan(values)).any():
             warnings.warn(
-                f"Column {self.name!r} is missing in {missing.sum()} rows (first: row "
-                f"{column.index[missing][0]}), where its training mean stands in.",
+                f"Column {self.name!r} is missing in {missing.sum()} rows (first: "
+                f"{cells.row_name(column.index[missing][0])}), where its training mean stands in.",
                 InputWarning,
                 stacklevel=2,
             )
         return (np.where(missing, self.fill, values)[:, None] - self.centre) / self.scale
 
-    def _values(self, column: pd.Series, decimal: str | None) -> np.ndarray:
-        return cells.days(column) if self.type == "date" else cells.numbers(column, decimal)
+    def plain_values(self, table: pd.DataFrame, notation: Notation) -> np.ndarray:
+        """Return the column's numbers or levels, which do not depend on how it was written."""
+        column = cells.find_column(table, self.name)
+        if self.type == "category":
+            return _levels(column).to_numpy(object)
+        return np.nan_to_num(self._values(column, notation), nan=np.inf)
+
+    def _values(self, column: pd.Series, notation: Notation) -> np.ndarray:
+        if self.type == "date":
+            return dates.days(column, notation.dates, self.order)
+        return cells.numbers(column, notation.decimal)
+
+
+def _mostly_differ(n_distinct: int, n_filled: int) -> bool:
+    return n_distinct > max(20, n_filled / 2)
 
 
 def _levels(column: pd.Series) -> pd.Series:

@@ -1,158 +1,122 @@
-"""Tables in and out of files."""
+"""From a path or a glob to one table."""
 
 import csv
-import io
+import glob
 import lzma
-import re
+import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import fsspec
-import numpy as np
 import pandas as pd
 
-from torch_lifelong.errors import InputError
-from torch_lifelong.storage import replacing
-from torch_lifelong.tasks.cells import plain_name
-from torch_lifelong.tasks.inputs import is_raw, names_an_image
+from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.limits import Limits
+from torch_lifelong.tasks import cells
+from torch_lifelong.tasks.formats import Reader
 
-SEPARATORS = ",;\t|"
-HEADER_WITHIN = 50
-_UNREADABLE = (OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile, lzma.LZMAError)
-_FORMULA = r"\s*[=+\-@]"
-_SIGNED_NUMBER = r"\s*[+-][\d.,]*(?:[eE][+-]?\d+)?%?\s*"
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    EOFError,
+    SyntaxError,
+    csv.Error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def read_table(
-    path: str | Path, expect: Sequence[str] = (), encoding: str = "utf-8-sig", *, raw: bool = False
+    path: str | Path,
+    expect: Sequence[str] = (),
+    encoding: str = "utf-8-sig",
+    *,
+    sheet: str | None = None,
+    raw: bool = False,
+    limits: Limits | None = None,
 ) -> pd.DataFrame:
-    """Read Parquet, ``.npz`` or delimited text, which may be compressed.
+    """Read delimited text, JSON Lines, xlsx, Parquet or ``.npz``.
 
-    Text cells stay text. The index numbers the rows as a spreadsheet would.
+    Text cells stay text. The index numbers the rows as a spreadsheet would, after the file's
+    name if there are several.
 
     Args:
-        path: The file. Any ending but ``.parquet``, ``.pq`` and ``.npz`` means delimited text.
+        path: A file, or a glob. An ending that names no other format means delimited text.
         expect: Column names, by which the header is told from any title above it.
-        encoding: Of delimited text.
+        encoding: Of text files.
+        sheet: Of a workbook; by default, the only one with the expected columns.
         raw: See ``from_arrays``.
+        limits: On the decompressed size.
     """
-    path = Path(str(path)).expanduser()
-    if not path.exists():
+    if not (files := matching_files(path)):
         raise InputError(f"There is no file {str(path)!r}.")
+    reader = Reader(expect, encoding, sheet, raw, limits or Limits())
+    tables = _without_copies({str(file): _read(reader, file) for file in files})
+    if not tables:
+        raise InputError(f"{str(path)!r} has no rows.")
+    return _joined(tables, expect) if len(files) > 1 else tables[str(files[0])]
+
+
+def matching_files(path: str | Path) -> list[Path]:
+    """Return the file of this very name, or else those that it matches, in order of name."""
+    place = Path(str(path)).expanduser()
+    if place.exists():
+        return [place]
+    found = map(Path, glob.glob(str(place), recursive=True))  # noqa: PTH207
+    # Excel keeps a `~$` file beside each one that is open.
+    files = (each for each in found if each.is_file() and not each.name.startswith("~$"))
+    return sorted(files, key=cells.natural_order)
+
+
+def _read(reader: Reader, file: Path) -> pd.DataFrame:
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            table = pd.read_parquet(path)
-            table = table.reset_index(drop=not any(table.index.names))
-            table.index += 1
-        elif path.suffix.lower() == ".npz":
-            with np.load(path, allow_pickle=False) as arrays:
-                table = from_arrays(arrays, raw=raw)
-        elif path.is_dir():
-            raise InputError("it is a folder. For one of images, use data=folder.")
-        elif names_an_image(path):
-            raise InputError("it is an image. Name a folder of them, or a table of their paths.")
-        elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
-            raise InputError("save it as CSV or Parquet.")
-        else:
-            table = _read_delimited(path, expect, encoding)
+        table = reader.read(file)
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{str(path)!r} is not {encoding} text. Name its encoding, as in "
+            f"{str(file)!r} is not {reader.encoding} text. Name its encoding, as in "
             "data.encoding=cp1252 or data.encoding=utf-16."
         ) from error
     except _UNREADABLE as error:
-        raise InputError(f"Cannot read {str(path)!r}: {str(error).strip()}") from error
-    if table.empty:
-        raise InputError(f"{str(path)!r} has no rows.")
-    table.attrs["folder"] = str(path.parent)
+        raise InputError(f"Cannot read {str(file)!r}: {str(error).strip()}") from error
+    table.attrs["folder"] = str(file.parent)
     return table
 
 
-def from_arrays(arrays: Mapping[str, Any], *, raw: bool = False) -> pd.DataFrame:
-    """Turn ``x`` ``(n, ...)``, ``y`` and ``task`` into the columns ``x0, x1, ..., y, task``.
-
-    With ``raw``, images and texts stay whole, in the one column ``x``.
-    """
-    if "x" not in arrays:
-        raise InputError(f"The arrays must include 'x'; there are {list(arrays)}.")
-    x = arrays["x"]
-    if raw and is_raw(x):
-        table = pd.DataFrame({"x": np.fromiter(x, dtype=object)})
-        table.attrs["input"] = "x"
-    else:
-        x = np.atleast_1d(np.asarray(x))
-        table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
-        table.attrs["array_width"] = table.shape[1]
-    for name in ("y", "task"):
-        if name in arrays:
-            values = np.asarray(arrays[name])
-            if values.shape not in ((len(x),), (len(x), 1)):
-                raise InputError(f"{name!r} has shape {values.shape}, but 'x' has {len(x)} rows.")
-            values = values.reshape(-1)
-            table[name] = np.char.decode(values) if values.dtype.kind == "S" else values
-    return table
-
-
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write Parquet, or CSV with ``'`` before any text that a spreadsheet would run."""
-    with replacing(path) as file:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            table.to_parquet(file, index=False)
+def _without_copies(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    kept: dict[str, pd.DataFrame] = {}
+    for name, table in tables.items():
+        if table.empty:
+            continue
+        if first := next((other for other in kept if kept[other].equals(table)), None):
+            warnings.warn(f"{name!r} is a copy of {first!r}, so it is left out.", InputWarning, 2)
         else:
-            method = fsspec.utils.infer_compression(path.name)
-            packing = {"method": method, "archive_name": path.stem} if method == "zip" else method
-            header = _inert(pd.Series(table.columns)).tolist()
-            table.apply(_inert).to_csv(file, index=False, header=header, compression=packing)
+            kept[name] = table
+    return kept
 
 
-def _inert(column: pd.Series) -> pd.Series:
-    if column.dtype.kind != "O":
-        return column
-    text = column.astype("string").fillna("")
-    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)
+def _joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFrame:
+    """Put tables end to end, under the first one's spelling of the columns that all have."""
+    held = {file: set(map(cells.plain_name, table.columns)) for file, table in tables.items()}
+    everywhere, first = set.intersection(*held.values()), next(iter(tables.values()))
+    for name in sorted(set.union(*held.values()) - everywhere - {""}):
+        lacking = listing((file for file in held if name not in held[file]), 3)
+        if name in map(cells.plain_name, expect):
+            raise InputError(f"There is no column {name!r} in {lacking}.")
+        warnings.warn(f"Column {name!r} is not in {lacking}, so it is left out.", InputWarning, 2)
+    columns = {}
+    for name in map(str, first.columns):
+        if name and cells.plain_name(name) in everywhere:
+            parts = {file: cells.find_column(table, name) for file, table in tables.items()}
+            columns[name] = pd.concat(_of_one_type(parts))
+    joined = pd.DataFrame(columns)
+    joined.attrs = first.attrs | {"folder": None}  # each row's own is in the index
+    return joined
 
 
-def _read_delimited(path: Path, expect: Sequence[str], encoding: str) -> pd.DataFrame:
-    compression = fsspec.utils.infer_compression(path.name)
-    with path.open("rb") as packed:
-        text = fsspec.compression.compr[compression](packed, mode="r").read().decode(encoding)
-    if "\0" in text:
-        raise UnicodeError
-    if not text.strip():
-        return pd.DataFrame()
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=HEADER_WITHIN)
-    skipped, separator = _find_header(lines[:HEADER_WITHIN], expect)
-    cells = pd.read_csv(
-        io.StringIO("\n".join(lines[skipped:])),
-        sep=separator,
-        header=None,
-        dtype="string",
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells.index += skipped + 1
-    filled = cells.apply(lambda column: column.str.strip() != "")
-    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
-    if cells.empty:
-        return cells
-    header = cells.iloc[0]
-    rows = cells.iloc[1:]
-    # Files joined end to end repeat their header.
-    rows = rows[~(rows == header).all(axis=1)]
-    return rows.set_axis(header.str.strip().tolist(), axis=1)
-
-
-def _find_header(lines: Sequence[str], expect: Sequence[str]) -> tuple[int, str]:
-    """Return the first line, and its separator, that holds the most of the expected names."""
-    wanted = set(map(plain_name, expect))
-
-    def fit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
-        number, separator = choice
-        cells = next(csv.reader([lines[number]], delimiter=separator, skipinitialspace=True), [])
-        names = set(map(plain_name, cells)) - {""}
-        return len(wanted & names), len(names) > 1, -number, len(names)
-
-    return max(((number, mark) for number in range(len(lines)) for mark in SEPARATORS), key=fit)
+def _of_one_type(parts: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    kinds = {part.dtype.kind for part in parts.values()}
+    if len(kinds) == 1 or kinds <= set("iuf"):
+        return parts
+    return {file: cells.texts(part) for file, part in parts.items()}

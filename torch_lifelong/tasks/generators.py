@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.errors import listing, require, require_count, require_positive
-from torch_lifelong.tasks.files import from_arrays
+from torch_lifelong.tasks.arrays import from_arrays
 from torch_lifelong.tasks.task import Task
 
 

@@ -38,11 +38,14 @@ class InputColumn:
         column = cells.find_column(table, self.name)
         if self.type == "text":
             return Inputs(column.astype("string").fillna("").str.strip())
-        folder = Path(table.attrs.get("folder", ""))
+        shared = table.attrs.get("folder", "")
         items = []
         for row, item in column.items():
             if item is None or item is pd.NA or (isinstance(item, str | float) and _blank(item)):
-                raise InputError(f"Column {self.name!r}, row {row}: there is no {self.type}.")
+                raise InputError(
+                    f"Column {self.name!r}, {cells.row_name(row)}: there is no {self.type}."
+                )
+            folder = Path(row[0]).parent if shared is None else Path(shared)
             is_path = isinstance(item, str | Path)
             items.append(folder / Path(str(item).strip()).expanduser() if is_path else item)
         return Inputs(items)

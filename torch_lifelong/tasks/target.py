@@ -9,7 +9,6 @@ from torch_lifelong.errors import InputError, listing, require
 from torch_lifelong.tasks import cells
 from torch_lifelong.tasks.task import KINDS, Kind, Label
 
-MOST_CLASSES = 10_000
 NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 
 
@@ -63,7 +62,7 @@ class Target:
             return cls(name, kind, _pair(name, seen, positive), numeric)
         if own_labels:
             return cls(name, kind, (), numeric)
-        if len(seen) > min(MOST_CLASSES, max(20, 0.9 * len(values))):
+        if len(seen) > max(20, 0.9 * len(values)):
             raise InputError(f"Target {name!r} has {len(seen)} labels in {len(values)} rows.")
         return cls(name, kind, tuple(seen) if _drawn_alike(values, names) else (), numeric)
 
@@ -77,15 +76,24 @@ class Target:
             values = cells.texts(column).astype(object)
             if (lower := values.str.lower()).isin(["true", "false"]).all():
                 values = lower == "true"
+            elif self.classes:
+                values = values.map({each: self._known(each) for each in values.unique()})
         if self.kind == "binary" and self.classes:
             stray = ~values.astype(object).isin(self.classes)
             cells.refuse(
                 column,
                 stray,
                 f"is not one of the two classes {listing(self.classes)} seen in training. "
-                "If the target is not binary, set data.kind",
+                "For more classes, train a new model with data.kind=multiclass",
             )
         return values
+
+    def _known(self, label: str) -> Label:
+        """Return the one class that differs from a label only in case or spacing, if any."""
+        if label in self.classes:
+            return label
+        twins = [each for each in self.classes if cells.plain_name(each) == cells.plain_name(label)]
+        return twins[0] if len(twins) == 1 else label
 
 
 def has_value(column: pd.Series) -> np.ndarray:

@@ -198,6 +198,10 @@ class EWALL(Learner[_Lesson]):
         place = lesson.round.task.where(lesson.round.task >= 0, len(self.names))
         self.rounds[str(self.n_updates)] = lesson.round._replace(task=place)
 
+    def shared_size(self, width: int, columns: int) -> int:
+        """Count a few copies of every candidate's features, or a ridge head on all of them."""
+        return 8 * (self.n_particles or 64) * width + width**2 * isinstance(self.committee, Finite)
+
     def predictor(self, name: str | None) -> Predictor:
         """Return the task's heads under today's posterior; with no task, the recent tasks' mean."""
         if name is None and self.kind == "multiclass":

@@ -1,0 +1,10 @@
+# What every command that reads a table shares.
+data:
+  decimal: null # point or comma; by default, as the numbers show
+  dates: null # day_first or month_first; likewise
+
+limits:
+  features: 20000
+  classes: 50000
+  memory_gb: 32
+  file_gb: 8

@@ -1,0 +1,32 @@
+"""The sizes beyond which input is refused, before memory is spent on it."""
+
+from dataclasses import dataclass
+
+from torch_lifelong.errors import InputError, require_positive
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Raise any of these if your machine allows.
+
+    Attributes:
+        features: Of a table, once its categories are expanded.
+        classes: The labels of all tasks together.
+        memory_gb: An estimate for the encoded rows and the model.
+        file_gb: The files of one table, decompressed.
+    """
+
+    features: int = 20_000
+    classes: int = 50_000
+    memory_gb: float = 32.0
+    file_gb: float = 8.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require_positive(f"limits.{name}", value)
+
+    def check(self, name: str, value: float, what: str) -> None:
+        """Refuse a value above its limit. ``what`` has a ``{}`` for the value."""
+        if value > (limit := getattr(self, name)):
+            shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+            raise InputError(f"{what.format(shown)}, but limits.{name} is {limit:g}.")

@@ -1,0 +1,60 @@
+"""The callback that predicts rows before their labels are seen."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from torch_lifelong.answers import foretold
+from torch_lifelong.learners import Learner
+from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.metrics.scoreboard import MAIN
+from torch_lifelong.tasks.arrivals import Arrival
+
+
+class OnlinePredictions(Callback):
+    """Predicts each arrival just before its first step. List it after the ``MetaCallback``.
+
+    Args:
+        arrivals: Their tasks, end to end, are the module's, and are learned in that order.
+        baselines: Other learners by name, which a ``Scoring`` teaches.
+    """
+
+    def __init__(self, arrivals: Sequence[Arrival], baselines: Mapping[str, Learner[Any]]) -> None:
+        self.arrivals, self.baselines = arrivals, baselines
+        starts = accumulate((len(each.tasks) for each in arrivals), initial=0)
+        self._at_step = dict(zip(starts, arrivals, strict=False))
+        self._columns: dict[str, list[Any]] = {}
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Predict an arrival, if one begins."""
+        module = cast(LifelongModule, pl_module)
+        if module.chosen is None or (arrival := self._at_step.get(module.chosen)) is None:
+            return
+        for name, learner in {MAIN: module.learner, **self.baselines}.items():
+            for task in arrival.tasks:
+                for key, values in foretold(learner, task).items():
+                    column = key if name == MAIN else f"{name}_{key}"
+                    self._columns.setdefault(column, []).extend(values.tolist())
+
+    def table(self) -> pd.DataFrame:
+        """Return the rows predicted so far, in order of arrival and indexed by their places."""
+        found = pd.DataFrame(self._columns)
+        tasks = [task for arrival in self.arrivals for task in arrival.tasks]
+        truth = {
+            "task": [task.name for task in tasks for _ in range(len(task))],
+            "target": [t.classes[y] if t.classes else y for t in tasks for y in t.y.tolist()],
+        }
+        places = np.concatenate([own for arrival in self.arrivals for own in arrival.places])
+        return pd.DataFrame(truth).join(found).set_axis(places)[: len(found)].sort_index()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the predictions, for a checkpoint."""
+        return {"columns": self._columns}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self._columns = state_dict["columns"]

@@ -1,0 +1,79 @@
+"""Dates as people write them."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.tasks import cells
+
+ORDERS = ("day_first", "month_first")
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<month>{'|'.join(MONTHS)})[a-z]*\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_YEAR = r"(?P<year>\d\d(?:\d\d)?)(?:,? (?P<time>.*))?"
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?"
+_FIGURES = rf"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.]{_YEAR}"
+_WORDS = (rf"{_DAY}[- ]{_MONTH},?[- ]{_YEAR}", rf"{_MONTH} {_DAY},? {_YEAR}")
+_ANY = re.sub(r"\(\?P<\w+>", "(?:", f"(?i:{'|'.join([_YEAR_FIRST, _FIGURES, *_WORDS])})")
+
+
+def looks_like_dates(column: pd.Series) -> bool:
+    """Tell whether most of the cells that are filled hold dates, in any spelling."""
+    if column.dtype.kind != "O":
+        return column.dtype.kind == "M"
+    return cells.mostly(cells.texts(column.head(10_000)), _ANY)
+
+
+def shown_order(column: pd.Series) -> str | None:
+    """Return which comes first in dates such as 31/01/2024, if a day above 12 shows it."""
+    figures = _parts(pd.Series(cells.texts(column).unique()), _FIGURES)
+    shown = (figures[["day", "month"]].astype(int) > 12).any()
+    return next((order for order, found in zip(ORDERS, shown, strict=True) if found), None)
+
+
+def days(column: pd.Series, order: str | None, usual: str | None = None) -> np.ndarray:
+    """Read dates as days since 1970, with NaN where one is missing.
+
+    Args:
+        column: Its name and index are quoted in errors.
+        order: One of ``ORDERS``; by default, as the column shows.
+        usual: The order to assume if it shows none.
+    """
+    text = cells.texts(column)
+    codes, distinct = pd.factorize(text)
+    spelled = pd.Series(distinct)
+    figures = _parts(spelled, _FIGURES)
+    order = order or shown_order(spelled) or usual
+    if order is None:
+        unclear = figures.index[figures["day"].astype(int) != figures["month"].astype(int)]
+        either = "may have the day or the month first. Set data.dates to day_first or month_first"
+        cells.refuse(text, np.isin(codes, unclear), either)
+    elif order == "month_first":
+        figures = figures.rename(columns={"day": "month", "month": "day"})
+
+    standard = spelled.where(spelled.str.fullmatch(_YEAR_FIRST))
+    for parts in (figures, *(_parts(spelled, pattern) for pattern in _WORDS)):
+        standard[parts.index] = [_standard(**each) for each in parts.to_dict("records")]
+    dates = pd.to_datetime(standard, format="ISO8601", utc=True, errors="coerce")
+    cells.refuse(
+        text,
+        (dates.isna() & ~cells.is_missing(spelled)).to_numpy(bool)[codes],
+        "is not a date like the others. Write it as 2024-01-31, or list the column in data.ignore",
+    )
+    elapsed = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    return elapsed.to_numpy(np.float64, na_value=np.nan)[codes] / 86_400
+
+
+def _parts(text: pd.Series, pattern: str) -> pd.DataFrame:
+    found = text.str.extract(f"^{pattern}$", flags=re.IGNORECASE)
+    return found.dropna(subset="day").fillna("")
+
+
+def _standard(year: str, month: str, day: str, time: str) -> str:
+    if len(year) == 2:  # as POSIX has it
+        year = ("19" if int(year) >= 69 else "20") + year
+    if clock := re.fullmatch(r"(\d\d?)(:.*?) ?([ap])m", time.lower()):
+        time = f"{int(clock[1]) % 12 + 12 * (clock[3] == 'p')}{clock[2]}"
+    number = month if month.isdigit() else MONTHS.index(month.lower()) + 1
+    return f"{year}-{number}-{day} {time}".strip()

@@ -1,0 +1,160 @@
+"""One file as a table, by its ending."""
+
+import json
+import warnings
+import zipfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow.parquet
+
+from torch_lifelong.errors import InputError, listing, suggestion
+from torch_lifelong.limits import Limits
+from torch_lifelong.tasks import grids
+from torch_lifelong.tasks.arrays import from_arrays
+from torch_lifelong.tasks.inputs import names_an_image
+
+PARQUET, WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
+JSON = (".jsonl", ".ndjson", ".json")
+
+
+@dataclass
+class Reader:
+    """Reads the files of one table, and adds up their size. ``read_table`` names the fields."""
+
+    expect: Sequence[str]
+    encoding: str
+    sheet: str | None
+    raw: bool
+    limits: Limits
+    n_bytes: int = 0
+
+    def read(self, path: Path) -> pd.DataFrame:
+        """Read a file."""
+        ending = path.suffix.lower()
+        if ending in PARQUET:
+            return self._parquet(path)
+        if path.is_dir():
+            raise InputError("it is a folder. Use a glob such as DIR/*.csv, or data=folder.")
+        if names_an_image(path):
+            raise InputError("it is an image. Name a folder of them, or a table of their paths.")
+        if ending in (".xls", ".ods", ".numbers"):
+            raise InputError("save it as .xlsx or CSV.")
+        if ending in (".npz", *WORKBOOK):
+            with zipfile.ZipFile(path) as archive:
+                self._count(sum(member.file_size for member in archive.infolist()))
+            if ending in WORKBOOK:
+                return self._workbook(path)
+            with np.load(path, allow_pickle=False) as arrays:
+                return from_arrays(arrays, raw=self.raw)
+        name, contents = self._unpacked(path)
+        text = contents.decode(self.encoding)
+        if "\0" in text:
+            raise UnicodeError
+        return _records(text) if name.endswith(JSON) else grids.delimited(text, self.expect)
+
+    def _count(self, n_bytes: int) -> None:
+        self.n_bytes += n_bytes
+        self.limits.check("file_gb", self.n_bytes / 1e9, "the data unpacks to at least {} GB")
+
+    def _unpacked(self, path: Path) -> tuple[str, bytearray]:
+        """Return the name and the contents of a file, or of what it holds compressed."""
+        method, contents = fsspec.utils.infer_compression(path.name), bytearray()
+        with ExitStack() as stack:
+            file: Any = stack.enter_context(path.open("rb"))
+            name = path.stem if method else path.name
+            if method == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                held = [each.filename for each in archive.infolist() if not each.is_dir()]
+                held = [each for each in held if not Path(each).name.startswith(".")]
+                if len(held) != 1:
+                    raise InputError(f"it holds {len(held)} files. Unpack it, and use a glob.")
+                name, file = held[0], archive.open(held[0])
+            else:
+                file = fsspec.compression.compr[method](file, mode="r")
+            while piece := file.read(2**24):
+                self._count(len(piece))
+                contents += piece
+        return name.lower(), contents
+
+    def _parquet(self, path: Path) -> pd.DataFrame:
+        for fragment in pyarrow.parquet.ParquetDataset(path).fragments:
+            about = fragment.metadata
+            packed = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+            self._count(max(packed, 8 * about.num_rows * about.num_columns))
+        # Otherwise one gap would turn a column of long whole numbers into rounded floats.
+        table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+        table = table.reset_index(drop=not any(table.index.names))
+        table.index += 1
+        return table
+
+    def _workbook(self, path: Path) -> pd.DataFrame:
+        import openpyxl  # slow to import
+
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of lost styles
+            try:
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            except KeyError as error:
+                raise InputError("it is not a workbook.") from error
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # which some programs state wrongly
+            rows = {}
+            for number, row in enumerate(self._choose(book.worksheets).values, 1):
+                self._count(8 * len(row))
+                if any(cell is not None for cell in row):
+                    rows[number] = row
+        return grids.typed(rows, self.expect)
+
+    def _choose(self, sheets: list[Any]) -> Any:
+        named = {sheet.title: sheet for sheet in sheets}
+        if self.sheet is not None:
+            if (wanted := str(self.sheet)) not in named:
+                raise InputError(f"it has no sheet {wanted!r}. {suggestion(wanted, named)}")
+            return named[wanted]
+
+        def fit(sheet: Any) -> tuple[int, bool, bool]:
+            top = sheet.iter_rows(max_row=grids.HEADER_WITHIN, values_only=True)
+            fits = (grids.header_fit(row, self.expect)[:2] for row in top)
+            return (*max(fits, default=(0, False)), sheet.sheet_state == "visible")
+
+        fits = {name: fit(sheet) for name, sheet in named.items()}
+        best = [name for name in fits if fits[name] == max(fits.values())]
+        if len(best) > 1 and (fits[best[0]][0] or not self.expect):
+            raise InputError(f"the sheets {listing(best)} fit alike. Name one in data.sheet.")
+        return named[best[0]]
+
+
+def _records(text: str) -> pd.DataFrame:
+    """Read JSON objects, one a line or all in a list. Inner objects give columns such as a.b."""
+    if text.lstrip().startswith("["):
+        records = dict(enumerate(json.loads(text), 1))
+    else:
+        records = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                records |= {number: json.loads(line)} if line.strip() else {}
+            except json.JSONDecodeError as error:
+                raise InputError(f"line {number} is not JSON: {error.msg}.") from error
+    rows = {}
+    for number, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f"row {number} is not an object with named fields.")
+        rows[number] = _flat(record)
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    columns = {name: grids.column([row.get(name) for row in rows.values()]) for name in names}
+    return pd.DataFrame(columns).set_axis(list(rows)) if columns else pd.DataFrame()
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
