@@ -96,3 +96,11 @@ def test_arrays_of_another_width_are_refused():
     for use in (model.predict, model.learn):
         with pytest.raises(InputError, match="4 columns"):
             use(arrays | {"x": np.eye(4)})
+
+
+def test_rows_of_totals_or_units_are_not_predicted(shops):
+    model = model_of(shops)
+    for row, cause in (["Total", 600, "", 1], "total"), (["york", "€", "", ""], "not a number"):
+        with pytest.raises(InputError, match=cause):
+            model.predict(pd.concat([shops, pd.DataFrame([row], columns=shops.columns)]))
+    assert model.predict(shops.assign(region=shops.region + ".")).equals(model.predict(shops))

@@ -304,9 +304,11 @@ class Model:
         """Return the positions of each known task's rows, and under ``None`` those of the rest."""
         if not (self.learner.needs_names and len(rows)):
             return {None: np.arange(len(rows))}
-        named = rows_by_name(self.columns.task_names(rows))
+        names = self.columns.task_names(rows)
+        named = rows_by_name(names)
         groups: dict[str | None, np.ndarray] = {n: p for n, p in named.items() if n in self.learner}
         if unknown := [name for name in named if name not in groups]:
+            self.columns.refuse_totals(names[names.isin(unknown)])
             warnings.warn(
                 f"No task was learned under {listing(unknown)}, so those rows are predicted "
                 "from what all tasks share.",

@@ -117,7 +117,7 @@ def _parsed(typed: pd.Series, decimal: str | None) -> np.ndarray:
             plain = typed.mask(is_missing(typed)).astype("float64[pyarrow]")
             return plain.to_numpy(np.float64, na_value=np.nan)
     text = _bare(typed)
-    missing = is_missing(text)
+    missing = is_missing(text) & ((text != "") | (typed == ""))  # a sign alone is a unit
     refuse(
         typed,
         ~(missing | text.str.fullmatch(_grammar(decimal or "."))),

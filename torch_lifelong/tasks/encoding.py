@@ -54,13 +54,17 @@ class Columns:
                 InputWarning,
                 stacklevel=2,
             )
-        single = names[usable & ~names.duplicated(keep=False).to_numpy()]
+        self.refuse_totals(names[usable])
+        return table[usable]
+
+    def refuse_totals(self, names: pd.Series) -> None:
+        """Refuse a row that sums up the others."""
+        single = names[~names.duplicated(keep=False).to_numpy()]
         if totals := [name for name in single if cells.plain_name(name).rstrip(":") in TOTALS]:
             raise InputError(
                 f"Column {self.task!r} has one row named {totals[0]!r}, which looks like a "
                 "spreadsheet's total. Remove that row, or rename the task."
             )
-        return table[usable]
 
 
 @dataclass(frozen=True)

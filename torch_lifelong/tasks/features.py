@@ -119,7 +119,9 @@ def _mostly_differ(n_distinct: int, n_filled: int) -> bool:
 
 def _levels(column: pd.Series) -> pd.Series:
     text = cells.texts(column)
-    return text.map({level: cells.plain_name(level) for level in text.unique()}).astype("string")
+    return text.map({level: cells.plain_name(level).rstrip(".") for level in text.unique()}).astype(
+        "string"
+    )
 
 
 def _left_out(name: str, reason: str) -> "Feature | None":
