@@ -5,8 +5,8 @@ defaults:
   - extraction
   - _self_
   - data: dictionary
-  - learner: hierarchical
   - representation: dictionary
+  - learner: hierarchical
   - head: ridge
   - extractor: none
   - curriculum: given

@@ -1,7 +1,7 @@
 # What every command that reads a table shares.
 data:
   decimal: null # point or comma; by default, as the numbers show
-  dates: null # day_first or month_first; likewise
+  dates: null # day_first, month_first or year_first; likewise
 
 limits:
   features: 20000

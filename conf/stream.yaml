@@ -26,6 +26,8 @@ data:
   order: tasks # or rows: predict each before it is learned, with the tasks mixed
   batch: 1 # rows that then arrive together
   repeats: false # learn rows that the model has been given before
+  bandit: 0 # the share of the tasks that are played as contextual bandits
+  actions: 5 # rows on offer in a round, unless the actions are classes
   max_rows: null
   shuffle: false
   evaluation_fraction: 0 # of the tasks: solved and scored, but never learned

@@ -65,6 +65,8 @@ def export(
     """Write the program. Its description, which is returned, goes inside as an extra file."""
     if task is not None and task not in learner:
         raise InputError(f"The model has no task {task!r}. {suggestion(task, learner.names)}")
+    if learner.takes_raw_inputs and not isinstance(learner, Deep):
+        raise InputError(f"{type(learner).__name__} over extractors cannot be exported.")
     frozen = list(members_of(extractor).values()) if extractor else []
     examples: list[Tensor] = []
     if encoding.input:

@@ -4,24 +4,68 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from torch_lifelong.errors import InputWarning, listing, require
 from torch_lifelong.learners import Learner, Records
 from torch_lifelong.limits import Limits
 from torch_lifelong.tasks import cells
-from torch_lifelong.tasks.dates import ORDERS
-from torch_lifelong.tasks.encoding import Encoding
+from torch_lifelong.tasks.dates import ORDERS, looks_like_dates, shown_order
+from torch_lifelong.tasks.encoding import Columns, Encoding, rows_by_name
 from torch_lifelong.tasks.task import Task
 
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
 
-def notation_of(rows: pd.DataFrame, decimal: str | None, dates: str | None) -> cells.Notation:
-    """Take the user's word, or else what the table shows."""
+def notation_of(
+    rows: pd.DataFrame,
+    columns: Columns,
+    known: Encoding | None,
+    decimal: str | None,
+    dates: str | None,
+) -> cells.Notation:
+    """Take the user's word, or else what the columns in use show, or else what training did."""
     require(decimal in (None, *_MARKS), "decimal", decimal, "'point' or 'comma'")
-    require(dates in (None, *ORDERS), "dates", dates, "'day_first' or 'month_first'")
-    return cells.Notation(_MARKS[decimal] if decimal else cells.guess_decimal(rows), dates)
+    require(dates in (None, *ORDERS), "dates", dates, f"one of {listing(ORDERS)}")
+    texts = [column for _, column in rows.items() if column.dtype.kind == "O"]
+    texts = [each for each in texts if each.name not in (rows.attrs.get("input"), columns.input)]
+    wanted = [each.name for each in known.features] if known else columns.features
+    names = {cells.plain_name(each) for each in (rows.columns if wanted is None else wanted)}
+    names -= set(map(cells.plain_name, (columns.task, *columns.ignore, *columns.categorical)))
+    names.add(cells.plain_name(columns.target))
+    used = [each for each in texts if cells.plain_name(each.name) in names]
+    mark = _MARKS[decimal] if decimal else cells.shown_decimal(used) or (known and known.decimal)
+    if not mark and rows.attrs.get("separator") == ";":  # as where the comma is the decimal mark
+        for each in used:
+            cells.refuse_grouped(each)
+    orders = {shown_order(each) for each in texts if looks_like_dates(each.head(200))} - {None}
+    return cells.Notation(mark or None, dates or (orders.pop() if len(orders) == 1 else None))
+
+
+def aliases(names: pd.Series, learner: Learner[Any]) -> dict[str, str]:
+    """Match names such as ``7`` and ``7.0`` to the spelling that a learner knows."""
+    new = {name for name in names.unique() if name not in learner}
+    others = {name: name[:-2] if name.endswith(".0") else f"{name}.0" for name in new}
+    present = set(names.unique()) - new
+    return {a: b for a, b in others.items() if b in learner and b not in present}
+
+
+def overlaps(rows: pd.DataFrame) -> np.ndarray:
+    """Mark the rows of a file that holds all of an earlier file's, or that lies within one."""
+    seen = np.zeros(len(rows), bool)
+    if rows.index.nlevels != 2 or "folder" not in rows.attrs:
+        return seen
+    hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
+    earlier: list[set[tuple[int, int]]] = []
+    for places in rows_by_name(pd.Series(rows.index.get_level_values(0))).values():
+        own = pd.Series(hashes[places])
+        keys = list(zip(own.tolist(), own.groupby(own).cumcount().tolist(), strict=True))
+        held = set(keys)
+        again = set().union(*(each for each in earlier if each <= held or held <= each))
+        seen[places] = [key in again for key in keys]
+        earlier.append(held)
+    return seen
 
 
 def check_size(

@@ -19,7 +19,7 @@ from torch_lifelong.export import export
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.intake import check_size, notation_of, warn_of_novelties
+from torch_lifelong.intake import aliases, check_size, notation_of, overlaps, warn_of_novelties
 from torch_lifelong.learners.base import Forgets, Learner
 from torch_lifelong.limits import Limits
 from torch_lifelong.representations import Backbones
@@ -57,7 +57,7 @@ class Model:
         positive: The label whose probability is predicted; by default, the one that sorts last.
         scale: Whether to standardise numbers.
         decimal: ``"point"`` or ``"comma"``, for numbers held as text; by default, as they show.
-        dates: ``"day_first"`` or ``"month_first"``; by default, as they show.
+        dates: ``"day_first"``, ``"month_first"`` or ``"year_first"``; by default, as they show.
         limits: The sizes beyond which a table is refused.
 
     >>> from torch_lifelong.learners import Hierarchical
@@ -227,7 +227,9 @@ class Model:
 
     def notation(self, rows: pd.DataFrame) -> Notation:
         """Return how a table writes numbers and dates."""
-        return rows.attrs.get("notation") or notation_of(rows, self.decimal, self.dates)
+        return rows.attrs.get("notation") or notation_of(
+            rows, self.columns, self.encoding, self.decimal, self.dates
+        )
 
     def rows_to_learn(self, table: Table, *, repeats: bool) -> pd.DataFrame:
         """Return the rows that have a task and a target, and that are new unless ``repeats``."""
@@ -235,12 +237,14 @@ class Model:
         require_tasks(rows, self.columns.task)
         rows = self.columns.labelled(rows)
         rows.attrs["notation"] = self.notation(rows)  # a part of the rows may not show it
-        if repeats or not self._ledger.entries:
+        if repeats:
             return rows
-        places, hashes = self._hashes(rows)
-        seen = np.zeros(len(rows), bool)
-        for name, marks in self._ledger.repeated(hashes).items():
-            seen[places[name]] = marks
+        seen = overlaps(rows)
+        if self._ledger.entries:
+            fresh = np.flatnonzero(~seen)
+            places, hashes = self._hashes(rows.iloc[fresh])
+            for name, marks in self._ledger.repeated(hashes).items():
+                seen[fresh[places[name]]] = marks
         if seen.any():
             warnings.warn(
                 f"{seen.sum():,} of {len(rows):,} rows came in an earlier table, and are left out. "
@@ -270,7 +274,10 @@ class Model:
             table = from_arrays(table, raw=self.takes_raw_inputs)
         is_frame = isinstance(table, pd.DataFrame)
         require(is_frame, "table", type(table), "a DataFrame, arrays or a Dataset")
-        return renamed(table, self.columns, self.encoding)
+        table = renamed(table, self.columns, self.encoding).copy(deep=False)
+        if self.learner.names and self.columns.task in table and "aliases" not in table.attrs:
+            table.attrs["aliases"] = aliases(self.columns.task_names(table), self.learner)
+        return table
 
     def _inputs(self, encoding: Encoding, rows: pd.DataFrame, notation: Notation) -> Any:
         """Return what the learner takes: features ``(n, d)``, or raw inputs."""
@@ -289,7 +296,7 @@ class Model:
         if self.learner.takes_raw_inputs:
             if encoding.features:
                 raise InputError(
-                    f"A trained extractor reads {encoding.input.name!r} alone. Leave the other "
+                    f"The learner's network reads {encoding.input.name!r} alone. Leave the other "
                     f"columns out with data.features=[]: {listing(encoding.names, 4)}."
                 )
             return raw

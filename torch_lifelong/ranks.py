@@ -17,7 +17,7 @@ from torch_lifelong.errors import InputError
 
 Value = TypeVar("Value")
 
-# A rank may wait for hours while another extracts. One that has died is noticed at once.
+# A rank may wait for hours while another extracts. A process that ends is noticed at once.
 PATIENCE = timedelta(days=2)
 
 # Carries plain values over the CPU, whatever carries the tensors.
@@ -106,7 +106,12 @@ def on_first(work: Callable[[], Value]) -> Value:
     first = rank() == 0
     with sharing_errors(), alone():
         result: Any = work() if first else None
-    return exchange(result)[0]
+    exchange(None)
+    box = [result]
+    if _messages is not None:  # an exchange would hold room for a result from every rank
+        with _in_contact():
+            dist.broadcast_object_list(box, 0, _messages)
+    return result if first else box[0]
 
 
 def divided(work: Callable[[slice], Sequence[Tensor]], size: int, like: Tensor) -> list[Tensor]:

@@ -5,3 +5,4 @@ defaults:
 extractor:
   _target_: torch_lifelong.extractors.Several
   members: ??? # Hugging Face names as [a,b], or any extractors by name
+backbones: ${extractor} # for a learner that runs only one of them

@@ -16,6 +16,8 @@ NAMES = (
     "selection",
     "extraction",
     "wide",
+    "bandits",
+    "rates",
     "scale",
     "ranks",
     "gpu",

@@ -92,7 +92,7 @@ def test_a_column_that_splits_is_no_feature(command, shops, tmp_path):
 def test_forgetting_leaves_a_new_model_and_the_old_one(command, tmp_path):
     command("train", SHOPS, "out=a")
     with pytest.raises(SystemExit, match="Quote"):
-        command("forget", "model=a tasks=[7.10] out=b")
+        command("forget", "model=a tasks=[1_0] out=b")
     with pytest.raises(SystemExit, match="already a model"):
         command("forget", "model=a tasks=york out=a")
     command("forget", "model=a tasks=[007,york] out=b")

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tasks.test_tables import assert_same, csv, encoded
-from torch_lifelong import Limits
+from torch_lifelong import Limits, Model
 from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.learners import Isolated
 from torch_lifelong.tasks.files import read_table
 from torch_lifelong.tasks.writing import write_table
 
@@ -97,9 +98,10 @@ def test_a_glob_joins_files_in_order_and_leaves_out_copies(shops, tmp_path):
     save(shops[:40], tmp_path / "day12 (copy).csv")
     with pytest.warns(InputWarning) as caught:
         table = read_table(tmp_path / "day*", ROLES)
-    assert_same(encoded(table), encoded(shops))
-    assert "is a copy of" in str(caught[0].message)
-    assert "'note' is not in" in str(caught[1].message)
+    assert "'note' is not in" in str(caught[0].message)
+    with pytest.warns(InputWarning, match="40 of 160 rows came in an earlier table"):
+        rows = Model(Isolated(), *ROLES).rows_to_learn(table, repeats=False)
+    assert_same(encoded(rows), encoded(shops))
 
 
 def test_a_fault_among_several_files_names_its_file(shops, tmp_path):
@@ -137,3 +139,19 @@ def test_a_file_that_was_cut_off_is_refused(ending, shops, tmp_path):
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(InputError, match="Cannot read"):
         read_table(path, ROLES)
+
+
+def test_cumulative_files_with_different_decimal_marks_count_each_row_once(shops, tmp_path):
+    shops[:50].to_csv(tmp_path / "1.csv", index=False, sep=";", decimal=",")
+    save(shops[:90], tmp_path / "2.xlsx")
+    save(shops, tmp_path / "3.csv")
+    with pytest.warns(InputWarning, match="140 of 260 rows"):
+        rows = Model(Isolated(), *ROLES).rows_to_learn(read_table(tmp_path / "*"), repeats=False)
+    assert_same(encoded(rows), encoded(shops))
+
+
+def test_a_number_that_a_workbook_shows_with_zeros_keeps_them(tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "t.xlsx", data=[ROLES, [7, 1], [7, 2]]))
+    book["data"]["A2"].number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx", ROLES)["shop"].tolist() == ["007", "7"]

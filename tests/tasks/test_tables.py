@@ -1,4 +1,5 @@
 import gzip
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torch_lifelong import Model
+from torch_lifelong import Model, load
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Isolated
 from torch_lifelong.tasks import cells
@@ -38,6 +39,8 @@ SAVED_AS = {
     "title and blank rows": lambda t: "Sales, by shop\n\n" + csv(t).replace("\n", "\n,,,\n", 3),
     "spaces and capitals": lambda t: csv(t.rename(columns=str.upper)).replace(",", " , "),
     "empty last column": lambda t: csv(t).replace("\n", ",\n"),
+    "rows that end in a comma": lambda t: csv(t).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "a break in a name": lambda t: csv(t.rename(columns={"shop": "\nshop"})),
     "joined files": lambda t: csv(t[:50]) + csv(t[50:]),
 }
 
@@ -64,7 +67,7 @@ def test_other_formats_give_the_clean_result(shops, tmp_path):
         ("t.csv", b"", "has no rows"),
         ("t.csv", b"shop,sold\n", "has no rows"),
         ("t.csv", "shop,sold\nKöln,1".encode("cp1252"), "data.encoding"),
-        ("t.csv", b"shop,sold\na,1\nb,2,3\n", "Expected 2 fields"),
+        ("t.csv", b"shop,sold\na,1\nb,2,3\n", "row 3 has more cells"),
         ("t.parquet", b"shop,sold", "Cannot read"),
         ("t.npz", b"shop,sold", "Cannot read"),
     ],
@@ -109,6 +112,8 @@ def test_numbers_as_people_type_them():
         "%d.%m.%Y",
         "%d-%b-%y",
         "%B %d, %Y",
+        "%a, %d %b %Y",
+        "%Y-%m-%d %H:%M:%S UTC",
     ],
 )
 def test_dates_are_understood(spelling, shops):
@@ -179,3 +184,49 @@ def test_na_is_not_a_class_and_a_duration_is_a_number(shops):
 def test_a_written_table_reads_back(name, shops, tmp_path):
     write_table(shops, tmp_path / name)
     assert_same(encoded(read_table(tmp_path / name)), encoded(shops))
+
+
+def read(text, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    return read_table(tmp_path / "t.csv", ["shop"])
+
+
+def test_a_point_between_semicolons_follows_training_or_is_refused(tmp_path):
+    model = Model(Isolated(), "shop", "sold", scale=False)
+    later = "shop;price;sold\na;950;1\na;1.200;2\na;1.300;3"
+    with pytest.raises(InputError, match=r"row 3: '1.200'.*data.decimal"):
+        model.learn(read(later, tmp_path))
+    model.learn(read(later + ",5", tmp_path)).save(tmp_path)
+    assert load(tmp_path).tasks(read(later, tmp_path))[0].x[:, 0].tolist() == [950, 1200, 1300]
+
+
+def test_an_ignored_column_does_not_set_the_decimal_mark(tmp_path):
+    table = read('shop,x,options,sold\na,1.250,"1,2",1\na,2.500,3,2\na,3.125,3,3', tmp_path)
+    assert encoded(table, ignore=["options"], scale=False)[0].x.max() == 3.125
+
+
+def test_a_quote_that_swallows_rows_is_pointed_out(tmp_path):
+    with pytest.warns(InputWarning, match="quote in row 2 runs over 2 more lines"):
+        read('shop,note,sold\na,"big,1\na,ok,2\na,12",3\n', tmp_path)
+    with warnings.catch_warnings(action="error"):
+        assert len(read('shop,note,sold\na,"big,\nand old",1\n', tmp_path)) == 1
+
+
+def test_odd_dates_and_durations(shops):
+    def values(*cells, **settings):
+        table = shops[: len(cells)].assign(shop="a", price=cells)
+        return encoded(table, features=["price"], scale=False, **settings)[0].x[:, 0].tolist()
+
+    with pytest.raises(InputError, match="year_first"):
+        values("70-01-15", "70-02-01", "71-01-02")
+    assert values("70-01-15", "70-02-01", "71-01-02", dates="year_first") == [14, 31, 366]
+    assert values("1970-02", "Mar 1970", "9999-12-31") == [31, 59, 2_932_896]
+    assert values("01:30:00", "1 days 00:00:01", "0:00:02") == [5400, 86_401, 2]
+
+
+def test_a_tasks_name_does_not_depend_on_the_other_rows(shops):
+    shops["shop"] = [1.0, 1.5, 2.0] * 40
+    model = Model(Isolated(), "shop", "sold").learn(shops.astype(str))
+    with warnings.catch_warnings(action="error"):
+        assert model.predict(shops[::3]).equals(model.predict(shops)[::3])
+    assert model.learner.names == ["1.0", "1.5", "2.0"]

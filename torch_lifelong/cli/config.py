@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
@@ -62,9 +63,9 @@ def create_learner(config: dict[str, Any]) -> Learner[Any]:
 
 
 def frozen_settings(config: dict[str, Any]) -> Any:
-    """Return the extractor's config, unless there is none or the learner trains it."""
+    """Return the extractor's config, unless there is none or the learner runs it itself."""
     learner = config["learner"]
-    trained = isinstance(learner, dict) and learner.get("extractor") == config["extractor"]
+    trained = isinstance(learner, dict) and config["extractor"] in learner.values()
     return None if trained else config["extractor"]
 
 
@@ -79,7 +80,8 @@ def create_extractor(config: dict[str, Any]) -> nn.Module | None:
 def task_names(key: str, value: Any) -> list[str]:
     """Return one name or several, unless Hydra has read one as a value and respelt it."""
     names = value if isinstance(value, list) else [value]
-    if not all(type(name) in (str, int) for name in names):
+    typed = re.findall(r"[^\s=,\[\]]+", " ".join(HydraConfig.get().overrides.task))
+    if not all(isinstance(name, str) or str(name) in typed for name in names):
         raise InputError(f"Quote a task name that looks like a number, as in \"{key}='1.10'\".")
     return list(map(str, names))
 

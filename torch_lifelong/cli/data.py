@@ -57,10 +57,18 @@ def _check_order(config: dict[str, Any]) -> None:
         "budget": any(config.get("budget", {}).values()),
         "matrix": config.get("matrix"),
         "data.evaluation.path": data["evaluation"]["path"],
-        **{f"data.{key}": data[key] for key in ("shuffle", "evaluation_fraction", "episodes")},
+        **{
+            f"data.{key}": data[key]
+            for key in ("shuffle", "evaluation_fraction", "episodes", "bandit")
+        },
     }
     if data["order"] == "rows" and (key := next(filter(about_tasks.get, about_tasks), None)):
         raise InputError(f"{key} needs whole tasks, so it does not go with data.order=rows.")
+    passive = str(config["curriculum"].get("_target_")).endswith((".Given", ".Random", ".Largest"))
+    if data["bandit"] and not passive:
+        raise InputError("This curriculum reads labels, which a bandit does not show.")
+    if data["bandit"] and "seeds" in config:
+        raise InputError("Bandits are for lifelong-train, which compares them with a fresh start.")
 
 
 def saved_model(config: dict[str, Any]) -> Model:

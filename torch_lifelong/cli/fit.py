@@ -27,6 +27,7 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Deep, FineTuning, Isolated, Learner, Pooled
 from torch_lifelong.loop import (
     AtomicCheckpointIO,
+    BanditRegret,
     LifelongModule,
     MetaCallback,
     Replicated,
@@ -38,6 +39,7 @@ from torch_lifelong.loop.online import OnlinePredictions
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.loop.signals import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
+from torch_lifelong.tasks.bandit import mixed
 from torch_lifelong.tasks.task import Task
 
 # On narrower tasks, threads only wait for each other, and slow every other job on the machine.
@@ -68,10 +70,11 @@ def fit(
     if data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw:
         torch.set_num_threads(1)
 
+    share = config["data"]["bandit"]
+    stream = mixed(data.train, share, config["data"]["actions"], config["seed"])
     scored = {test.name for test in data.test} & {task.name for task in data.train}
-    baselines = (
-        _baselines(learner, data.train) if config["baselines"] and (scored or data.arrivals) else {}
-    )
+    compared = config["baselines"] and (scored or data.arrivals) and not share
+    baselines = _baselines(learner, data.train) if compared else {}
     scoring = Scoring(data.test, baselines, matrix=config["matrix"])
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
@@ -89,9 +92,12 @@ def fit(
     online = OnlinePredictions(data.arrivals, baselines)
     if data.arrivals:
         callbacks.append(online)
+    regret = BanditRegret(afresh=config["baselines"])
+    if share:
+        callbacks.append(regret)
     if config["trainer"].get("enable_progress_bar", True):
         callbacks.append(TaskProgress("step" if data.arrivals else "task"))
-    module = LifelongModule(learner, data.train)
+    module = LifelongModule(learner, stream, config["seed"])
     resumed = ranks.on_first(checkpoint.exists)
     with _loggers(config, folder) as loggers:
         trainer = _trainer(config["trainer"], seat, callbacks, loggers, folder)
@@ -109,6 +115,7 @@ def fit(
             curve.finish(trainer, module)
     scoring.board.curve = curve.points
     scoring.board.online = online.table() if data.arrivals else None
+    scoring.board.bandits = regret.rows
     return scoring.board
 
 

@@ -21,6 +21,7 @@ RESULTS = (
     "model.pt",
     "tasks.csv",
     "matrix.csv",
+    "bandits.csv",
     "curve.csv",
     "online.csv",
     "scores.csv",

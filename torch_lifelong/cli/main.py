@@ -1,6 +1,7 @@
 """Hydra entry points, and the turning of a user's mistake into a short message."""
 
 import io
+import os
 import sys
 import warnings
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from torch_lifelong.errors import InputError, InputWarning
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them at its top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+GPUS = "CUDA_VISIBLE_DEVICES"
 READS_STREAMS = ("train", "compare")
 COMMANDS = (*READS_STREAMS, "predict", "suggest", "export", "forget")
 
@@ -56,8 +58,12 @@ def forget() -> None:
 
 def launch(command: str) -> None:
     """Let Hydra read the command line and run the command's module."""
+    visible = os.environ.get(GPUS)
 
     def job(config: DictConfig) -> Any:
+        if os.environ.get("SUBMITIT_EXECUTOR") == "local":  # which replaces the user's choice
+            os.environ.pop(GPUS, None)
+            os.environ.update({} if visible is None else {GPUS: visible})
         return _guarded(command, config)
 
     keys = [argument.split("=")[0] for argument in sys.argv[1:]]
@@ -69,6 +75,8 @@ def launch(command: str) -> None:
         sys.argv.insert(own[0], "data=folder" if folder else "data=table")
     if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
         sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
+    if "trainer.devices=auto" in sys.argv and "hydra/launcher" in keys:
+        sys.exit("error: a launcher must be told how many ranks to start, in trainer.devices.")
     with ExitStack() as stack:
         if (place := launched_job()) and place.n_ranks > 1 and command != "train":
             sys.exit(f"error: lifelong-{command} runs in one process, not {place.n_ranks}.")
@@ -82,11 +90,14 @@ def launch(command: str) -> None:
         hydra.main(str(CONF), command, version_base="1.3")(job)()
 
 
-def _n_gpus(accelerator: str, devices: int) -> int | None:
-    return None if accelerator == "cpu" else devices
+def _per_node(devices: Any, accelerator: str | None = None) -> int | None:
+    """Count a node's ranks, or given the accelerator its GPUs, for a launcher's preset."""
+    if accelerator == "cpu":
+        return None
+    return devices if isinstance(devices, int) else len(devices)
 
 
-OmegaConf.register_new_resolver("lifelong.gpus", _n_gpus, replace=True)
+OmegaConf.register_new_resolver("lifelong.per_node", _per_node, replace=True)
 
 
 def _is_image_folder(typed: str) -> bool:

@@ -15,6 +15,7 @@ from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
 from torch_lifelong.report import text
+from torch_lifelong.report.bandits import bandit_section
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.online import online_section
 from torch_lifelong.report.page import run_page
@@ -64,6 +65,9 @@ def write_results(
         curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
         write_table(curve, folder / "curve.csv")
         sections.append(curve_section(curve, text.metric_name(summary)))
+    if board.bandits:
+        write_table(bandits := pd.DataFrame(board.bandits), folder / "bandits.csv")
+        sections.append(bandit_section(bandits))
     if board.online is not None and data.rows is not None:
         labels = data.rows.index[board.online.index]
         names = ["file", "row"][-labels.nlevels :]

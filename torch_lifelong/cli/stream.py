@@ -21,7 +21,7 @@ from torch_lifelong.tasks.task import Task
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive")
 MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", *ENCODING_KEYS)
 _SPLIT_KEYS = ("test_fraction", "max_rows", "shuffle", "validate", "evaluation_fraction")
-_FEED_KEYS = ("split", "order", "batch", "repeats")
+_FEED_KEYS = ("split", "order", "batch", "repeats", "bandit", "actions")
 _CUT_KEYS = ("ways", "episodes", "shots", "queries", "evaluation")
 
 
@@ -77,7 +77,8 @@ def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) 
     rows = model.rows_to_learn(table, repeats=data.get("repeats") is True)
     if not len(rows):
         raise InputError(
-            "The model has been given all these rows before. data.repeats=true learns them again."
+            "The model has been given all these rows before, if partly as held-out rows. "
+            "data.repeats=true learns them again."
         )
     rule = Rule(**data.get("split", {}))
     rows = rule.in_order(rows, model.notation(rows))

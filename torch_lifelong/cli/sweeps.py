@@ -68,7 +68,9 @@ def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in config.items():
         # Parts at the top are also inside the learner that uses them.
-        skipped = (*INCIDENTAL, "head", "representation", "setting") if not prefix else ()
+        skipped = (
+            (*INCIDENTAL, "head", "representation", "backbones", "setting") if not prefix else ()
+        )
         if key == "seed" or key.endswith("fingerprint") or key in skipped:
             continue
         if isinstance(value, dict):

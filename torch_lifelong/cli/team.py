@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from datetime import timedelta
+from multiprocessing.synchronize import Semaphore
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeVar
@@ -90,7 +91,8 @@ def _address(job: Job) -> str:
 def _join(seat: Seat, rank: int, address: str) -> None:
     on_gpu = seat.device.type == "cuda"
     if seat.hardware.n_nodes == 1:  # ranks trust each other, so stay off the network if they can
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+        for library in ("GLOO", "NCCL"):
+            os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
     if on_gpu:
         torch.cuda.set_device(seat.device)
     size = seat.hardware.n_ranks
@@ -113,13 +115,18 @@ def _own_group(seat: Seat, address: str) -> Iterator[None]:
 @contextmanager
 def _others(work: Callable[[Seat], object], hardware: Hardware, address: str) -> Iterator[None]:
     spawn = multiprocessing.get_context("spawn")
+    ready = spawn.Semaphore(0)
     others = [
-        spawn.Process(target=_follow, args=(work, Seat(hardware, rank), address))
+        spawn.Process(target=_follow, args=(work, Seat(hardware, rank), address, ready))
         for rank in range(1, hardware.n_ranks)
     ]
     for each in others:
         each.start()
     try:
+        for _ in others:  # or else a rank that dies while starting would be awaited for minutes
+            while not ready.acquire(timeout=0.1):
+                if not all(each.is_alive() for each in others):
+                    raise ranks.RankLostError("A rank ended while it was starting.")
         yield
     finally:
         for each in others:
@@ -127,7 +134,8 @@ def _others(work: Callable[[Seat], object], hardware: Hardware, address: str) ->
             each.kill()
 
 
-def _follow(work: Callable[[Seat], object], seat: Seat, address: str) -> None:
+def _follow(work: Callable[[Seat], object], seat: Seat, address: str, ready: Semaphore) -> None:
+    ready.release()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(ranks.RankLostError, KeyboardInterrupt), _own_group(seat, address):
         _as_rank(work, seat)

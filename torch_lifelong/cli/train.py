@@ -128,9 +128,13 @@ def _keep_saved_learner(
 
 
 def _outline(described: Any) -> Any:
-    """Leave out of a blueprint any extractor, and keep to values that YAML holds."""
+    """Leave out of a blueprint any networks, and keep to values that YAML holds."""
     if isinstance(described, dict):
-        return {key: _outline(item) for key, item in described.items() if key != "extractor"}
+        return {
+            key: _outline(item)
+            for key, item in described.items()
+            if key not in ("extractor", "bank")
+        }
     if isinstance(described, list | tuple):
         return list(map(_outline, described))
     return described.tolist() if isinstance(described, Tensor) else described

@@ -9,6 +9,7 @@ from torch_lifelong.learners.deep.fine_tuning import FineTuning
 from torch_lifelong.learners.deep.learner import Deep
 from torch_lifelong.learners.ella import ELLA
 from torch_lifelong.learners.ewa.learner import EWALL
+from torch_lifelong.learners.exp3 import EXP3
 from torch_lifelong.learners.hierarchical import Hierarchical
 from torch_lifelong.learners.incremental_ridge import IncrementalRidge
 from torch_lifelong.learners.isolated import Isolated
@@ -19,6 +20,7 @@ from torch_lifelong.learners.records import Records
 __all__ = [
     "ELLA",
     "EWALL",
+    "EXP3",
     "GOMTL",
     "ClassIncremental",
     "Deep",

@@ -120,7 +120,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         task = solution.task
         if solution._solver is not type(self):
             raise InputError(f"{type(self).__name__} cannot learn another learner's solution.")
-        if solution._visit != self._visits(task.name):
+        if self.is_spent(solution):
             raise InputError(
                 f"This solution of task {task.name!r} is already applied, or the task has "
                 "moved on since. Solve it again."
@@ -129,6 +129,10 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         with plain_arithmetic(self.anchor.device):
             self.absorb(task, solution.lesson)
         self._enter(task, solution._visit + 1)
+
+    def is_spent(self, solution: Solution[Lesson]) -> bool:
+        """Tell whether a solution's task has been updated since it was solved."""
+        return solution._visit != self._visits(solution.task.name)
 
     def learn(self, task: Task) -> Solution[Lesson]:
         """Solve a task and learn from it. A known name adds rows to that task."""

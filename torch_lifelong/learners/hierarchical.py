@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.base import Learner, Predictor, evaluate, plain_arithmetic
+from torch_lifelong.learners.episode import Episode
 from torch_lifelong.learners.judging import mean_gain, prior_misfit
 from torch_lifelong.learners.linear import frame_of
 from torch_lifelong.learners.posterior import Posterior, Prior, no_residuals, own_residuals
@@ -20,7 +21,7 @@ from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import extend_summary
 from torch_lifelong.numerics.population import Population, Residuals, log_evidence, marginalise
 from torch_lifelong.numerics.summary import Summary, merge, stack_padded, summarise
-from torch_lifelong.tasks.task import Kind, Label, Task
+from torch_lifelong.tasks.task import Kind, Label, Task, as_labels
 
 FIRST_STEPS = 12
 
@@ -76,18 +77,12 @@ class Hierarchical(Learner[_Lesson | Summary]):
 
     def fit_task(self, task: Task) -> tuple[Predictor, _Lesson | Summary]:
         """Summarise the task, and find its posterior under the present prior."""
-        if task.x.shape[1] * (1 + (task.kind == "multiclass")) > self.full_width:
+        if self.is_wide(task.width, task.kind):
             return self.wide.solve(task)
         own = frame_of(task)
         frame = own.merge(self.frame.peek())
-        old = self.summaries.get(task.name)
         population, prior = self._meet(task, frame)
-        if task.kind == "regression":
-            summary = merge(old, summarise(task.x, task.targets()))
-        else:
-            root = cholesky(prior.spread.clone(), 1e-12)
-            summary = extend_summary(old, task.x, task.targets(), frame, prior.mean, root)
-        member = _member(task, summary, prior)
+        member = _member(task, summary := self._summary(task, prior), prior)
         if not self.names:
             population, _, (member,) = self._refit(task, frame, population, [member])
             prior = self._prior(frame, population, task.kind, task.classes).for_newcomer()
@@ -136,6 +131,65 @@ class Hierarchical(Learner[_Lesson | Summary]):
         for label, summary in means.items():
             self.means[label] = summary
 
+    def start(
+        self,
+        name: str,
+        arms: Sequence[Label] | None = None,
+        *,
+        kind: Kind | None = None,
+        seed: int = 0,
+    ) -> Episode:
+        """Begin a contextual bandit, which ``update(episode.solution())`` learns like any task.
+
+        Args:
+            name: Of the task. A known one goes on from its summary.
+            arms: Labels to choose among, of which one is right, as in a multiclass task; by
+                default the known ones. Without arms, each action comes as a row of features.
+            kind: For a learner's first task: ``"binary"`` if such rows earn 0 or 1.
+            seed: Fixes the draws, together with the name and the number of updates.
+
+        >>> learner = Hierarchical()
+        >>> episode = learner.start("leeds")
+        >>> for _ in range(30):
+        ...     row = episode.act([[1, 0], [0, 1]])
+        ...     episode.observe([2.0, 5.0][row])
+        >>> learner.update(episode.solution())
+        >>> learner.start("york").act([[1, 0], [0, 1]])
+        1
+        """
+        kind = kind or ("multiclass" if arms is not None else self.kind or "regression")
+        if arms is not None and {kind, self.kind} - {"multiclass", None}:
+            raise InputError("Arms need a multiclass learner. Give each action a row instead.")
+        self.check_kind(kind)
+        classes: tuple[Label, ...] = (0, 1) if kind == "binary" else ()
+        if self.names and (arms is None or name in self):
+            classes = self.classes(name if name in self else None)
+        offered = None if arms is None else as_labels(arms, name)
+        if kind == "multiclass":
+            classes = tuple(dict.fromkeys([*classes, *(offered or ())]))
+            require(bool(classes) and offered != [], "arms", arms, "one or more labels")
+        return Episode(self, name, kind, classes, offered, seed)
+
+    def belief(
+        self, name: str, kind: Kind, classes: tuple[Label, ...], new: Task | None
+    ) -> Posterior:
+        """Return a task's posterior with any new rows, under a newcomer's prior."""
+        if new is None:
+            prior = self._prior(
+                self.frame.value, self.population.value, kind, classes
+            ).for_newcomer()
+            if name not in self or self.classes(name) != classes:
+                return Posterior(prior, None, no_residuals(prior))
+            return Posterior(prior, self.summaries[name], self.residuals[name])
+        task = self.admit(new)
+        prior = self._meet(task, frame_of(task).merge(self.frame.peek()))[1]
+        member = _member(task, self._summary(task, prior), prior)
+        return Posterior(prior, member.summary, member.residuals)
+
+    def is_wide(self, width: int, kind: Kind | None) -> bool:
+        """Tell whether such tasks get a covariance of low rank."""
+        return width * (1 + (kind == "multiclass")) > self.full_width
+
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the prior afresh from the others' summaries."""
 
@@ -151,7 +205,7 @@ class Hierarchical(Learner[_Lesson | Summary]):
 
     def shared_size(self, width: int, columns: int) -> int:
         """Count a batch of summaries for each label, unless the tasks are wide."""
-        if width * (1 + (columns > 1)) > self.full_width:
+        if self.is_wide(width, "multiclass" if columns > 1 else None):
             return 10 * width * (columns + 10)
         return self.refresh * columns * (2 * columns + 4 * (width + 2) ** 2)
 
@@ -258,6 +312,16 @@ class Hierarchical(Learner[_Lesson | Summary]):
         """Return what is believed of all tasks, and of these rows before they are learned."""
         population = self.population.peek() or Population.initial(frame, task.kind == "regression")
         return population, self._prior(frame, population, task.kind, task.classes).for_newcomer()
+
+    def _summary(self, task: Task, prior: Prior) -> Summary:
+        """Summarise a task's new rows together with its earlier ones."""
+        old = self.summaries.get(task.name)
+        if task.kind == "regression":
+            return merge(old, summarise(task.x, task.targets()))
+        root = cholesky(prior.spread.clone(), 1e-12)
+        return extend_summary(
+            old, task.x, task.targets(), prior.frame, prior.mean, root, task.certainty
+        )
 
     def _refit(
         self, task: Task, frame: Frame, population: Population, members: list[Member]

@@ -9,16 +9,14 @@ from torch import Tensor, nn
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.base import Learner, Predictor, Solution
 from torch_lifelong.learners.ella import ELLA
+from torch_lifelong.learners.held_out import held_out_losses
 from torch_lifelong.learners.hierarchical import Hierarchical
 from torch_lifelong.learners.isolated import Isolated
 from torch_lifelong.learners.records import Records, Slot, all_or_nothing
-from torch_lifelong.numerics.frame import TINY
 from torch_lifelong.numerics.hedge import FixedShare
 from torch_lifelong.numerics.seeds import Draws
 from torch_lifelong.tasks.task import KINDS, Kind, Task
 
-# A row's loss reaches 1 at three of the task's standard deviations, or at this many nats.
-WORST_SQUARE, WORST_NATS = 9.0, 7.0
 # A member with less weight than this is not asked to predict.
 NEGLIGIBLE = 1e-6
 
@@ -107,11 +105,8 @@ class Portfolio(Learner[_Lesson]):
         earlier = self.evidence.get(task.name)
         nats = earlier.nats if earlier else task.x.new_zeros(len(members))
         if len(task) > 1:
-            order = Draws(task.x, self.seed, self.n_updates).uniform(len(task)).argsort()
-            size = min(max(round(self.held_out * len(task)), 1), len(task) - 1)
-            train, test = task[order[size:]], task[order[:size]]
-            guesses = torch.stack([member.solve(train).predict(test.x) for member in members])
-            losses, found = _scored(guesses, test, task)
+            draws = Draws(task.x, self.seed, self.n_updates)
+            losses, found = held_out_losses(members, task, self.held_out, draws)
             nats = nats + found
         solutions = [member.solve(task) for member in members]
         weights = self._weights(nats)
@@ -161,19 +156,6 @@ class Portfolio(Learner[_Lesson]):
 
     def _weights(self, nats: Tensor | float) -> Tensor:
         return (self._hedge().log_weights + nats).softmax(0)
-
-
-def _scored(guesses: Tensor, test: Task, whole: Task) -> tuple[Tensor, Tensor]:
-    """Return each member's mean clipped loss, and its log likelihood up to a constant."""
-    if test.kind == "regression":
-        worst = WORST_SQUARE * whole.y.var() + TINY
-        squares = ((guesses - test.y).square() / worst).nan_to_num(1e100, 1e100).clamp_max(1e100)
-        return squares.clamp_max(1).mean(1), -len(test) / 2 * (squares.mean(1) + 1e-30).log()
-    if test.kind == "binary":
-        guesses = torch.stack([1 - guesses, guesses], -1)
-    chances = guesses.gather(2, test.y.expand(len(guesses), -1)[..., None])[..., 0]
-    surprise = (-chances.log()).nan_to_num(WORST_NATS).clamp(0, WORST_NATS)
-    return surprise.mean(1) / WORST_NATS, -surprise.sum(1)
 
 
 def _mixture(predictors: Sequence[Predictor], weights: Tensor) -> Predictor:

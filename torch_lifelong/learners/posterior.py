@@ -8,7 +8,9 @@ from torch import Tensor
 
 from torch_lifelong.learners.linear import link
 from torch_lifelong.numerics.frame import Frame
+from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.population import TYPICAL_NOISE_ROWS, Residuals, marginalise
+from torch_lifelong.numerics.seeds import Draws
 from torch_lifelong.numerics.summary import Summary
 from torch_lifelong.tasks.task import Kind
 
@@ -61,6 +63,13 @@ class Posterior:
             # MacKay's probit approximation averages the sigmoid over the posterior.
             scores = scores * (1 + math.pi / 8 * self.variance(design)[:, None]).rsqrt()
         return link(scores, self.prior.kind)
+
+    def drawn_scores(self, x: Tensor, draws: Draws) -> Tensor:
+        """Score rows ``(n, d)`` by one draw of the weights. The prior must be a newcomer's."""
+        spread = self.prior.spread
+        root = cholesky(spread - self.gain.T @ self.gain, 1e-10 * spread.diagonal())
+        deviations = self.prior.noise.sqrt() * root @ draws.normal(*self.weights.shape)
+        return self.prior.frame.design(x) @ (self.weights + deviations)
 
     def residuals(self) -> Residuals:
         """Return what the weights leave of a regression task."""

@@ -16,6 +16,7 @@ from torch_lifelong.numerics.population import (
     Population,
     Residuals,
     accumulate,
+    level_variance,
     marginalise,
     maximise,
     mean_posterior,
@@ -95,7 +96,12 @@ def refresh(
         ratios=ratios,
         keep=1 - len(members) / n_tasks,
     )
-    population = maximise(population, means, doubts, frame.variance[-1] if regression else None)
+    levels = None
+    if regression and len(members) == n_tasks:  # while the tasks are few
+        design, response = frame.place(batch)
+        levels = level_variance(design, response[..., 0] - design @ means[0], batch.n_rows)
+    variance = frame.variance[-1] if regression else None
+    population = maximise(population, means, doubts, variance, levels)
     stored = frame.store(merged, counts)
     if regression:
         pairs = zip(members, *left, strict=True)

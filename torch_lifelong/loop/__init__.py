@@ -3,12 +3,14 @@
 from torch_lifelong.loop.checkpoints import AtomicCheckpointIO, TaskCheckpoint
 from torch_lifelong.loop.meta import MetaCallback
 from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.loop.regret import BanditRegret
 from torch_lifelong.loop.scoring import Scoring
 from torch_lifelong.loop.strategy import Replicated
 from torch_lifelong.loop.transfer import TransferCurve
 
 __all__ = [
     "AtomicCheckpointIO",
+    "BanditRegret",
     "LifelongModule",
     "MetaCallback",
     "Replicated",

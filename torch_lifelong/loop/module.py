@@ -2,41 +2,58 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import LightningModule
+from torch import Tensor
 
-from torch_lifelong.errors import InputError
-from torch_lifelong.learners import Learner, Solution
+from torch_lifelong.errors import InputError, require
+from torch_lifelong.learners import Hierarchical, Learner, Solution
+from torch_lifelong.learners.episode import play
 from torch_lifelong.loop.strategy import Replicated
+from torch_lifelong.tasks.bandit import Bandit
 from torch_lifelong.tasks.task import Task
 
 
 class LifelongModule(LightningModule):
     """Solves one task in each training step. It needs a ``MetaCallback`` and ``max_epochs=1``.
 
+    A task may be a ``Bandit``, which is played with draws from ``seed``.
+
     Attributes:
         pool: The tasks not yet learned, by their position in ``tasks``.
         order: The positions of those that are, in the order of learning.
         n_rows: The rows of those tasks.
         solution: The last step's result.
+        regrets: Those of its rounds, if it was a bandit.
     """
 
-    def __init__(self, learner: Learner[Any], tasks: Iterable[Task]) -> None:
+    def __init__(
+        self, learner: Learner[Any], tasks: Iterable[Task | Bandit], seed: int = 0
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.learner = learner
-        self.tasks = list(tasks)
+        self.tasks: list[Any] = list(tasks)
+        self.seed = seed
         if not self.tasks:
             raise InputError("There are no tasks to learn.")
         for kind in dict.fromkeys(task.kind for task in self.tasks):
             learner.check_kind(kind)
+        if any(isinstance(task, Bandit) for task in self.tasks):
+            require(
+                isinstance(learner, Hierarchical),
+                "A bandit's learner",
+                type(learner).__name__,
+                "hierarchical",
+            )
         self.order: list[int] = []
         self.pool = OrderedDict(enumerate(self.tasks))
         self.n_rows = 0
         self.over_budget = False
         self.chosen: int | None = None
         self.solution: Solution[Any] | None = None
+        self.regrets: Tensor | None = None
 
     def setup(self, stage: str) -> None:
         """Refuse a strategy that would take this for a network."""
@@ -54,7 +71,11 @@ class LifelongModule(LightningModule):
         """Solve the task that the meta-callback chose."""
         if self.chosen is None:
             raise InputError("LifelongModule needs a MetaCallback among the trainer's callbacks.")
-        self.solution = self.learner.solve(self.pool[self.chosen])
+        if isinstance(task := self.pool[self.chosen], Bandit):
+            episode, self.regrets = play(cast(Hierarchical, self.learner), task, self.seed)
+            self.solution = episode.solution()
+        else:
+            self.solution, self.regrets = self.learner.solve(task), None
         # Lightning counts steps, for `max_steps` and its checkpoints, by a stand-in optimiser's.
         # Stepping that would wake the gradient scaler of "16-mixed", which has scaled nothing.
         steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress

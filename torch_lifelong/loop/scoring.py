@@ -48,7 +48,7 @@ class Scoring(Callback):
         module = cast(LifelongModule, pl_module)
         if module.solution is None:
             return
-        task = module.tasks[module.order[-1]]
+        task = module.solution.task  # of a bandit, only what was revealed
         learners = {MAIN: (module.learner, module.solution)}
         learners |= {name: (each, each.learn(task)) for name, each in self.baselines.items()}
         arrived = task.name not in self.board.rows

@@ -80,3 +80,13 @@ def weights_regret(
     if exp_concavity is not None:
         return math.log(n_predictors) / (exp_concavity * n_rows)
     return loss_bound * math.sqrt(math.log(n_predictors) / (2 * n_rows))
+
+
+def exp3_regret(n_members: int, *, loss_bound: float, n_tasks: int) -> float:
+    """Bound EXP3's expected mean regret, at the rate ``sqrt(log K / (K t))`` in round ``t``.
+
+    Exponential weights on the estimated losses pay ``log K / rate`` at the last rate, and half of
+    each round's rate times the estimates' weighted squares, whose expectation is at most ``K``.
+    Each part is at most ``sqrt(T K log K)``.
+    """
+    return 2 * loss_bound * math.sqrt(n_members * math.log(n_members) / n_tasks)

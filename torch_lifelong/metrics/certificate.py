@@ -1,4 +1,4 @@
-"""What can be proved about a run of EWA-LL, given the data that it really met."""
+"""What can be proved about a run of EWA-LL or EXP3, given the data that it really met."""
 
 import math
 from dataclasses import dataclass
@@ -9,13 +9,14 @@ from torch import Tensor
 
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head, OnlineGradient
-from torch_lifelong.learners import EWALL
+from torch_lifelong.learners import EWALL, EXP3
 from torch_lifelong.learners.ewa.finite import Exact
 from torch_lifelong.learners.ewa.sampled import Sampled
 from torch_lifelong.metrics import bounds
 from torch_lifelong.numerics.summary import stack_padded
 
 ROUNDING = 1 + 1e-9
+_OUT_OF_TURN = "one task at a time: some were solved before an earlier one was learned"
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Certificate:
         comparator_loss: That of the best representation in hindsight.
         comparator: What that is.
         exact: Whether it is truly the best, or only the best one found.
-        bound: On the regret; ``None`` if an assumption fails.
+        bound: On the regret, or for EXP3 on its expectation; ``None`` if an assumption fails.
         vacuous: Whether the bound is no less than the largest possible loss.
         of_exact_posterior: Whether the bound is for the posterior that a sampler approximates.
         failures: The assumptions that do not hold.
@@ -64,10 +65,12 @@ class _Seen(NamedTuple):
     target: float
 
 
-def certify(learner: EWALL) -> Certificate:
+def certify(learner: EWALL | EXP3) -> Certificate:
     """Check the theorems' assumptions on what a learner has seen, and measure its regret."""
     if not learner.names:
         raise InputError("Nothing has been learned yet.")
+    if isinstance(learner, EXP3):
+        return _of_partial_feedback(learner)
     head, rounds, committee = (
         learner.head_for(learner.kind),
         learner.rounds.values(),
@@ -122,6 +125,35 @@ def certify(learner: EWALL) -> Certificate:
     )
 
 
+def _of_partial_feedback(learner: EXP3) -> Certificate:
+    """The other members' losses were never seen, so the regret can only be estimated."""
+    rounds = [torch.stack(each) for each in learner.rounds.values() if each.turn >= 0]
+    if not rounds:
+        raise InputError("No task has given a loss yet.")
+    members, chances, losses, turns = torch.stack(rounds).T
+    size, limit, steps = (
+        len(learner.member_names),
+        learner.loss_bound,
+        torch.ones_like(turns).cumsum(0),
+    )
+    estimates = torch.nn.functional.one_hot(members.long(), size) * (losses / chances)[:, None]
+    best = limit * estimates.cumsum(0).amin(1)
+    failures = [] if torch.equal(turns + 1, steps) else [_OUT_OF_TURN]
+    curve = [bounds.exp3_regret(size, loss_bound=limit, n_tasks=int(t)) for t in steps.tolist()]
+    return Certificate(
+        online_loss=limit * float(losses.mean()),
+        comparator_loss=float(best[-1]) / len(rounds),
+        comparator="the best member, as estimated from the tasks that drew it",
+        exact=False,
+        bound=None if failures else curve[-1],
+        vacuous=not failures and curve[-1] >= limit,
+        of_exact_posterior=False,
+        failures=tuple(failures),
+        regret_curve=((limit * losses.cumsum(0) - best) / steps).tolist(),
+        bound_curve=[math.nan] * len(curve) if failures else curve,
+    )
+
+
 def _common_failures(learner: EWALL, head: Head, seen: _Seen) -> list[str]:
     failures, limit = [], learner.largest_loss(head)
     if math.isinf(limit):
@@ -134,7 +166,7 @@ def _common_failures(learner: EWALL, head: Head, seen: _Seen) -> list[str]:
     if learner.n_updates > len(learner.names):
         failures.append("one visit per task: some tasks returned")
     if any(each.turn != turn for turn, each in enumerate(learner.rounds.values())):
-        failures.append("one task at a time: some were solved before an earlier one was learned")
+        failures.append(_OUT_OF_TURN)
     # Jensen's inequality carries the bound from the expected loss to the averaged prediction.
     worse = (each.incurred > each.expected * ROUNDING for each in learner.rounds.values())
     if learner.prediction == "integrated" and not head.criterion.convex and any(worse):

@@ -29,6 +29,7 @@ class Scoreboard:
         matrix: If it was asked for, the scores of all tasks so far after each step.
         curve: The tasks and rows learned, and the evaluation tasks' mean score at that point.
         online: If rows were replayed, each one's prediction from before its label.
+        bandits: The rounds and regrets of each bandit task.
     """
 
     rows: dict[str, int] = field(default_factory=dict)
@@ -38,6 +39,7 @@ class Scoreboard:
     matrix: list[list[float]] = field(default_factory=list)
     curve: list[tuple[int, int, float]] = field(default_factory=list)
     online: pd.DataFrame | None = None
+    bandits: list[dict[str, Any]] = field(default_factory=list)
 
     def table(self, measure: Measure) -> pd.DataFrame:
         """Return a row per task. ``gain`` is the final improvement on ``isolated``."""

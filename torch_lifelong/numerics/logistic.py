@@ -82,21 +82,32 @@ def posterior_mode(
     return mean + (root[:, None] * shift if root.ndim == 1 else root @ shift)
 
 
-def laplace_summary(x: Tensor, targets: Tensor, logits: Tensor) -> Summary:
+def laplace_summary(
+    x: Tensor, targets: Tensor, logits: Tensor, shares: Tensor | float = 1.0
+) -> Summary:
     """Summarise rows by the quadratic that has their loss's gradient at ``logits``."""
     chances = probabilities(logits)
-    weight = row_curvature(chances)
+    weight = shares * row_curvature(chances)
     return summarise(x, logits + (targets - chances) / weight[:, None], weight)
 
 
 def extend_summary(
-    old: Summary | None, x: Tensor, targets: Tensor, frame: Frame, mean: Tensor, root: Tensor
+    old: Summary | None,
+    x: Tensor,
+    targets: Tensor,
+    frame: Frame,
+    mean: Tensor,
+    root: Tensor,
+    shares: Tensor | float = 1.0,
 ) -> Summary:
-    """Add labelled rows to a task's summary, expanding their loss at the posterior mode."""
+    """Add labelled rows to a task's summary, expanding their loss at the posterior mode.
+
+    ``shares`` ``(n,)`` says how much of a full label's information each row holds.
+    """
     design = frame.design(x)
     memory = None if old is None else Memory(*frame.place(old))
     weights = posterior_mode(design, targets, mean, root, memory)
-    new = laplace_summary(x, targets, design @ weights)
+    new = laplace_summary(x, targets, design @ weights, shares)
     if old is None or memory is None:
         return new
     # The old rows say nothing of a new class, so they are made to agree with its weights.

@@ -157,7 +157,11 @@ def accumulate(
 
 
 def maximise(
-    population: Population, means: Tensor, doubts: Tensor, target_variance: Tensor | None
+    population: Population,
+    means: Tensor,
+    doubts: Tensor,
+    target_variance: Tensor | None,
+    levels: Tensor | None = None,
 ) -> Population:
     """Re-estimate the variances from the running totals.
 
@@ -166,6 +170,7 @@ def maximise(
         means: ``(labels, p)``.
         doubts: ``(labels, p, p)``, the covariances of the means.
         target_variance: Sets the noise's floor. ``None`` for logits, whose noise is 1.
+        levels: A rough variance of the intercepts, which is believed if it is the larger.
     """
     p = means.shape[1]
     slopes = max(p - 1, 1)
@@ -178,6 +183,8 @@ def maximise(
         level = WIDE * (1 + target_variance / noise)[None]
 
     belief = BELIEF * means.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / slopes])
+    if levels is not None:
+        belief[0] = belief[0].maximum(BELIEF * levels / noise)
     variances = (population.squares[:2] / noise + belief) / (population.freedom[:2] + BELIEF)
     simple = _diagonal(variances, p).diag()
     weight = p * means.new_tensor(SHRINKAGE)[:, None, None]
@@ -191,6 +198,17 @@ def maximise(
         mean_prior=torch.cat([level, size.expand(p - 1)]),
         noise=noise,
     )
+
+
+def level_variance(design: Tensor, errors: Tensor, n_rows: Tensor) -> Tensor:
+    """Estimate by a median how much tasks' levels differ, beyond what their own scatter explains.
+
+    Without it, a spread that starts far too small stays so, as each task's offset is taken for
+    noise of its own. ``errors`` ``(tasks, r)`` are the summaries' residuals about the mean.
+    """
+    scatter = errors[:, 1:].square().sum(1) / (n_rows - 1).clamp_min(1)
+    excess = (errors[:, 0].square() - scatter) / design[:, 0, 0].square()
+    return (excess * (n_rows > 1)).quantile(0.5)
 
 
 def _diagonal(pair: Tensor, p: int) -> Tensor:

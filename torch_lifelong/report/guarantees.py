@@ -1,5 +1,6 @@
 """The part of the report in which a learner says what it can prove."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import singledispatch
@@ -7,7 +8,7 @@ from functools import singledispatch
 import numpy as np
 from numpy.typing import ArrayLike
 
-from torch_lifelong.learners import EWALL, PACBayes, Portfolio
+from torch_lifelong.learners import EWALL, EXP3, PACBayes, Portfolio
 from torch_lifelong.metrics import certify, portfolio_regret, transfer_risk
 from torch_lifelong.report import plots
 from torch_lifelong.report.sections import Section
@@ -51,6 +52,28 @@ def _certificate(learner: EWALL, **_: bool) -> Section:
         lines.insert(0, f"The best backbone is {max(weights, key=weights.__getitem__)}.")
         table = [["backbone", "weight"], *([name, f"{w:.1%}"] for name, w in weights.items())]
     return Section("certificate", "Regret", figures, lines, table, [drawing])
+
+
+@guarantee.register
+def _partial_feedback(learner: EXP3, **_: bool) -> Section | None:
+    if not learner.totals:
+        return None
+    found = certify(learner)
+    lines = [
+        f"The mean loss was {number(found.online_loss)}, against {number(found.comparator_loss)} "
+        f"for {found.comparator}. That estimate is noisy, and tends to be too low."
+    ]
+    if found.bound is None:
+        lines += _unclaimed(found.failures)
+    else:
+        lines.append(f"The expected regret is proved to be at most {number(found.bound)}.")
+        lines += [VACUOUS] * found.vacuous
+    weights = dict(zip(learner.member_names, learner.weights().tolist(), strict=True))
+    draws = Counter(map(learner.member_of, learner.names))
+    table = [[name, f"{draws[i]:,}", f"{w:.1%}"] for i, (name, w) in enumerate(weights.items())]
+    drawing = _regret_plot(found.regret_curve, found.bound_curve if found.bound else None)
+    figures, header = found.figures() | {"weights": weights}, ["member", "tasks", "weight now"]
+    return Section("certificate", "Regret", figures, lines, [header, *table], [drawing])
 
 
 @guarantee.register

@@ -30,12 +30,12 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def drawing(height: float = 3.4) -> Iterator[Axes]:
-    """Give axes in the report's style. Pass them to ``svg`` before leaving."""
+def drawing(height: float = 3.4, columns: int = 1) -> Iterator[Axes]:
+    """Give the first axes of a row, in the report's style. Call ``svg`` before leaving."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield Figure(figsize=(8.5, height), layout="constrained").add_subplot()
+        yield Figure(figsize=(8.5, height), layout="constrained").add_subplot(1, columns, 1)
 
 
 def svg(axes: Axes) -> str:

@@ -78,7 +78,7 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
     if summary["n_rows_held_out"]:
         lines.append(
             f"The model has not learned the {summary['n_rows_held_out']:,} held-out rows; "
-            "data.test_fraction=0 learns them all."
+            "to learn them all, repeat the run with data.test_fraction=0."
         )
         if summary["n_unscored"]:
             lines.append(
@@ -104,4 +104,8 @@ def reading(encoding: Encoding) -> list[str]:
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")
+    if encoding.decimal == ",":
+        lines.append("The decimal mark is a comma.")
+    if order := next(filter(None, (feature.order for feature in encoding.features)), None):
+        lines.append(f"Dates have the {order.replace('_', ' ')}.")
     return lines

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from torch_lifelong.errors import InputError, suggestion
 from torch_lifelong.tasks.task import LARGEST
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "\\n")
+_CLOCK = r"(?:\d+ days?,? )?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
+_GROUPED = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+"
 _CERTAIN_COMMA = r"[+-]?(?:[\d.]*\d,(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)"
 
 
@@ -52,9 +55,9 @@ def find_column(table: pd.DataFrame, name: str) -> pd.Series:
 
 
 def texts(column: pd.Series) -> pd.Series:
-    """Return cells as trimmed text, empty where missing. Whole numbers lose a ``.0``."""
+    """Return cells as trimmed text, empty where missing. If all end in ``.0``, they lose that."""
     text = column.astype("string").fillna("").str.strip()
-    if column.dtype.kind == "f" or text.str.fullmatch(r"(?:-?\d+\.0)?").all():
+    if text.str.fullmatch(r"(?:-?\d+\.0)?").all():
         return text.str.removesuffix(".0")
     if not text.str.isascii().all():
         text = text.str.normalize("NFC")
@@ -66,15 +69,23 @@ def is_missing(text: pd.Series) -> pd.Series:
     return text.str.lower().isin(MISSING)
 
 
-def guess_decimal(table: pd.DataFrame) -> str | None:
-    """Return a comma if some column of numbers plainly uses decimal commas."""
-    for name, column in table.head(1000).items():
-        if column.dtype.kind == "O" and name != table.attrs.get("input"):
-            text = _bare(texts(column))
-            numeric = text.str.fullmatch(_grammar(",")) | is_missing(text)
-            if numeric.all() and text.str.fullmatch(_CERTAIN_COMMA).any():
-                return ","
-    return None
+def shown_decimal(columns: Iterable[pd.Series]) -> str | None:
+    """Return the decimal mark that these columns plainly use, if there is one and only one."""
+    marks = set()
+    for column in filter(looks_numeric, (each for each in columns if each.dtype.kind == "O")):
+        text = _bare(texts(column))
+        if text.str.fullmatch(_CERTAIN_COMMA).any():
+            marks.add(",")
+        elif (text.str.contains(".", regex=False) & ~text.str.fullmatch(f"{_GROUPED}|\\.")).any():
+            marks.add(".")
+    return marks.pop() if len(marks) == 1 else None
+
+
+def refuse_grouped(column: pd.Series) -> None:
+    """Refuse a number such as 1.200, where a point may mark the thousands."""
+    if column.dtype.kind == "O" and looks_numeric(column):
+        doubt = "may have a decimal point or a thousands point. Set data.decimal to point or comma"
+        refuse(column, _bare(texts(column)).str.fullmatch(_GROUPED), doubt)
 
 
 def looks_numeric(column: pd.Series) -> bool:
@@ -83,7 +94,7 @@ def looks_numeric(column: pd.Series) -> bool:
         return column.dtype.kind in "iufm"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    return mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}")
+    return mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}|{_CLOCK}")
 
 
 def numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
@@ -117,6 +128,10 @@ def _parsed(typed: pd.Series, decimal: str | None) -> np.ndarray:
             plain = typed.mask(is_missing(typed)).astype("float64[pyarrow]")
             return plain.to_numpy(np.float64, na_value=np.nan)
     text = _bare(typed)
+    if (clock := text.str.fullmatch(_CLOCK)).any() and (clock | is_missing(text)).all():
+        return pd.to_timedelta(text.where(clock)).dt.total_seconds().to_numpy()
+    if decimal is None and text.str.fullmatch(_CERTAIN_COMMA).any():
+        decimal = shown_decimal([typed])
     missing = is_missing(text) & ((text != "") | (typed == ""))  # a sign alone is a unit
     refuse(
         typed,
@@ -141,7 +156,7 @@ def _bare(text: pd.Series) -> pd.Series:
     """Strip currency and percent signs, and spell signs and spaces plainly."""
     if not text.str.contains(r"[^\w.,+-]").any():
         return text
-    text = text.str.replace("[$€£¥%]", "", regex=True).str.replace("\u2212", "-", regex=False)
+    text = text.str.replace("[$€£¥₹₩₽%]", "", regex=True).str.replace("\u2212", "-", regex=False)
     text = text.str.replace("[\u00a0\u202f]", " ", regex=True).str.strip()
     return text.str.replace(r"^\(([\d., ]+)\)$", r"-\1", regex=True)
 
@@ -155,5 +170,5 @@ def _grammar(decimal: str) -> str:
 
 def mostly(text: pd.Series, pattern: str) -> bool:
     """Tell whether most of the cells that are filled match."""
-    filled = text[~is_missing(text)]
+    filled = text[~(is_missing(text) | text.str.fullmatch(r"#[A-Z/0]+[!?]"))]  # as in #DIV/0!
     return bool(2 * filled.str.fullmatch(f"(?:{pattern})").sum() > len(filled))

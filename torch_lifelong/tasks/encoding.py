@@ -17,7 +17,7 @@ from torch_lifelong.tasks.ledger import row_hashes
 from torch_lifelong.tasks.target import Target, has_value
 from torch_lifelong.tasks.task import Kind, Label, Task
 
-TOTALS = ("total", "totals", "grand total")
+TOTALS = ("total", "totals", "grand total", "subtotal")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class Columns:
 
     def task_names(self, table: pd.DataFrame) -> pd.Series:
         """Return each row's task name, which is empty where there is none."""
-        return cells.texts(cells.find_column(table, self.task))
+        names = cells.texts(cells.find_column(table, self.task))
+        return names.replace(table.attrs["aliases"]) if table.attrs.get("aliases") else names
 
     def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the rows that have a task and a target, and warn of the others."""
@@ -59,12 +60,16 @@ class Columns:
 
     def refuse_totals(self, names: pd.Series) -> None:
         """Refuse a row that sums up the others."""
-        single = names[~names.duplicated(keep=False).to_numpy()]
-        if totals := [name for name in single if cells.plain_name(name).rstrip(":") in TOTALS]:
-            raise InputError(
-                f"Column {self.task!r} has one row named {totals[0]!r}, which looks like a "
-                "spreadsheet's total. Remove that row, or rename the task."
-            )
+        counts = names.value_counts(sort=False)
+        rare = counts.index[(counts == 1) | (counts < counts.max() / 4)]
+        for name in rare[rare.str.contains("total", case=False)]:
+            task, _, last = name.rpartition(" ")
+            subtotal = task in counts.index and last.lower() == "total"
+            if subtotal or cells.plain_name(name).rstrip(":") in TOTALS:
+                raise InputError(
+                    f"Column {self.task!r} has a row named {name!r}, which looks like a "
+                    "spreadsheet's total. Remove that row, or rename the task."
+                )
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ class Encoding:
     target: Target
     array_width: int | None = None  # of arrays, whose columns are known only by position
     input: InputColumn | None = None
+    decimal: str | None = None  # the mark, for a later table that does not show it
 
     @classmethod
     def fit(cls, table: pd.DataFrame, columns: Columns, notation: Notation) -> "Encoding":
@@ -124,7 +130,8 @@ class Encoding:
             for name in dict.fromkeys(chosen)
             if name not in ignored and not (raw and name == raw.name)
         ]
-        return cls(tuple(filter(None, fitted)), target, table.attrs.get("array_width"), raw)
+        width = table.attrs.get("array_width")
+        return cls(tuple(filter(None, fitted)), target, width, raw, notation.decimal)
 
     @property
     def names(self) -> list[str]:
@@ -173,7 +180,9 @@ class Encoding:
         """Undo ``to_plain``."""
         features = tuple(Feature(**feature) for feature in plain["features"])
         raw = plain["input"] and InputColumn(**plain["input"])
-        return cls(features, Target(**plain["target"]), plain["array_width"], raw)
+        return cls(
+            features, Target(**plain["target"]), plain["array_width"], raw, plain.get("decimal")
+        )
 
     def _check_width(self, table: pd.DataFrame) -> None:
         width = table.attrs.get("array_width")

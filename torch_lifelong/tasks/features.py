@@ -14,6 +14,7 @@ from torch_lifelong.tasks.cells import Notation
 
 # Rarer categories than these share the all-zero code.
 MOST_CATEGORIES = 100
+_FIGURES = r"\D{0,4}\d.*"
 _IDENTIFIER = r"(?:^|[\W_])(?i:id)$|[a-z]I[Dd]$"
 
 
@@ -67,6 +68,13 @@ class Feature:
         remarks = not asked and filled.max() == 1 and len(filled) < len(column) / 10
         if not categorical and (remarks or _mostly_differ(len(filled), filled.sum())):
             return _left_out(name, "looks like an identifier or free text (see data.categorical)")
+        if (
+            not categorical
+            and len(filled) > 10
+            and cells.mostly(filled.index.to_series(), _FIGURES)
+        ):
+            message = "may hold numbers or dates that are not understood. It is read as categories"
+            warnings.warn(f"Column {name!r} {message}.", InputWarning, stacklevel=2)
         return cls(name, "category", levels=tuple(sorted(counts.index[:MOST_CATEGORIES])))
 
     @property
@@ -119,9 +127,11 @@ def _mostly_differ(n_distinct: int, n_filled: int) -> bool:
 
 def _levels(column: pd.Series) -> pd.Series:
     text = cells.texts(column)
-    return text.map({level: cells.plain_name(level).rstrip(".") for level in text.unique()}).astype(
-        "string"
-    )
+    return text.map({level: _level(level) for level in text.unique()}).astype("string")
+
+
+def _level(text: str) -> str:
+    return re.sub(r"^(-?\d+)\.0$", r"\1", cells.plain_name(text).rstrip("."))
 
 
 def _left_out(name: str, reason: str) -> "Feature | None":

@@ -7,6 +7,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -53,7 +54,7 @@ def read_table(
     if not (files := matching_files(path)):
         raise InputError(f"There is no file {str(path)!r}.")
     reader = Reader(expect, encoding, sheet, raw, limits or Limits())
-    tables = _without_copies({str(file): _read(reader, file) for file in files})
+    tables = {str(file): table for file in files if not (table := _read(reader, file)).empty}
     if not tables:
         raise InputError(f"{str(path)!r} has no rows.")
     return _joined(tables, expect) if len(files) > 1 else tables[str(files[0])]
@@ -84,20 +85,11 @@ def _read(reader: Reader, file: Path) -> pd.DataFrame:
     return table
 
 
-def _without_copies(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    kept: dict[str, pd.DataFrame] = {}
-    for name, table in tables.items():
-        if table.empty:
-            continue
-        if first := next((other for other in kept if kept[other].equals(table)), None):
-            warnings.warn(f"{name!r} is a copy of {first!r}, so it is left out.", InputWarning, 2)
-        else:
-            kept[name] = table
-    return kept
-
-
 def _joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFrame:
     """Put tables end to end, under the first one's spelling of the columns that all have."""
+    marks = {file: cells.shown_decimal(c for _, c in each.items()) for file, each in tables.items()}
+    if len(set(marks.values())) > 1:
+        tables |= {file: _without_commas(tables[file]) for file in tables if marks[file] == ","}
     held = {file: set(map(cells.plain_name, table.columns)) for file, table in tables.items()}
     everywhere, first = set.intersection(*held.values()), next(iter(tables.values()))
     for name in sorted(set.union(*held.values()) - everywhere - {""}):
@@ -119,4 +111,18 @@ def _of_one_type(parts: dict[str, pd.Series]) -> dict[str, pd.Series]:
     kinds = {part.dtype.kind for part in parts.values()}
     if len(kinds) == 1 or kinds <= set("iuf"):
         return parts
-    return {file: cells.texts(part) for file, part in parts.items()}
+    # A whole number is spelt alike whether or not its column also has fractions.
+    texts = {file: cells.texts(part) for file, part in parts.items()}
+    return {
+        file: each.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True) for file, each in texts.items()
+    }
+
+
+def _without_commas(table: pd.DataFrame) -> pd.DataFrame:
+    """Read a file's decimal commas now, as the other files do not show that mark."""
+    table = table.copy()
+    for place, (_, column) in enumerate(list(table.items())):
+        if column.dtype.kind == "O" and cells.texts(column).str.contains("[.,]").any():
+            with suppress(InputError):  # it is not a column of numbers
+                table.isetitem(place, cells.numbers(column, ","))
+    return table

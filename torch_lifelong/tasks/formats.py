@@ -105,10 +105,10 @@ class Reader:
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # which some programs state wrongly
             rows = {}
-            for number, row in enumerate(self._choose(book.worksheets).values, 1):
+            for number, row in enumerate(self._choose(book.worksheets).rows, 1):
                 self._count(8 * len(row))
-                if any(cell is not None for cell in row):
-                    rows[number] = row
+                if any(cell.value is not None for cell in row):
+                    rows[number] = tuple(map(_shown, row))
         return grids.typed(rows, self.expect)
 
     def _choose(self, sheets: list[Any]) -> Any:
@@ -128,6 +128,13 @@ class Reader:
         if len(best) > 1 and (fits[best[0]][0] or not self.expect):
             raise InputError(f"the sheets {listing(best)} fit alike. Name one in data.sheet.")
         return named[best[0]]
+
+
+def _shown(cell: Any) -> Any:
+    """Keep the zeros that a format such as 000 puts before a whole number."""
+    if type(cell.value) is int and len(zeros := cell.number_format) > 1 and not zeros.strip("0"):
+        return str(cell.value).zfill(len(zeros))
+    return cell.value
 
 
 def _records(text: str) -> pd.DataFrame:

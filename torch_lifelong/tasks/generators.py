@@ -104,6 +104,23 @@ def clustered(
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
 
 
+def related(
+    *,
+    n_tasks: int = 80,
+    n_rows: int = 200,
+    n_features: int = 10,
+    n_components: int = 2,
+    noise: float = 0.1,
+    seed: int = 0,
+) -> Stream:
+    """Simulate tasks about a common mean: inputs are standard normal, and codes ``N(1/2, 1/4)``."""
+    random = _start(
+        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
+    )
+    codes = (1 + random.normal(size=(n_tasks, n_components))) / 2
+    return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
+
+
 def irregular(
     *,
     trouble: str = "corrupted",

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from itertools import islice, zip_longest
@@ -10,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.tasks.cells import plain_name
 
 SEPARATORS = ",;\t|"
@@ -28,19 +30,23 @@ def delimited(text: str, expect: Sequence[str]) -> pd.DataFrame:
         return pd.DataFrame()
     lines = re.split(r"\r\n|\r|\n", text, maxsplit=HEADER_WITHIN)
 
+    def row_at(number: int, separator: str) -> list[str]:
+        rest = (f"{line}\n" for line in lines[number:HEADER_WITHIN])
+        return next(csv.reader(rest, delimiter=separator, skipinitialspace=True), [])
+
     def fit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
-        number, separator = choice
-        row = next(csv.reader([lines[number]], delimiter=separator, skipinitialspace=True), [])
-        expected, several, count = header_fit(row, expect)
-        return expected, several, -number, count
+        expected, several, count = header_fit(row_at(*choice), expect)
+        return expected, several, -choice[0], count
 
     numbers = range(min(len(lines), HEADER_WITHIN))
     skipped, separator = max(((n, mark) for n in numbers for mark in SEPARATORS), key=fit)
+    width = len(row_at(skipped, separator))
     grid = pd.read_csv(
         # Blank lines stand in for the title, so that pandas numbers lines as the file does.
         io.BytesIO("\n".join([""] * skipped + lines[skipped:]).encode()),
         sep=separator,
         header=None,
+        names=range(width + 1),  # as rows may end in a separator
         skiprows=skipped,
         dtype="string",
         na_filter=False,
@@ -48,6 +54,10 @@ def delimited(text: str, expect: Sequence[str]) -> pd.DataFrame:
         skipinitialspace=True,
     )
     grid.index += skipped + 1
+    if (longer := grid.pop(width).str.strip() != "").any():
+        raise InputError(f"row {longer.idxmax()} has more cells than the header's {width}.")
+    if '"' in text:
+        _warn_of_open_quotes(grid, separator)
     filled = grid.apply(lambda column: column.str.strip() != "")
     grid = grid.loc[filled.any(axis=1), filled.any(axis=0)]
     if grid.empty:
@@ -56,7 +66,9 @@ def delimited(text: str, expect: Sequence[str]) -> pd.DataFrame:
     # Files joined end to end repeat their header, and any byte-order mark before it.
     repeated = rows.iloc[:, 0].str.lstrip("\ufeff") == header.iloc[0]
     repeated &= (rows.iloc[:, 1:] == header.iloc[1:]).all(axis=1)
-    return rows[~repeated].set_axis(header.str.strip().tolist(), axis=1)
+    table = rows[~repeated].set_axis(header.str.strip().tolist(), axis=1)
+    table.attrs["separator"] = separator
+    return table
 
 
 def typed(rows: Mapping[int, Sequence[Any]], expect: Sequence[str]) -> pd.DataFrame:
@@ -89,3 +101,17 @@ def _text(value: Any) -> str:
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
     return "" if value is None else str(value).removesuffix(".0" * isinstance(value, float))
+
+
+def _warn_of_open_quotes(grid: pd.DataFrame, separator: str) -> None:
+    """Point out a cell whose lines have as many separators as rows would."""
+    for _, cells in grid.items():
+        for row, cell in cells[cells.str.contains("\n", regex=False)].items():
+            breaks, inner = cell.count("\n"), cell.split("\n")[1:-1]
+            like_rows = all(line.count(separator) >= grid.shape[1] - 1 for line in inner)
+            if like_rows and cell.count(separator) >= breaks * (grid.shape[1] - 1):
+                message = (
+                    f"A quote in row {row} runs over {breaks} more lines, which look like rows"
+                )
+                warnings.warn(f"{message}. If they are, remove it.", InputWarning, stacklevel=1)
+                return

@@ -60,7 +60,10 @@ def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 def _bits(column: np.ndarray) -> np.ndarray:
     if column.dtype != object:
-        return (column + 0.0).view(np.uint64)  # which makes -0.0 plain
+        with np.errstate(
+            over="ignore"
+        ):  # in single precision, as formats differ in the last digits
+            return (column + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
     codes, distinct = pd.factorize(column)
     digests = b"".join(hashlib.sha256(ascii(each).encode()).digest()[:8] for each in distinct)
     return np.frombuffer(digests, "<u8")[codes]

@@ -75,6 +75,8 @@ class Rule:
             return None
         times, after = self._times(table, notation)
         if after is not None:
+            if times[-1] <= after:
+                raise InputError(f"No row is later than data.split.after, {self.after!r}.")
             return times > after
         held = np.zeros(len(times), bool)
         for rows in rows_by_name(names).values():

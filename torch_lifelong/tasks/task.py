@@ -40,6 +40,9 @@ class Task:
     (('low', 'top'), [0, 1, 0])
     """
 
+    # Below 1 for a row whose label is only partly known.
+    certainty: Tensor | float = 1.0
+
     def __init__(
         self,
         name: str,
@@ -64,8 +67,8 @@ class Task:
             if self.y.shape[1:] == (1,):
                 self.y = self.y[:, 0]
         else:
-            labels = _labels(y, name)
-            given = None if classes is None else tuple(_labels(classes, name))
+            labels = as_labels(y, name)
+            given = None if classes is None else tuple(as_labels(classes, name))
             self.classes = _classes(labels, given, kind, name)
             position = {label: index for index, label in enumerate(self.classes)}
             indices = [position[label] for label in labels]
@@ -152,7 +155,8 @@ def check_finite(values: Tensor, what: str) -> None:
         )
 
 
-def _labels(values: Any, name: str) -> list[Label]:
+def as_labels(values: Any, name: str) -> list[Label]:
+    """Convert a task's labels to plain values."""
     array = values if isinstance(values, Tensor) else np.asarray(values, dtype=object)
     if array.ndim != 1 and tuple(array.shape[1:]) != (1,):
         raise InputError(f"Task {name!r} needs labels of shape (n,), not {tuple(array.shape)}.")

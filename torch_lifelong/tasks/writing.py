@@ -19,8 +19,11 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         else:
             method = fsspec.utils.infer_compression(path.name)
             packing = {"method": method, "archive_name": path.stem} if method == "zip" else method
+            separator = "\t" if ".tsv" in path.suffixes else ","
             header = _inert(pd.Series(table.columns)).tolist()
-            table.apply(_inert).to_csv(file, index=False, header=header, compression=packing)
+            table.apply(_inert).to_csv(
+                file, sep=separator, index=False, header=header, compression=packing
+            )
 
 
 def _inert(column: pd.Series) -> pd.Series:

@@ -3,6 +3,5 @@ defaults:
   - submitit_local
   - _self_
 
-tasks_per_node: ${trainer.devices}
-gpus_per_node: ${lifelong.gpus:${trainer.accelerator},${trainer.devices}}
+tasks_per_node: ${lifelong.per_node:${trainer.devices}}
 timeout_min: 10080

@@ -5,8 +5,8 @@ defaults:
 
 name: lifelong
 nodes: ${trainer.num_nodes}
-tasks_per_node: ${trainer.devices}
-gpus_per_node: ${lifelong.gpus:${trainer.accelerator},${trainer.devices}}
+tasks_per_node: ${lifelong.per_node:${trainer.devices}}
+gpus_per_node: ${lifelong.per_node:${trainer.devices},${trainer.accelerator}}
 cpus_per_task: 4
 timeout_min: 240
 signal_delay_s: 120 # the warning must leave time for one task and a save

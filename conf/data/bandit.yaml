@@ -1,0 +1,11 @@
+_target_: torch_lifelong.tasks.generators.generated_table
+generator:
+  _target_: torch_lifelong.tasks.generators.related
+  _partial_: true
+n_tasks: 80
+n_rows: 200 # each round offers data.actions of them
+n_features: 10
+n_components: 2
+noise: 0.1
+seed: ${seed}
+bandit: 1

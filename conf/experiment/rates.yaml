@@ -1,0 +1,8 @@
+# @package _global_
+study:
+  _target_: torch_lifelong.studies.rates.rates
+  tasks: [4, 8, 16, 32, 64, 128]
+  rows: [4, 16, 64, 256]
+  toy_repeats: 24
+  repeats: 3 # on the dictionary stream
+  seed: ${seed}

@@ -1,0 +1,48 @@
+"""The callback that keeps the regret of bandit tasks."""
+
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from torch_lifelong.learners import Hierarchical
+from torch_lifelong.learners.episode import play
+from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.tasks.bandit import Bandit
+
+
+class BanditRegret(Callback):
+    """Notes each bandit's summed regret. List it after the ``MetaCallback``.
+
+    Args:
+        afresh: Also play each with a learner that knows no other task.
+
+    Attributes:
+        rows: For each bandit, its ``task``, its ``rounds``, and those regrets.
+    """
+
+    def __init__(self, afresh: bool = True) -> None:
+        self.afresh = afresh
+        self.rows: list[dict[str, Any]] = []
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Note the task that has just been played, if it was a bandit."""
+        module = cast(LifelongModule, pl_module)
+        if module.regrets is None:
+            return
+        bandit = cast(Bandit, module.tasks[module.order[-1]])
+        regrets = {"regret": float(module.regrets.sum())}
+        if self.afresh:
+            fresh = Hierarchical(full_width=cast(Hierarchical, module.learner).full_width)
+            found = play(fresh.to(module.device), bandit, module.seed)[1]
+            regrets["afresh_regret"] = float(found.sum())
+        self.rows.append({"task": bandit.name, "rounds": len(bandit), **regrets})
+        for logger in trainer.loggers:
+            logger.log_metrics(regrets, step=len(module.order))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the rows, for a checkpoint."""
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Undo ``state_dict``."""
+        self.rows = list(state_dict["rows"])
