@@ -6,6 +6,8 @@ from importlib import import_module
 
 NAMES = (
     "accuracy",
+    "peers",
+    "overhead",
     "learners",
     "batch",
     "safety",

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,11 +27,15 @@ COLUMNS = {
 SURVEY = {"survey RMSE": (datasets.computer_survey, None)}
 
 
-def configured(*overrides: str) -> Callable[[], Learner[Any]]:
-    """Return a maker of the learner that these command-line overrides give."""
+def composed(*overrides: str) -> dict[str, Any]:
+    """Return the config that these command-line overrides give."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        config = compose("train", list(overrides))
-    return lambda: create_learner(plain(config))
+        return plain(compose("train", list(overrides)))
+
+
+def configured(*overrides: str) -> Callable[[], Learner[Any]]:
+    """Return a maker of that config's learner."""
+    return partial(create_learner, composed(*overrides))
 
 
 @cache

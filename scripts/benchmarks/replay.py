@@ -26,12 +26,16 @@ def numpy_replay(stream: Stream) -> float:
 
 
 def row(
-    title: str, n_rows: int, ours: Callable[[], object], theirs: Callable[[], object]
+    title: str,
+    n_rows: int,
+    ours: Callable[[], object],
+    theirs: Callable[[], object],
+    calls: int = 1,
 ) -> list[str]:
-    """Time both in turns."""
+    """Time both in turns. One call of ours does the work of ``calls`` of theirs."""
     ours()
     pairs = [
-        (seconds(lambda: [ours() for _ in range(REPEATS)]) / REPEATS, seconds(theirs))
+        (seconds(lambda: [ours() for _ in range(REPEATS)]) / REPEATS, calls * seconds(theirs))
         for _ in range(9)
     ]
     fast, slow = np.array(pairs).T
@@ -39,19 +43,21 @@ def row(
     return [title, *rates, spread(slow / fast, 0)]
 
 
-def against_numpy() -> list[str]:
-    """Replay 150 tasks of 100 rows under one dictionary, from the inputs to the losses."""
+def against_numpy(count: int) -> list[str]:
+    """Replay 150 tasks of 100 rows under some dictionaries, from the inputs to the losses."""
     stream, head = dictionary(), OnlineGradient(0.1)
     pasts = [
         Past(torch.cat([t.x, t.y[:, None]], 1), t.y.new_tensor(len(t))) for t in stream.tasks()
     ]
     history, atoms = History(pasts), torch.from_numpy(stream.atoms)[None]
     assert np.isclose(history.replay(head, atoms)[0].sum(), numpy_replay(stream))
+    atoms = atoms.repeat(count, 1, 1)
     return row(
-        "replay, against NumPy",
-        15_000,
+        f"replay under {count} at once, against NumPy",
+        15_000 * count,
         lambda: history.replay(head, atoms),
         lambda: numpy_replay(stream),
+        count,
     )
 
 
@@ -79,4 +85,4 @@ def against_river() -> list[str]:
 def main() -> None:
     """Print the table."""
     header = ["", "our rows/s", "their rows/s", "times faster"]
-    print_table(header, (measure() for measure in (against_numpy, against_river)))
+    print_table(header, [against_numpy(64), against_numpy(1), against_river()])

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torch_lifelong.numerics import basis
+from torch_lifelong.numerics.kernels.dense import solve_basis
 from torch_lifelong.numerics.lasso import lasso, pivot
 from torch_lifelong.numerics.logistic import Memory, laplace_summary, posterior_mode
 
@@ -55,7 +56,7 @@ def test_every_basis_solver_matches_the_kronecker_formula(seed):
 
     matrix, stack = torch.zeros(k, d, k, d).double(), basis.FactorStack.of(terms[:1])
     for term in terms:
-        matrix = basis.add_term(matrix, term)
+        matrix = basis.add_term(matrix, *term.grams())
     for term in terms[1:]:
         stack = stack.extended(term)
     assert np.allclose(basis.solve_directly(matrix, scale, penalty, target), expected)
@@ -109,3 +110,17 @@ def test_a_binary_summary_has_the_gradient_and_hessian_of_its_rows():
 
     for derivative in (torch.autograd.functional.jacobian, torch.autograd.functional.hessian):
         assert torch.allclose(derivative(quadratic, weights), derivative(exact, weights))
+
+
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (1, 2), (3, 1), (4, 2), (5, 3), (28, 6)])
+def test_the_dense_kernel_solves_as_lapack_does(d, k):
+    random = np.random.default_rng(d)
+    rows, codes = (torch.from_numpy(random.normal(size=(n // 2 + 1, n))) for n in (d * k, k))
+    matrix, penalty = (rows.T @ rows).view(k, d, k, d), codes.T @ codes + torch.eye(k)
+    scale, target = torch.from_numpy(random.random(d)), torch.from_numpy(random.random((d, k)))
+    out = torch.empty(k, d).double()
+    assert solve_basis(*(each.numpy() for each in (matrix, scale, penalty, target, out)))
+    expected = torch.cholesky_solve(
+        target.T.reshape(-1, 1), basis.factorise(matrix, scale, penalty)
+    )
+    torch.testing.assert_close(out, expected.view(k, d))

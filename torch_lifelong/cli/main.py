@@ -1,5 +1,6 @@
 """Hydra entry points, and the turning of a user's mistake into a short message."""
 
+import gc
 import io
 import os
 import sys
@@ -15,6 +16,7 @@ from hydra.errors import CompactHydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from torch_lifelong.cli.help import help_text
 from torch_lifelong.cli.job import is_submitted, launched_job
 from torch_lifelong.errors import InputError, InputWarning
 
@@ -66,17 +68,10 @@ def launch(command: str) -> None:
             os.environ.update({} if visible is None else {GPUS: visible})
         return _guarded(command, config)
 
-    keys = [argument.split("=")[0] for argument in sys.argv[1:]]
-    own = [place for place, key in enumerate(keys, 1) if key in ("data.path", "model")]
-    if own and command in READS_STREAMS and not {"data", "experiment"} & set(keys):
-        # Otherwise the user's file or model would meet the built-in stream.
-        paths = [each.partition("=")[2] for each in sys.argv if each.startswith("data.path=")]
-        folder = any(map(_is_image_folder, paths))
-        sys.argv.insert(own[0], "data=folder" if folder else "data=table")
-    if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
-        sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
-    if "trainer.devices=auto" in sys.argv and "hydra/launcher" in keys:
-        sys.exit("error: a launcher must be told how many ranks to start, in trainer.devices.")
+    if sys.argv[1:] in (["--help"], ["-h"]):
+        print(help_text(CONF, command))
+        return
+    _add_implied_choices(command)
     with ExitStack() as stack:
         if (place := launched_job()) and place.n_ranks > 1 and command != "train":
             sys.exit(f"error: lifelong-{command} runs in one process, not {place.n_ranks}.")
@@ -88,6 +83,20 @@ def launch(command: str) -> None:
             scratch = stack.enter_context(TemporaryDirectory())
             sys.argv.insert(first, f"hydra.sweep.dir='{scratch}'")
         hydra.main(str(CONF), command, version_base="1.3")(job)()
+
+
+def _add_implied_choices(command: str) -> None:
+    keys = [argument.split("=")[0] for argument in sys.argv[1:]]
+    own = [place for place, key in enumerate(keys, 1) if key in ("data.path", "model")]
+    if own and command in READS_STREAMS and not {"data", "experiment"} & set(keys):
+        # Otherwise the user's file or model would meet the built-in stream.
+        paths = [each.partition("=")[2] for each in sys.argv if each.startswith("data.path=")]
+        folder = any(map(_is_image_folder, paths))
+        sys.argv.insert(own[0], "data=folder" if folder else "data=table")
+    if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
+        sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
+    if "trainer.devices=auto" in sys.argv and "hydra/launcher" in keys:
+        sys.exit("error: a launcher must be told how many ranks to start, in trainer.devices.")
 
 
 def _per_node(devices: Any, accelerator: str | None = None) -> int | None:
@@ -105,6 +114,18 @@ def _is_image_folder(typed: str) -> bool:
     return path.is_dir() and path.suffix.lower() not in (".parquet", ".pq")
 
 
+def _imported(command: str) -> Any:
+    """Import a command. Torch's many objects all stay, so collecting among them is in vain."""
+    if (name := f"torch_lifelong.cli.{command}") in sys.modules:
+        return sys.modules[name]
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _guarded(command: str, config: DictConfig) -> Any:
     show = warnings.showwarning
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
@@ -119,7 +140,7 @@ def _guarded(command: str, config: DictConfig) -> Any:
     with warnings.catch_warnings():
         warnings.showwarning = show_plainly
         try:
-            return import_module(f"torch_lifelong.cli.{command}").run(config)
+            return _imported(command).run(config)
         except MissingMandatoryValue as error:
             message = f"error: {error.full_key} is required, as in {error.full_key}=..."
         except (InputError, OSError, OmegaConfBaseException) as error:

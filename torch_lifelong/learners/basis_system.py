@@ -63,11 +63,13 @@ class System(NamedTuple):
 
     def plus(self, task: Coded, sign: float = 1.0) -> "System":
         """Add a task's terms, or take them out."""
+        products, curvature = task.term().grams()
+        products = products if sign > 0 else -products
         return self._replace(
-            matrix=add_term(self.matrix, task.term(), sign) if self.is_dense else self.matrix,
+            matrix=add_term(self.matrix, products, curvature) if self.is_dense else self.matrix,
             target=self.target.addmm(task.factor.T @ task.response, task.codes.T, alpha=sign),
-            products=self.products.addmm(task.codes, task.codes.T, alpha=sign),
-            curvature=self.curvature.addmm(task.factor.T, task.factor, alpha=sign),
+            products=self.products + products,
+            curvature=self.curvature.add(curvature, alpha=sign),
         )
 
     def without(self, dropped: Tensor) -> "System":
@@ -90,7 +92,7 @@ class System(NamedTuple):
         d, k = self.target.shape
         matrix = self.target.new_zeros(k, d, k, d)
         for task in tasks:
-            add_term(matrix, task.term(), out=matrix)
+            add_term(matrix, *task.term().grams(), out=matrix)
         return self._replace(matrix=matrix)
 
     def covariance(self, tasks: Iterable[Coded], scale: Tensor, penalty: Tensor) -> Tensor:
@@ -118,7 +120,7 @@ class System(NamedTuple):
 
         ``start``, ``penalty`` and the result are for features multiplied by ``scale`` ``(d,)``.
         """
-        target = scale[:, None] * self.target
+        target = scale.unsqueeze(1) * self.target
         if target.numel() <= DIRECT_SIZE:
             return self, solve_directly(self.matrix, scale, penalty, target)
         system = self

@@ -18,7 +18,7 @@ from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.learners.selection import Probes
 from torch_lifelong.learners.summaries import Summaries, rounded
 from torch_lifelong.numerics.basis import FactorStack
-from torch_lifelong.numerics.frame import TINY, Frame
+from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary
 from torch_lifelong.numerics.ridge import WIDE, fixed_ridge, weigh_variances, with_intercept
 from torch_lifelong.numerics.summary import Summary, merge, summarise
@@ -45,11 +45,13 @@ class _Code(NamedTuple):
 
 
 class _Lesson(NamedTuple):
-    frame: Frame  # of the new rows alone
+    own: Frame  # of the new rows alone
     summary: Summary  # of all of the task's rows
     n_updates: int  # the rest holds only until the next update
+    frame: Frame
+    scale: Tensor  # the frame's inverse scale
     basis: Tensor  # standardised, with dead components redrawn
-    dead: Tensor
+    dead: Tensor | None  # marks those, if there were any
     codes: Tensor
     residuals: Tensor
 
@@ -112,12 +114,14 @@ class ELLA(Learner[_Lesson]):
 
     def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
         """Summarise the task and code it on the present basis."""
-        own = frame_of(task)
-        frame = own.merge(self.frame.peek())
         old, targets = self.summaries.get(task.name), task.targets()
         if task.kind == "regression":
-            summary = merge(old, summarise(task.x, targets))
+            new = summarise(task.x, targets)
+            own = Frame(new.n_rows, new.origin, new.rows[1:, 1:].square().sum(0) / len(task))
+            frame, summary = own.merge(self.frame.peek()), merge(old, new)
         else:
+            own = frame_of(task)
+            frame = own.merge(self.frame.peek())
             mean = pad(self._basis(frame)[:, :1], (0, 0, 1, 0)).expand(-1, targets.shape[1])
             total = LOGIT_VARIANCE / self.ridge if task.kind == "binary" else SOFTMAX_VARIANCE
             slopes = total / max(frame.width, 1)
@@ -131,17 +135,18 @@ class ELLA(Learner[_Lesson]):
 
     def absorb(self, task: Task, lesson: _Lesson) -> None:
         """Put the task's terms in place of its old ones, and solve for the basis."""
-        frame = lesson.frame.merge(self.frame.peek())
         regression = task.kind == "regression"
         if lesson.n_updates != self.n_updates:
-            lesson = self._code(frame, lesson.frame, lesson.summary, regression)
+            frame = lesson.own.merge(self.frame.peek())
+            lesson = self._code(frame, lesson.own, lesson.summary, regression)
+        frame, scale = lesson.frame, lesson.scale
         system = self.system.peek() or System.empty(lesson.basis)
         drawn = self.shared.value.drawn if self.names else torch.zeros_like(lesson.codes[:, 0])
         new = _coded(lesson.summary, lesson.codes)
         stack = self._stack
         if task.name in self:
             system, stack = system.plus(self._stored(task.name, drawn), -1), None
-        if lesson.dead.any():
+        if lesson.dead is not None:
             drawn = torch.where(lesson.dead, self.n_updates, drawn)
             if system.products[lesson.dead].any():
                 system, stack = system.without(lesson.dead), None
@@ -160,7 +165,7 @@ class ELLA(Learner[_Lesson]):
                 system, stack = system.made_dense(all_tasks()), None
 
         n_tasks = len(self.names) + (task.name not in self)
-        scale, units = frame.inverse_scale(), _units(frame, lesson.residuals, regression)
+        units = _units(frame, lesson.residuals, regression)
         system, basis = system.solve(
             stack,
             scale,
@@ -174,9 +179,9 @@ class ELLA(Learner[_Lesson]):
         self._stack = stack
         self.frame.put(frame)
         self.system.put(system)
-        self.shared.put(_Shared(scale[:, None] * basis, drawn, lesson.residuals))
+        self.shared.put(_Shared(scale.unsqueeze(1) * basis, drawn, lesson.residuals))
         self.summaries[task.name] = lesson.summary
-        self.codes[task.name] = _Code(lesson.codes, basis.new_tensor(self.n_updates))
+        self.codes[task.name] = _Code(lesson.codes, basis.new_full((), self.n_updates))
 
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the basis afresh from the others' summaries.
@@ -251,21 +256,22 @@ class ELLA(Learner[_Lesson]):
         shared, basis = self.shared.peek(), self._basis(frame)
         residuals = shared.residuals if shared else basis.new_zeros(2)
         units = _units(frame, residuals, regression)
-        usage = self.system.value.products.diagonal() / len(self.names) if shared else 0
-        dead = basis.square().sum(0) * usage * frame.n_rows / 2 <= DEAD * units.noise
+        usage = self.system.value.products.diagonal() if shared else 0
+        gains = basis.square().sum(0) * usage * frame.n_rows
+        dead = gains <= 2 * DEAD * units.noise * len(self.names)
         dead[0] = False
 
-        design, response = frame.place(summary)
-        coder = self._penalties.coder(design[1:, 1:], response[1:], units)
-        basis = basis * ~dead
+        scale, (factor, response) = frame.inverse_scale(), _slopes(summary, frame.width)
+        coder = self._penalties.coder(factor * scale, response, units)
+        if any_dead := bool(dead.any()):
+            basis = basis * ~dead
+            basis = coder.redraw(basis, coder.codes(basis, self.shared_mean), dead)
         codes = coder.codes(basis, self.shared_mean)
-        if dead.any():
-            basis = coder.redraw(basis, codes, dead)
-            codes = coder.codes(basis, self.shared_mean)
-        freedom = (summary.n_rows - 1 - codes[1:].count_nonzero()).clamp_min(0)
-        squares = coder.residual(basis, codes).square().sum() * (freedom > 0)
-        residuals = NOISE_MEMORY * residuals + torch.stack([squares, freedom])
-        return _Lesson(own, summary, self.n_updates, basis, dead, codes, residuals)
+        freedom = max(float(summary.n_rows) - 1 - int(codes[1:].count_nonzero()), 0)
+        squares = float(coder.residual(basis, codes).square().sum()) if freedom else 0
+        residuals = residuals.new_tensor([squares, freedom]).add_(residuals, alpha=NOISE_MEMORY)
+        redrawn = dead if any_dead else None
+        return _Lesson(own, summary, self.n_updates, frame, scale, basis, redrawn, codes, residuals)
 
     def _fit(
         self, frame: Frame, summary: Summary, basis: Tensor, residuals: Tensor, kind: Kind | None
@@ -297,9 +303,14 @@ def _by_indicators(frame: Frame, kind: Kind | None) -> bool:
 
 
 def _units(frame: Frame, residuals: Tensor, regression: bool) -> Units:
-    return Units.of(frame.width, frame.variance[-1] + TINY if regression else None, residuals)
+    return Units.of(frame.width, frame.variance[-1] if regression else None, residuals)
+
+
+def _slopes(summary: Summary, width: int) -> tuple[Tensor, Tensor]:
+    """Return a summary's factor and response. Without its first row, the intercept is free."""
+    _, factor, response = summary.rows[1:].tensor_split([1, 1 + width], 1)
+    return factor, response
 
 
 def _coded(summary: Summary, codes: Tensor) -> Coded:
-    # Leaving out the first row leaves the intercept free.
-    return Coded(summary.rows[1:, 1 : -codes.shape[1]], summary.rows[1:, -codes.shape[1] :], codes)
+    return Coded(*_slopes(summary, len(summary.origin) - codes.shape[1]), codes)

@@ -50,8 +50,8 @@ class BasisJudge(NamedTuple):
 
     frame: Frame
     basis: Tensor
-    sparsity: Tensor
-    ridge: Tensor
+    sparsity: float
+    ridge: float
     with_mean: bool
 
     def coded(self, probes: Probes) -> tuple[Coder, Tensor]:

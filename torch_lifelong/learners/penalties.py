@@ -3,26 +3,32 @@
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_lifelong.errors import require_positive
 from torch_lifelong.numerics.coding import Coder
+from torch_lifelong.numerics.frame import TINY
 from torch_lifelong.numerics.logistic import LOGIT_VARIANCE
 
 
 class Units(NamedTuple):
-    """What turns a penalty on the log likelihood into one on the squared error."""
+    """What turns a penalty on the log likelihood into one on the squared error.
 
-    noise: Tensor
-    slopes: Tensor  # the penalty on slopes that would explain all of the target
+    These are plain numbers, as arithmetic on single tensors would take much of a small step.
+    """
+
+    noise: float
+    slopes: float  # the penalty on slopes that would explain all of the target
 
     @classmethod
     def of(cls, width: int, variance: Tensor | None, residuals: Tensor) -> "Units":
         """Take the target's variance (``None`` for logits) and ``(squares, freedom)`` left over."""
         width = max(width, 1)
         if variance is None:
-            return cls(residuals.new_ones(()), residuals.new_tensor(width / LOGIT_VARIANCE))
-        share = ((residuals[0] / variance + 0.01) / (residuals[1] + 0.02)).clamp(1e-8, 1)
-        return cls(share * variance, share * width)
+            return cls(1.0, width / LOGIT_VARIANCE)
+        (squares, freedom), total = residuals.tolist(), float(variance) + TINY
+        share = min(max((squares / total + 0.01) / (freedom + 0.02), 1e-8), 1)
+        return cls(share * total, share * width)
 
 
 class Penalties:
@@ -34,7 +40,7 @@ class Penalties:
         require_positive("basis_penalty", basis)
         self.sparsity, self.ridge, self.basis = sparsity, ridge, basis
 
-    def on_codes(self, units: Units) -> tuple[Tensor, Tensor]:
+    def on_codes(self, units: Units) -> tuple[float, float]:
         """Return the weights of a code's l1 norm and of its slopes' squared norm."""
         return self.sparsity * units.noise, self.ridge * units.slopes
 
@@ -44,7 +50,7 @@ class Penalties:
 
     def on_basis(self, products: Tensor, n_tasks: int, units: Units) -> Tensor:
         """Return the penalty ``(1 + k, 1 + k)`` on the mean and components, given ``sum s s'``."""
-        penalty = self.ridge * products
-        penalty[0], penalty[:, 0], penalty[0, 0] = 0, 0, 1
-        penalty.diagonal()[1:] += self.basis * n_tasks
-        return penalty * units.slopes
+        penalty = pad(products[1:, 1:] * (self.ridge * units.slopes), (1, 0, 1, 0))
+        diagonal = [1.0] + [self.basis * n_tasks] * (len(penalty) - 1)
+        penalty.diagonal().add_(penalty.new_tensor(diagonal), alpha=units.slopes)
+        return penalty

@@ -51,7 +51,7 @@ class Records(nn.Module, Generic[Record]):
         return self._records[name]
 
     def __setitem__(self, name: str, record: Record) -> None:
-        self._records[name] = self._record(*(_own(field) for field in record))
+        self._records[name] = self._record(*map(_own, record))
 
     def __delitem__(self, name: str) -> None:
         del self._records[name]

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_lifelong.numerics.conjugate import conjugate_gradients
-from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.linalg import cholesky, whiten
 
 BLOCK = 20
 # Up to this many unknowns, one Cholesky factorisation beats a few iterations.
@@ -29,13 +29,17 @@ class Term(NamedTuple):
     factor: Tensor  # (r, d)
     codes: Tensor  # (k, columns)
 
+    def grams(self) -> tuple[Tensor, Tensor]:
+        """Return ``M`` and ``H``."""
+        return torch.inner(self.codes, self.codes), self.factor.T @ self.factor
 
-def add_term(matrix: Tensor, term: Term, sign: float = 1.0, out: Tensor | None = None) -> Tensor:
-    """Return ``matrix`` ``(k, d, k, d)`` plus or minus a task's Kronecker product."""
-    products, curvature = term.codes @ term.codes.T, term.factor.T @ term.factor
-    return torch.addcmul(
-        matrix, products[:, None, :, None], curvature[:, None], value=sign, out=out
-    )
+
+def add_term(
+    matrix: Tensor, products: Tensor, curvature: Tensor, out: Tensor | None = None
+) -> Tensor:
+    """Return ``matrix`` ``(k, d, k, d)`` plus the Kronecker product of a task's ``grams``."""
+    k = products.shape[0]
+    return torch.addcmul(matrix, products.view(k, 1, k, 1), curvature.unsqueeze(1), out=out)
 
 
 def apply_matrix(matrix: Tensor, basis: Tensor) -> Tensor:
@@ -69,7 +73,7 @@ class FactorStack(NamedTuple):
         """Return the stack with one more term."""
         new, codes = _blocks(term)
         rows, end = self.rows, self.height + new.shape[0]
-        if end > rows.shape[0]:
+        if end > rows.shape[0] or rows.is_inference():
             rows = rows.new_empty(2 * end, rows.shape[1])
             rows[: self.height] = self.rows[: self.height]
         rows[self.height : end] = new
@@ -115,6 +119,12 @@ def factorise(matrix: Tensor, scale: Tensor, penalty: Tensor) -> Tensor:
 
 def solve_directly(matrix: Tensor, scale: Tensor, penalty: Tensor, target: Tensor) -> Tensor:
     """Solve for the basis by that factor."""
+    if matrix.is_cpu:
+        from torch_lifelong.numerics.kernels.dense import solve_basis
+
+        out = target.new_empty(target.shape[::-1])
+        if solve_basis(*(t.contiguous().numpy() for t in (matrix, scale, penalty, target, out))):
+            return out.T
     factor = factorise(matrix, scale, penalty)
     return torch.cholesky_solve(target.T.reshape(target.numel(), 1), factor).view(target.T.shape).T
 
@@ -136,7 +146,7 @@ def solve_iteratively(
     ``H L products + L penalty``, is diagonal in ``spectrum`` on one side, and on the other in
     the generalised eigenvectors of ``products`` and ``penalty``.
     """
-    root = torch.linalg.inv(cholesky(penalty.clone(), 0.0))
+    root = whiten(cholesky(penalty.clone(), 0.0), torch.ones_like(penalty[0]).diag())
     weights, turn = torch.linalg.eigh(root @ products @ root.T)
     left, right = turn.T @ root, spectrum.vectors
     gain = 1 / (torch.outer(weights.clamp_min(0), spectrum.values) + 1)
@@ -184,4 +194,6 @@ def _blocks(term: Term) -> tuple[Tensor, Tensor]:
 
 def _joined(codes: Sequence[Tensor]) -> Tensor:
     columns = max(part.shape[1] for part in codes)
-    return torch.cat([pad(part, (0, 0, 0, columns - part.shape[1])) for part in codes]).contiguous()
+    if any(part.shape[1] < columns for part in codes):
+        codes = [pad(part, (0, 0, 0, columns - part.shape[1])) for part in codes]
+    return torch.cat(list(codes)).contiguous()

@@ -19,14 +19,15 @@ class Coder(NamedTuple):
 
     factor: Tensor  # (..., r, d)
     response: Tensor  # (..., r, columns)
-    sparsity: Tensor
-    ridge: Tensor
+    sparsity: float
+    ridge: float
 
     def codes(self, basis: Tensor, with_mean: bool) -> Tensor:
         """Return ``(1 + k, columns)`` for ``basis`` ``(d, 1 + k)``; the first row is the mean's."""
-        seen, components = self.factor @ basis, basis[:, 1:]
-        gram = seen[..., 1:].mT @ seen[..., 1:] + self.ridge * (components.T @ components)
-        linear = (self.response - seen[..., :1]).mT @ seen[..., 1:]
+        mean, components = basis.tensor_split([1], 1)
+        seen = self.factor @ components
+        gram = (seen.mT @ seen).add_(components.T @ components, alpha=self.ridge)
+        linear = (self.response - self.factor @ mean).mT @ seen
         codes = lasso(gram, linear, self.sparsity)
         return pad(codes.mT, (0, 0, 1, 0), value=float(with_mean))
 

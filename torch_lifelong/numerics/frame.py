@@ -46,7 +46,8 @@ class Frame(NamedTuple):
         share = other.n_rows / n_rows
         gap = other.mean - self.mean
         variance = torch.lerp(self.variance, other.variance, share)
-        return Frame(n_rows, self.mean + share * gap, variance + share * (1 - share) * gap * gap)
+        step = share * gap
+        return Frame(n_rows, self.mean + step, variance.addcmul(step, gap - step))
 
     @property
     def width(self) -> int:

@@ -27,7 +27,8 @@ class Summary(NamedTuple):
 
 def exact_mean(values: Tensor) -> Tensor:
     """Average the rows of ``(n, m)`` so that a constant column gives exactly its value."""
-    return values[0] + (values - values[0]).mean(0)
+    first = values[0]
+    return first.add((values - first).sum(0), alpha=1 / values.shape[0])
 
 
 def compress(rows: Tensor, width: int) -> Tensor:
@@ -42,7 +43,7 @@ def summarise(x: Tensor, response: Tensor, weight: Tensor | None = None) -> Summ
     rows = torch.nn.functional.pad(values - origin, (1, 0), value=1.0)
     if weight is not None:
         rows = rows * weight.sqrt()[:, None]
-    return Summary(origin, compress(rows, x.shape[1]), x.new_tensor(x.shape[0]))
+    return Summary(origin, compress(rows, x.shape[1]), x.new_full((), x.shape[0]))
 
 
 def merge(old: Summary | None, new: Summary, columns: int = 1) -> Summary:

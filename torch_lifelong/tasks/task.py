@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import copy
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -112,8 +111,8 @@ class Task:
 
     def replace(self, **attributes: Any) -> "Task":
         """Return a shallow copy with some attributes changed, unchecked."""
-        task = copy(self)
-        vars(task).update(attributes)
+        task = object.__new__(type(self))
+        vars(task).update(vars(self), **attributes)
         return task
 
     def with_classes(self, classes: tuple[Label, ...]) -> "Task":
