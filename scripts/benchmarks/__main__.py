@@ -1,37 +1,46 @@
-"""Run benchmarks on one thread: ``python -m scripts.benchmarks [name ...]``."""
+"""Run benchmarks on one thread: ``python -m scripts.benchmarks [--write] [name ...]``."""
 
+import argparse
 import os
-import sys
+import re
 from importlib import import_module
+from pathlib import Path
 
-NAMES = (
-    "accuracy",
-    "peers",
-    "overhead",
-    "learners",
-    "batch",
-    "safety",
-    "ella",
-    "growth",
-    "simulation",
-    "replay",
-    "selection",
-    "extraction",
-    "wide",
-    "bandits",
-    "rates",
-    "scale",
-    "ranks",
-    "gpu",
-)
+PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
+TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 
-if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(NAMES):
-        sys.exit(f"There is no benchmark {min(unknown)!r}; choose from {', '.join(NAMES)}.")
+
+def with_tables(page: str, name: str, tables: list[str]) -> str:
+    """Put tables in place of those under a heading."""
+    before, heading, rest = page.partition(f"\n## {name}\n")
+    section, mark, after = rest.partition("\n## ")
+    if len(TABLE.findall(section)) != len(tables):
+        raise ValueError(f"The section {name!r} does not have {len(tables)} tables.")
+    fresh = iter(tables)
+    return before + heading + TABLE.sub(lambda _: next(fresh), section) + mark + after
+
+
+def main() -> None:
+    """Run the benchmarks that the page has a section for."""
+    names = re.findall(r"^## ([a-z]+)$", PAGE.read_text(), re.MULTILINE)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(names)}")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/benchmarks.md")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(names):
+        parser.error(f"there is no benchmark {min(unknown)!r}")
     # These are read when the libraries load.
     for library in ("OMP", "MKL", "OPENBLAS", "NUMBA"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
-    for name in sys.argv[1:] or NAMES:
+    printed = import_module("scripts.benchmarks.protocol").PRINTED
+    for name in options.names or names:
         benchmark = import_module(f"scripts.benchmarks.{name}")
         print(f"{benchmark.__doc__}\n")
+        printed.clear()
         benchmark.main()
+        if options.write and printed:
+            PAGE.write_text(with_tables(PAGE.read_text(), name, printed))
+
+
+if __name__ == "__main__":
+    main()

@@ -24,6 +24,7 @@ COLUMNS = {
     "Schools RMSE": (datasets.schools, None),
     "scarce Schools": (datasets.schools, 20),
 }
+PRINTED: list[str] = []
 SURVEY = {"survey RMSE": (datasets.computer_survey, None)}
 
 
@@ -78,7 +79,10 @@ def spread(values: Sequence[float], digits: int = 1) -> str:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table, each row as soon as it is measured."""
-    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    lines = [f"| {' | '.join(header)} |\n|{'---|' * len(header)}\n"]
+    print(lines[0], end="")
     for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        lines.append(f"| {' | '.join(map(str, row))} |\n")
+        print(lines[-1], end="", flush=True)
     print()
+    PRINTED.append("".join(lines))

@@ -1,5 +1,6 @@
 """Two ranks of one thread each against one, after start-up."""
 
+import json
 import os
 import socket
 from collections.abc import Callable
@@ -50,14 +51,14 @@ def row(name: str, work: Callable[[], object]) -> list[str]:
     return [name, f"{np.median(one):.2f}", f"{np.median(two):.2f}", spread(one / two, 2)]
 
 
-def as_rank(rank: int, address: str) -> None:
-    """Measure, and on the first rank print."""
-    dist.init_process_group("gloo", address, world_size=2, rank=rank)
+def as_rank(rank: int, folder: Path) -> None:
+    """Measure, and on the first rank leave the rows in the folder."""
+    dist.init_process_group("gloo", (folder / "meeting").as_uri(), world_size=2, rank=rank)
     prepared = cases()
     with ranks.together():
         rows = [row(*case) for case in prepared.items()]
     if rank == 0:
-        print_table(["", "one rank, s", "two ranks, s", "times faster"], rows)
+        (folder / "rows").write_text(json.dumps(rows))
     dist.destroy_process_group()
 
 
@@ -65,4 +66,6 @@ def main() -> None:
     """Print the table."""
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
     with TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(as_rank, (Path(folder, "meeting").as_uri(),), 2)
+        torch.multiprocessing.spawn(as_rank, (Path(folder),), 2)
+        rows = json.loads(Path(folder, "rows").read_text())
+    print_table(["", "one rank, s", "two ranks, s", "times faster"], rows)

@@ -34,10 +34,10 @@ def main() -> None:
     header = ["stream and head", "method", "summed loss", "over the oracle's"]
     rows = losses("paper, gradient", OnlineGradient(0.1), 10, chains=True)
     rows += losses("paper, ridge", OnlineRidge(0.03, noise=0.01), 10, chains=False)
-    print_table(header, rows)
-    short, long = np.mean([replayed(seed) for seed in range(10)], 0)
-    print(
-        f"Rows replayed: {short:,.0f} by task 150, {long:,.0f} by 1,500: {long / short:.1f}-fold.\n"
-    )
     wide = {"n_tasks": 1000, "n_features": 50, "n_components": 5}
-    print_table(header, losses("wide, gradient", OnlineGradient(0.03), 1, chains=False, **wide))
+    print_table(
+        header, rows + losses("wide, gradient", OnlineGradient(0.03), 1, chains=False, **wide)
+    )
+    short, long = np.mean([replayed(seed) for seed in range(10)], 0)
+    counts = [f"{short:,.0f}", f"{long:,.0f}", f"{long / short:.1f}"]
+    print_table(["rows replayed by task 150", "by task 1,500", "ratio"], [counts])
