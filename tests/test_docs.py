@@ -1,7 +1,15 @@
 import re
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from hydra.core.global_hydra import GlobalHydra
+
+from torch_lifelong.cli.main import launch
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,3 +30,48 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
+
+
+def written():
+    return {(path, path.stat().st_mtime_ns) for path in Path().rglob("*") if path.is_file()}
+
+
+def commands(page):
+    """Return a page's whole command lines, but for those that need a published data set."""
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)).replace("\\\n", "")
+    lines = re.findall(r"^lifelong-(.*)", blocks, re.M)
+    return [line for line in lines if not re.search(r" \.\.\.|parkinsons|omniglot", line)]
+
+
+@pytest.mark.parametrize("page", [each for each in PAGES if commands(each)], ids=lambda p: p.stem)
+def test_the_commands_run(page, command, monkeypatch, photos, shops, tiny_models):
+    table = shops.rename(columns={"shop": "school", "sold": "score"})
+    for name, rows in {"exams": table[:90], "june": table[90:], "pupils": table}.items():
+        rows.to_csv(f"{name}.csv", index=False)
+    table.assign(school=table.school.replace("york", "hull")).to_csv("candidates.csv", index=False)
+    others = {"site": shops.shop, "customer": shops.shop, "urgent": shops.region == "north"}
+    others |= {"product": np.array(list("abc"))[shops.index % 3], "text": ["good", "bad day"] * 60}
+    for name in ("visits", "tickets"):
+        pd.DataFrame(others).to_csv(f"{name}.csv", index=False)
+    shutil.copytree(photos, "new_photos")
+    if page.stem == "selection":
+        command("train", "data.path=exams.csv data.task=school data.target=score out=runs/may")
+
+    stand_ins = {
+        r"facebook/dinov2-small": f"{tiny_models}/image",
+        r"microsoft/resnet-50": f"{tiny_models}/image/",
+        r"sentence-transformers/\S+": f"{tiny_models}/text",
+        r"data=schools": "data=dictionary",
+        r"seeds=20": "seeds=2",
+    }
+    for line in commands(page):
+        for pattern, small in stand_ins.items():
+            line = re.sub(pattern, small, line)
+        name, *arguments = shlex.split(line, comments=True)
+        if not re.search(r"data\.path|runs=", line):
+            arguments += ["data.n_tasks=8", "data.n_rows=20"]
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        GlobalHydra.instance().clear()
+        before = written()
+        launch(name)
+        assert written() - before

@@ -73,6 +73,12 @@ def test_rows_that_recur_by_chance_are_learned():
     assert model.learner.frame.value.n_rows == 120
 
 
+def test_a_single_row_that_recurs_is_learned_with_a_warning(shops):
+    model = model_of(shops[1:]).learn(shops[:1])
+    with pytest.warns(InputWarning, match="too few to be sure"):
+        assert model.learn(shops[:1]).learner.frame.value.n_rows == 121
+
+
 def test_the_hash_of_a_row_is_the_one_that_saved_models_hold():
     columns = [np.array([1.5, -0.0]), np.array(["north", "Köln"], object)]
     assert row_hashes(columns).tolist() == [4367320000358094214, 4990107720925985347]

@@ -14,7 +14,7 @@ from torch_lifelong.learners import EXP3, Hierarchical, Isolated
 from torch_lifelong.metrics import certify
 from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
 
-K, T = 3, 600
+K, T = 3, 800
 
 
 class Column(nn.Module):
@@ -52,19 +52,20 @@ def test_the_regret_keeps_within_the_bound_with_one_member_for_each_task(name):
         assert sum(member.calls for member in members) == T
         certificate = certify(learner)
         regrets.append(certificate.online_loss - losses.mean(0).min())
-    assert certificate.bound == pytest.approx(2 * math.sqrt(K * math.log(K) / T))
-    assert np.mean(regrets) < certificate.bound < losses.mean() - losses.mean(0).min()
+    assert certificate.bound == pytest.approx(2 * math.sqrt(2 * K * math.log(K) / T))
+    assert max(regrets) < certificate.bound < losses.mean() - losses.mean(0).min()
 
 
 def test_the_weights_are_those_of_the_formula():
     losses = np.random.default_rng(0).random((40, K))
     learner, estimates = played(losses, 0)[0], np.zeros(K)
     for turn in range(41):
-        weights = np.exp(-math.sqrt(math.log(K) / (K * (turn + 1))) * estimates)
+        rate = math.sqrt(math.log(K) / (2 * K * (turn + 1)))
+        weights = np.exp(-rate * estimates)
         weights /= weights.sum()
         if turn < 40:
             member = learner.member_of(str(turn))
-            estimates[member] += losses[turn, member] / weights[member]
+            estimates[member] += losses[turn, member] / (weights[member] + rate / 2)
     np.testing.assert_allclose(learner.weights(), weights)
 
 
@@ -117,5 +118,5 @@ def test_the_command_reports_the_bound_and_each_backbones_weight(command, tmp_pa
     command("train", "data.n_tasks=20 learner=exp3 extractor=bank", members, "out=a")
     found = json.loads((tmp_path / "a/summary.json").read_text())["certificate"]
     assert list(found["weights"]) == ["narrow", "wide"]
-    assert found["bound"] == pytest.approx(2 * math.sqrt(2 * math.log(2) / 20))
+    assert found["bound"] == pytest.approx(2 * math.sqrt(4 * math.log(2) / 20))
     assert load(tmp_path / "a").extractor is None

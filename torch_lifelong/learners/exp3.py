@@ -53,7 +53,7 @@ class EXP3(Learner[_Lesson]):
     Cost: one member and the algorithm for each task.
 
     Reference: Auer, Cesa-Bianchi, Freund and Schapire, "The nonstochastic multiarmed bandit
-    problem" (2002).
+    problem" (2002), with Neu's implicit exploration (2015).
 
     Args:
         bank: A ``Bank`` or a list of modules, for rows; or ``Several`` extractors, for raw inputs.
@@ -114,9 +114,7 @@ class EXP3(Learner[_Lesson]):
 
     def weights(self) -> Tensor:
         """Return each member's chance of being drawn next."""
-        estimates, n_rounds = self._totals()
-        rate = (math.log(len(estimates)) / (len(estimates) * (n_rounds + 1))).sqrt()
-        return (-rate * estimates).softmax(0)
+        return (-self._rate() * self._totals().estimates).softmax(0)
 
     def member_of(self, name: str) -> int:
         """Return the place in the bank of the member that a task drew."""
@@ -150,7 +148,9 @@ class EXP3(Learner[_Lesson]):
             self.solvers[int(member)].update(lesson.solution)  # type: ignore[operator]
         if task.name not in self and turn >= 0:
             estimates, n_rounds = self._totals()
-            charged = estimates.index_add(0, member.long()[None], (loss / chance)[None])
+            # Without the added half rate, one unlucky draw can shut a good member out for long.
+            charge = loss / (chance + self._rate() / 2)
+            charged = estimates.index_add(0, member.long()[None], charge[None])
             self.totals.put(_Totals(charged, n_rounds + 1))
         self.rounds[task.name] = lesson.round
 
@@ -183,6 +183,10 @@ class EXP3(Learner[_Lesson]):
     def _totals(self) -> _Totals:
         zeros = self.anchor.double().new_zeros
         return self.totals.peek() or _Totals(zeros(len(self.member_names)), zeros(()))
+
+    def _rate(self) -> Tensor:
+        estimates, n_rounds = self._totals()
+        return (math.log(len(estimates)) / (2 * len(estimates) * (n_rounds + 1))).sqrt()
 
     def _features(self, member: int, x: Any) -> Tensor:
         if isinstance(self.bank, Bank):

@@ -83,10 +83,10 @@ def weights_regret(
 
 
 def exp3_regret(n_members: int, *, loss_bound: float, n_tasks: int) -> float:
-    """Bound EXP3's expected mean regret, at the rate ``sqrt(log K / (K t))`` in round ``t``.
+    """Bound EXP3's expected mean regret, at the rate ``sqrt(log K / (2 K t))`` in round ``t``.
 
-    Exponential weights on the estimated losses pay ``log K / rate`` at the last rate, and half of
-    each round's rate times the estimates' weighted squares, whose expectation is at most ``K``.
-    Each part is at most ``sqrt(T K log K)``.
+    Exponential weights on the estimated losses pay ``log K / rate`` at the last rate. In each
+    round the estimates' squares and their bias each cost at most ``K rate / 2`` in expectation.
+    The first part, and the sum of the others, are each at most ``sqrt(2 T K log K)``.
     """
-    return 2 * loss_bound * math.sqrt(n_members * math.log(n_members) / n_tasks)
+    return 2 * loss_bound * math.sqrt(2 * n_members * math.log(n_members) / n_tasks)

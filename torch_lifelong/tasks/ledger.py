@@ -1,12 +1,18 @@
 """Which rows a model has been given, in a few numbers for each task of each table."""
 
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+
+from torch_lifelong.errors import InputWarning
+
+# Fewer rows than this may well recur by chance.
+FEW_ROWS = 5
 
 
 @dataclass
@@ -29,19 +35,26 @@ class Ledger:
     def repeated(self, hashes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Mark each task's rows that came in an earlier table.
 
-        A few rows can recur by chance, so most tasks that the two tables share must agree.
+        A few rows can recur by chance, so most tasks that the two tables share must agree. If
+        that makes only a few rows in all, they are pointed out and not marked.
         """
         votes: Counter[int] = Counter()
+        matched: Counter[int] = Counter()
         stretches = []
         for name, own in hashes.items():
             sums = np.concatenate([np.zeros(1, np.uint64), own.cumsum()])
             for table, size, total in self.entries.get(name, ()):
                 starts = np.flatnonzero(sums[size:] - sums[:-size] == np.uint64(total))
                 votes[table] += 1 if len(starts) else -1
+                matched[table] += size if len(starts) else 0
                 stretches.append((table, name, size, starts))
         marks = {name: np.zeros(len(own), bool) for name, own in hashes.items()}
+        agreed = {table: count for table, count in matched.items() if count and votes[table] >= 0}
+        if any(count < FEW_ROWS for count in agreed.values()):
+            message = "A few rows equal those of an earlier table. They are too few to be sure of"
+            warnings.warn(f"{message}, and are learned again.", InputWarning, stacklevel=1)
         for table, name, size, starts in stretches:
-            if votes[table] >= 0:
+            if agreed.get(table, 0) >= FEW_ROWS:
                 for start in starts[~marks[name][starts]][:1]:
                     marks[name][start : start + size] = True
         return marks
