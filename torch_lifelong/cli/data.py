@@ -1,6 +1,5 @@
 """From the config to a model, and to what a run checks before it starts."""
 
-import hashlib
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,6 @@ from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS, Prepared
 from torch_lifelong.curricula import Curriculum, TargetedInfoMax
 from torch_lifelong.errors import InputError, InputWarning, listing, require
 from torch_lifelong.extractors import Extraction
-from torch_lifelong.extractors.identity import tensors_hash
 from torch_lifelong.limits import Limits
 from torch_lifelong.model import Model, load
 from torch_lifelong.model_file import model_file
@@ -113,25 +111,6 @@ def output_table(config: dict[str, Any]) -> Path:
 def source_name(data: dict[str, Any], choice: str) -> str:
     """Name the data for a heading."""
     return Path(str(data["path"])).name if "path" in data else choice
-
-
-def fingerprint(prepared: Prepared, model: Model) -> str:
-    """Hash what a run starts from: the tasks, and the model before it learns them."""
-    digest = hashlib.sha256()
-    for task in (*prepared.train, *prepared.test, *prepared.evaluation):
-        digest.update(repr((task.name, task.classes)).encode())
-        x = b"".join(task.x.digests()) if task.is_raw else task.x.numpy().tobytes()
-        digest.update(x + task.y.numpy().tobytes())
-    digest.update(tensors_hash(model.learner.state_dict().values()).encode())
-    return digest.hexdigest()
-
-
-def split_fingerprint(prepared: Prepared) -> str:
-    """Hash the held-out targets, by which runs are known to be comparable."""
-    digest = hashlib.sha256()
-    for task in sorted(prepared.test, key=lambda task: task.name):
-        digest.update(repr(task.name).encode() + task.y.numpy().tobytes())
-    return digest.hexdigest()
 
 
 def open_curriculum(config: dict[str, Any], prepared: Prepared) -> Curriculum:

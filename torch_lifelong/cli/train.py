@@ -20,12 +20,11 @@ from torch_lifelong.cli.config import (
     refuse_idle_parts,
 )
 from torch_lifelong.cli.data import (
-    fingerprint,
     open_curriculum,
     open_model,
-    split_fingerprint,
     warn_of_known_tasks,
 )
+from torch_lifelong.cli.fingerprints import fingerprint, split_fingerprint
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
 from torch_lifelong.cli.hardware import requested_hardware
 from torch_lifelong.cli.job import launched_job
