@@ -89,7 +89,10 @@ def build(blueprint: Any, *, trust: bool) -> Any:
             return torch.load(packed, map_location="cpu", weights_only=False)
         kind = getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:
-        raise InputError(f"This model needs the class {module}.{name}: {error}.") from error
+        raise InputError(
+            f"This model needs the class {module}.{name}: {error}. For a module in the working "
+            "folder, start the command as in 'python -m torch_lifelong predict'."
+        ) from error
     if "arguments" not in blueprint:
         return kind
     return kind(**{key: build(item, trust=trust) for key, item in blueprint["arguments"].items()})

@@ -34,6 +34,7 @@ from torch_lifelong.tasks.sources import from_dataset, renamed
 from torch_lifelong.tasks.task import Kind, Label, Task
 
 Table: TypeAlias = pd.DataFrame | Mapping[str, Any] | Dataset[Any]
+_NO_TABLE = "Nothing has been learned from a table yet."
 
 
 class Model:
@@ -192,7 +193,7 @@ class Model:
             if binary, otherwise of the predicted one. Regression may add ``lower`` and ``upper``.
         """
         if self.encoding is None or not self.learner.names:
-            raise InputError("Nothing has been learned yet.")
+            raise InputError(_NO_TABLE)
         rows = self._frame(table)
         groups = self._groups(rows)
         size = 8e-9 * len(rows) * len(self.encoding.names)
@@ -211,7 +212,7 @@ class Model:
     def export(self, task: str | None, path: str | Path) -> dict[str, Any]:
         """Write one task's predictor for ``torch.export.load``, and describe what it takes."""
         if self.encoding is None or not self.learner.names:
-            raise InputError("Nothing has been learned yet.")
+            raise InputError(_NO_TABLE)
         learner = self.learner if self.learner.anchor.is_cpu else deepcopy(self.learner).cpu()
         extractor = self.extractor and self.extractor.cpu()
         return export(learner, extractor, self.encoding, task, Path(path).expanduser())

@@ -53,7 +53,7 @@ def test_no_reward_of_an_unchosen_action_reaches_the_learner(kind):
     *tasks, last = related_tasks(kind, 4, 60)
     bandit, first, second = Bandit.of(last), *(taught(Hierarchical(), tasks) for _ in range(2))
     episode = play(first, bandit)[0]
-    chosen = torch.eye(bandit.rewards.shape[1], dtype=torch.bool)[episode._actions]
+    chosen = torch.eye(bandit.rewards.shape[1], dtype=torch.bool)[episode._actions]  # arms 0, 1, 2
     hidden = replace(bandit, rewards=bandit.rewards.where(chosen, torch.nan))
     first.update(episode.solution())
     second.update(play(second, hidden)[0].solution())
@@ -120,6 +120,24 @@ def test_arms_are_labels_and_only_those_on_offer_are_chosen():
     assert episode.act([1.0], among=["jam"]) == "jam"
     with pytest.raises(InputError, match="0 or 1"):
         episode.observe(0.5)
+
+
+def test_an_episode_survives_its_task_being_learned_meanwhile():
+    learner = Hierarchical()
+    episode = learner.start("a", ["tea", "coffee"])
+    for turn in range(40):
+        x = turn % 2 - 0.5
+        episode.observe(episode.act([x]) == ("tea" if x > 0 else "coffee"))
+    episode.solution()  # which is never applied
+    learner.learn(Task("a", [[-1], [1], [0]], ["coffee", "tea", "beer"], "multiclass"))
+    learner.update(episode.solution())
+    assert learner.classes("a")[learner.predict("a", [[1]]).argmax()] == "tea"
+
+    taught(
+        learner, [Task(name, [[1], [-1]] * 9, ["coffee", "tea"] * 9, "multiclass") for name in "bc"]
+    )
+    later = (learner.start("a", ["tea", "coffee", "milk"], seed=seed) for seed in range(10))
+    assert {each.act([1.0], among=["tea", "coffee"]) for each in later} == {"tea"}
 
 
 @pytest.mark.parametrize("x", [[1.0, 0.0], [[1.0]], [[np.nan, 0.0]], np.empty((0, 2))])

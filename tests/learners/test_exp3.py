@@ -80,6 +80,16 @@ def test_a_loss_out_of_range_is_refused_and_changes_nothing(bad):
         learner.predict("a", [[1]])
 
 
+def test_the_black_box_may_train_a_network():
+    def trained(task):
+        weight = torch.ones(1, requires_grad=True)
+        (weight * task.x).sum().backward()
+        return weight.grad
+
+    learner = taught(EXP3([nn.Identity()], trained, loss_bound=0.1), [Task("a", [[0.1]], [0])])
+    assert certify(learner).online_loss == pytest.approx(0.1)
+
+
 def test_no_bound_is_claimed_for_solutions_that_waited():
     learner = EXP3([nn.Identity(), nn.Tanh()])
     for solution in [learner.solve(task) for task in related_tasks("regression")]:

@@ -33,6 +33,7 @@ class Solution(Generic[Lesson]):
     _predictor: Predictor = field(repr=False)
     _visit: int = field(repr=False)
     _solver: type = field(repr=False)
+    _receipt: list[bool] = field(default_factory=list, repr=False)  # filled once it is applied
 
     def predict(self, x: Any) -> Tensor:
         """Predict rows ``(n, d)`` as ``Learner.predict`` does, from the task's own fit."""
@@ -120,7 +121,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         task = solution.task
         if solution._solver is not type(self):
             raise InputError(f"{type(self).__name__} cannot learn another learner's solution.")
-        if self.is_spent(solution):
+        if solution._visit != self._visits(task.name):
             raise InputError(
                 f"This solution of task {task.name!r} is already applied, or the task has "
                 "moved on since. Solve it again."
@@ -129,10 +130,7 @@ class Learner(nn.Module, ABC, Generic[Lesson]):
         with plain_arithmetic(self.anchor.device):
             self.absorb(task, solution.lesson)
         self._enter(task, solution._visit + 1)
-
-    def is_spent(self, solution: Solution[Lesson]) -> bool:
-        """Tell whether a solution's task has been updated since it was solved."""
-        return solution._visit != self._visits(solution.task.name)
+        solution._receipt.append(True)
 
     def learn(self, task: Task) -> Solution[Lesson]:
         """Solve a task and learn from it. A known name adds rows to that task."""

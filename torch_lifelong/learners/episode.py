@@ -54,12 +54,12 @@ class Episode:
         key = zlib.crc32(ascii(name).encode())
         self._draws = Draws(learner.anchor.double(), seed, learner.n_updates, key)
         self._rows: list[Tensor] = []
-        self._actions: list[int] = []
+        self._actions: list[Label] = []
         self._rewards: list[float] = []
-        self._pending: tuple[Tensor, int] | None = None
+        self._pending: tuple[Tensor, Label] | None = None
         self._posterior: Posterior | None = None
         self._n_fitted = 0
-        self._issued: Solution[Any] | None = None
+        self._receipts: list[list[bool]] = []
 
     def act(self, x: Any, among: Sequence[Label] | None = None) -> Label:
         """Choose an action. One that was never given a reward is forgotten.
@@ -82,11 +82,13 @@ class Episode:
         if among is not None:
             scores[[arm not in among for arm in self.classes]] = -torch.inf
         action = int((self._draws.uniform(len(scores)) * (scores == scores.max())).argmax())
-        self._pending = (rows[0 if has_arms else action].clone(), action)
-        return self.classes[action] if has_arms else action
+        row, choice = (rows[0], self.classes[action]) if has_arms else (rows[action], action)
+        self._pending = (row.clone(), choice)
+        return choice
 
     def observe(self, reward: Any) -> None:
         """Take the reward of the last action: any number, or 0 or 1 for a classifier."""
+        self._catch_up()
         if self._pending is None:
             raise InputError("This reward answers no action. Call act first, once for each reward.")
         value = as_numbers(reward, "A reward").reshape(-1)
@@ -104,14 +106,15 @@ class Episode:
 
     def solution(self) -> Solution[Any]:
         """Return what the rewards have taught, for ``learner.update``."""
-        self._refuse_if_learned()
+        self._catch_up()
         if not self._rewards:
             raise InputError(f"Episode {self.name!r} has had no reward yet.")
-        self._issued = self.learner.solve(self._task())
-        return self._issued
+        solution = self.learner.solve(self._task())
+        self._receipts.append(solution._receipt)
+        return solution
 
     def _checked(self, x: Any) -> Tensor:
-        self._refuse_if_learned()
+        self._catch_up()
         rows, has_arms = as_numbers(x, "x"), self.kind == "multiclass"
         given, rows = tuple(rows.shape), rows[None] if has_arms and rows.ndim == 1 else rows
         known = self.learner.n_features if self.learner.names else None
@@ -126,9 +129,14 @@ class Episode:
         check_finite(rows, "x")
         return rows.to(self.learner.anchor.device, torch.float64)
 
-    def _refuse_if_learned(self) -> None:
-        if self._issued and self.learner.is_spent(self._issued):
+    def _catch_up(self) -> None:
+        """Refuse to go on once learned, and follow any arms that the task has gained meanwhile."""
+        if any(self._receipts):
             raise InputError(f"Episode {self.name!r} has been learned. Start another to go on.")
+        if self.kind == "multiclass" and self.name in self.learner:
+            classes = tuple(dict.fromkeys(self.learner.classes(self.name) + self.classes))
+            if classes != self.classes:
+                self.classes, self._posterior = classes, None
 
     def _present(self) -> Posterior | None:
         learner, n_rounds = self.learner, len(self._rewards)
@@ -149,9 +157,7 @@ class Episode:
         if self.kind == "binary":
             labels = [self.classes[int(each)] for each in self._rewards]
             return Task(self.name, x, labels, self.kind, self.classes)
-        task = _Imputed(
-            self.name, x, [self.classes[each] for each in self._actions], self.kind, self.classes
-        )
+        task = _Imputed(self.name, x, self._actions, self.kind, self.classes)
         chosen = Task.targets(task)
         even = 1 / len(self.classes)
         believed = self._posterior(x) + 1e-12 if self._posterior else torch.full_like(chosen, even)

@@ -94,7 +94,12 @@ class EXP3(Learner[_Lesson]):
         if isinstance(solver, Head):
             solver = EWALL(Bank([nn.Identity()], intercept=True), solver, standardize=True)
         fresh = not solver.names if isinstance(solver, Learner) else callable(solver)
-        require(fresh, "algorithm", algorithm, "a fresh learner, a head or a function")
+        require(
+            fresh and not isinstance(solver, type),
+            "algorithm",
+            algorithm,
+            "a fresh learner, a head or a function",
+        )
         self.solvers = nn.ModuleList()
         self.kinds = KINDS
         if isinstance(solver, Learner):
@@ -198,13 +203,17 @@ class EXP3(Learner[_Lesson]):
         return torch.cat(parts).double()
 
     def _asked(self, task: Task) -> Tensor:
-        answer = self.algorithm(task)  # type: ignore[misc, operator]
+        with torch.enable_grad():  # it may train a network
+            answer = self.algorithm(task)  # type: ignore[misc, operator]
         loss = as_numbers(answer, "A loss").to(task.x).reshape(-1) / self.loss_bound
         rule = f"one number from 0 to loss_bound, {self.loss_bound:g}"
         require(
-            len(loss) == 1 and 0 <= float(loss) <= 1, f"The loss of {task.name!r}", answer, rule
+            len(loss) == 1 and 0 <= float(loss) <= 1 + 1e-6,
+            f"The loss of {task.name!r}",
+            answer,
+            rule,
         )
-        return loss[0]
+        return loss[0].clamp_max(1)
 
 
 def _no_predictions(x: Tensor) -> Tensor:

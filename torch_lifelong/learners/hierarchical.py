@@ -178,9 +178,14 @@ class Hierarchical(Learner[_Lesson | Summary]):
             prior = self._prior(
                 self.frame.value, self.population.value, kind, classes
             ).for_newcomer()
-            if name not in self or self.classes(name) != classes:
+            if name not in self:
                 return Posterior(prior, None, no_residuals(prior))
-            return Posterior(prior, self.summaries[name], self.residuals[name])
+            known, added = prior.mean.tensor_split([len(self.classes(name)) or 1], 1)
+            found = Posterior(
+                prior._replace(mean=known), self.summaries[name], self.residuals[name]
+            )
+            found.weights = torch.cat([found.weights, added], 1)
+            return found
         task = self.admit(new)
         prior = self._meet(task, frame_of(task).merge(self.frame.peek()))[1]
         member = _member(task, self._summary(task, prior), prior)

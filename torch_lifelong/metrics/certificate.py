@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.errors import InputError
+from torch_lifelong.errors import InputError, require
 from torch_lifelong.heads import Head, OnlineGradient
 from torch_lifelong.learners import EWALL, EXP3
 from torch_lifelong.learners.ewa.finite import Exact
@@ -67,6 +67,7 @@ class _Seen(NamedTuple):
 
 def certify(learner: EWALL | EXP3) -> Certificate:
     """Check the theorems' assumptions on what a learner has seen, and measure its regret."""
+    require(isinstance(learner, EWALL | EXP3), "learner", type(learner).__name__, "EWALL or EXP3")
     if not learner.names:
         raise InputError("Nothing has been learned yet.")
     if isinstance(learner, EXP3):

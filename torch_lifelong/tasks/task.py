@@ -138,7 +138,7 @@ def as_numbers(values: Any, what: str) -> Tensor:
             values = torch.from_numpy(
                 np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
             )
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{what} must hold numbers: {error}") from error
     return values.detach() if values.dtype == torch.float32 else values.detach().double()
 
