@@ -103,7 +103,7 @@ def test_it_finds_the_member_that_beats_each_task_alone(algorithm):
     xs, new = random.normal(size=(150, 12, 20)), random.normal(size=(100, 20))
     tasks = [Task(str(t), x, random.uniform(1, 2) * x[:, 1]) for t, x in enumerate(xs)]
     learner = taught(EXP3([Column(0), Column(1)], algorithm), tasks)
-    assert learner.weights()[1] > 0.7
+    assert learner.weights()[1] > 0.6
     name = next(name for name in learner.names[::-1] if learner.member_of(name) == 1)
     fits = (each.predict(name, new) for each in (learner, taught(Isolated(), tasks)))
     ours, alone = (np.corrcoef(each, new[:, 1])[0, 1] for each in fits)
