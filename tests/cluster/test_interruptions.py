@@ -51,9 +51,9 @@ def die_while_writing(name):
     ("learner", "n_ranks"),
     [
         ("hierarchical", 1),
-        ("ella", 1),
+        pytest.param("ella", 1, marks=pytest.mark.slow),
         ("ewa_ll learner.n_particles=8 data.n_tasks=60", 2),
-        ("deep learner.epochs=1 data.n_tasks=45", 2),
+        pytest.param("deep learner.epochs=1 data.n_tasks=45", 2, marks=pytest.mark.slow),
     ],
 )
 def test_kills_at_random_moments_end_bit_identical(learner, n_ranks, tmp_path):

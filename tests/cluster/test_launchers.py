@@ -62,6 +62,7 @@ def test_two_ranks_match_one(name, command, shops, tmp_path):
             assert (tmp_path / "a" / file).read_bytes() == (tmp_path / "b" / file).read_bytes()
 
 
+@pytest.mark.slow
 def test_two_nodes_of_two_ranks_leave_one_folder(tmp_path):
     Run(tmp_path, f"{SMALL} {CASES['bank']}", n_ranks=4, n_nodes=2).finish()
     assert len(list((tmp_path / "runs").iterdir())) == len(finished(tmp_path)) == 1
@@ -176,6 +177,7 @@ if trainer.is_global_zero:  # which now works alone
 """
 
 
+@pytest.mark.slow
 def test_the_strategy_serves_a_trainer_of_ones_own(tmp_path):
     (tmp_path / "own.py").write_text(OWN_TRAINER)
     assert "same: True" in python("own.py", tmp_path, MASTER_ADDR="127.0.0.1")
