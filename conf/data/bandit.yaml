@@ -1,6 +1,6 @@
-_target_: torch_lifelong.tasks.generators.generated_table
+_target_: torch_lifelong.data.synthetic.generated_table
 generator:
-  _target_: torch_lifelong.tasks.generators.related
+  _target_: torch_lifelong.data.synthetic.related
   _partial_: true
 n_tasks: 80
 n_rows: 200 # each round offers data.actions of them

@@ -1,4 +1,4 @@
-_target_: torch_lifelong.tasks.datasets.computer_survey
+_target_: torch_lifelong.data.datasets.computer_survey
 root: null
 task: task
 target: target

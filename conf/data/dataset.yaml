@@ -1,3 +1,3 @@
-_target_: torch_lifelong.tasks.sources.from_dataset
+_target_: torch_lifelong.data.sources.from_dataset
 dataset:
   _target_: ??? # a torch Dataset, with its arguments as +data.dataset.NAME=...

@@ -1,6 +1,6 @@
-_target_: torch_lifelong.tasks.generators.generated_table
+_target_: torch_lifelong.data.synthetic.generated_table
 generator:
-  _target_: torch_lifelong.tasks.generators.dictionary
+  _target_: torch_lifelong.data.synthetic.dictionary
   _partial_: true
 n_tasks: 150
 n_rows: 100

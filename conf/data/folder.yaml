@@ -1,4 +1,4 @@
-_target_: torch_lifelong.tasks.sources.read_folder
+_target_: torch_lifelong.data.sources.read_folder
 path: ???
 target: class
 input: image

@@ -1,6 +1,6 @@
-_target_: torch_lifelong.tasks.generators.generated_table
+_target_: torch_lifelong.data.synthetic.generated_table
 generator:
-  _target_: torch_lifelong.tasks.generators.irregular
+  _target_: torch_lifelong.data.synthetic.irregular
   _partial_: true
 trouble: corrupted # or unrelated, or changing
 n_tasks: 100

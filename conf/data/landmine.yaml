@@ -1,4 +1,4 @@
-_target_: torch_lifelong.tasks.datasets.landmine
+_target_: torch_lifelong.data.datasets.landmine
 root: null
 task: task
 target: target

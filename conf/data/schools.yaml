@@ -1,4 +1,4 @@
-_target_: torch_lifelong.tasks.datasets.schools
+_target_: torch_lifelong.data.datasets.schools
 root: null
 task: task
 target: target

@@ -1,6 +1,6 @@
-_target_: torch_lifelong.tasks.generators.generated_table
+_target_: torch_lifelong.data.synthetic.generated_table
 generator:
-  _target_: torch_lifelong.tasks.generators.sparse
+  _target_: torch_lifelong.data.synthetic.sparse
   _partial_: true
 n_tasks: 200
 n_rows: 10

@@ -1,4 +1,4 @@
-_target_: torch_lifelong.tasks.files.read_table
+_target_: torch_lifelong.data.read.read_table
 path: ???
 encoding: utf-8-sig
 sheet: null

@@ -17,7 +17,7 @@ study:
   step: ${head.step}
   seed: ${seed}
   stream:
-    _target_: torch_lifelong.tasks.generators.dictionary
+    _target_: torch_lifelong.data.synthetic.dictionary
     n_tasks: ${data.n_tasks}
     n_rows: ${data.n_rows}
     n_features: ${data.n_features}

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from scripts.benchmarks.protocol import print_table, spread
 from torch_lifelong import Task
+from torch_lifelong.core.bandit import Bandit, mixed
+from torch_lifelong.data import synthetic
 from torch_lifelong.learners import EXP3, Hierarchical
-from torch_lifelong.learners.episode import play
 from torch_lifelong.metrics import certify
-from torch_lifelong.tasks import generators
-from torch_lifelong.tasks.bandit import Bandit, mixed
 
 SEEDS = range(5)
 N_MEMBERS, N_TASKS = 4, 2000
@@ -39,10 +38,10 @@ def bandit_row(name: str, stream: Callable[[int], list[Task]], share: float) -> 
             if not isinstance(task, Bandit):
                 learner.learn(task)
                 continue
-            episode, regrets = play(learner, task, seed)
-            learner.update(episode.solution())
+            solution, regrets = learner.play(task, seed)
+            learner.update(solution)
             if turn >= len(tasks) * 3 // 4:
-                late.append((regrets.mean(), play(Hierarchical(), task, seed)[1].mean()))
+                late.append((regrets.mean(), Hierarchical().play(task, seed)[1].mean()))
         means.append(np.mean(late, 0))
     ours, afresh = np.array(means).T
     return [name, f"{ours.mean():.3f}", f"{afresh.mean():.3f}", spread(ours / afresh, 2)]
@@ -79,7 +78,7 @@ def main() -> None:
     streams = [
         (
             "`data=bandit`: 80 tasks of 40 rounds",
-            lambda seed: generators.related(seed=seed).tasks(),
+            lambda seed: synthetic.related(seed=seed).tasks(),
             1,
         ),
         ("digits: 44 tasks of 40 rounds, 10 arms", digits, 1),

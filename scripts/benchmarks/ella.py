@@ -3,8 +3,8 @@
 import numpy as np
 
 from scripts.benchmarks.protocol import print_table, seconds, spread
+from torch_lifelong.data import synthetic
 from torch_lifelong.learners import ELLA
-from torch_lifelong.tasks import generators
 
 
 def dense_update(matrix: np.ndarray, target: np.ndarray, code: np.ndarray, x: np.ndarray) -> float:
@@ -22,7 +22,7 @@ def row(d: int, k: int) -> list[str]:
     """Measure both, side by side, on five streams."""
     ours, dense = [], []
     for seed in range(5):
-        stream = generators.dictionary(n_tasks=4 * k, n_features=d, n_components=k, seed=seed)
+        stream = synthetic.dictionary(n_tasks=4 * k, n_features=d, n_components=k, seed=seed)
         learner = ELLA(k)
         ours.append(np.mean([seconds(learner.learn, task) for task in stream.tasks()][2 * k :]))
         matrix, target = np.eye(d * k), np.ones(d * k)

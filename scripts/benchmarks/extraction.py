@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 from scripts.benchmarks.protocol import print_table, seconds, spread
+from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.extractors import ConvNet, Extraction, Extractor, HuggingFace
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.tasks.inputs import Inputs
 
 BATCH = 32
 

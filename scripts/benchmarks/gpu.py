@@ -8,10 +8,10 @@ import torch
 
 from scripts.benchmarks.protocol import configured, print_table, seconds, spread
 from torch_lifelong import Task
+from torch_lifelong.core.inputs import Inputs
+from torch_lifelong.data import synthetic
 from torch_lifelong.extractors import ConvNet, Extraction
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.tasks import generators
-from torch_lifelong.tasks.inputs import Inputs
 from torch_lifelong.testing.fixtures import taught
 
 # The overrides, and the number of features of 40 tasks of 100 rows.
@@ -53,7 +53,7 @@ def cases() -> dict[str, Callable[[str], object]]:
         "`deep`: `convnet`": partial(learn, "learner=deep extractor=convnet", pictures),
     }
     for overrides, width in STREAMS:
-        tasks = generators.dictionary(n_tasks=40, n_features=width, n_components=4).tasks()
+        tasks = synthetic.dictionary(n_tasks=40, n_features=width, n_components=4).tasks()
         found[f"`{overrides}`, {width} features"] = partial(learn, overrides, tasks)
     return found
 

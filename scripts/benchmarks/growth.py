@@ -5,12 +5,12 @@ from copy import deepcopy
 import numpy as np
 
 from scripts.benchmarks.protocol import configured, print_table, seconds
-from torch_lifelong.tasks import generators
+from torch_lifelong.data import synthetic
 
 
 def row(name: str, width: int) -> list[object]:
     """Take the 100 tasks around each point in turns, so that drift hits both alike."""
-    tasks = generators.dictionary(n_tasks=2050, n_features=width, n_components=5).tasks()
+    tasks = synthetic.dictionary(n_tasks=2050, n_features=width, n_components=5).tasks()
     late = configured(f"learner={name}")()
     for task in tasks[:150]:
         late.learn(task)

@@ -15,9 +15,9 @@ from torch_lifelong.cli.config import create_learner
 from torch_lifelong.cli.fit import fit
 from torch_lifelong.cli.hardware import Hardware
 from torch_lifelong.cli.stream import Prepared
-from torch_lifelong.cli.team import Seat
+from torch_lifelong.cli.team import RankContext
+from torch_lifelong.data import synthetic
 from torch_lifelong.learners import Hierarchical
-from torch_lifelong.tasks import generators
 from torch_lifelong.testing.fixtures import taught
 
 
@@ -33,13 +33,19 @@ def loop_row(learner: str) -> list[str]:
     """Run 2,000 tasks as ``lifelong-train`` does, with nothing held out to score."""
     config, tasks = (
         composed(f"learner={learner}"),
-        generators.dictionary(n_tasks=2000, n_rows=20).tasks(),
+        synthetic.dictionary(n_tasks=2000, n_rows=20).tasks(),
     )
-    seat = Seat(Hardware([torch.device("cpu")], 1), 0)
+    context = RankContext(Hardware([torch.device("cpu")], 1), 0)
 
     def looped(count: int | None = None) -> None:
         with TemporaryDirectory() as folder:
-            fit(create_learner(config), Prepared(tasks[:count], [], []), config, Path(folder), seat)
+            fit(
+                create_learner(config),
+                Prepared(tasks[:count], [], []),
+                config,
+                Path(folder),
+                context,
+            )
 
     looped(3)
     name = f"the loop with `{learner}`, against a bare one"
@@ -56,7 +62,7 @@ def main() -> None:
     """Print the table."""
     rows = [loop_row("hierarchical"), loop_row("ella")]
     with TemporaryDirectory() as folder:
-        table = generators.dictionary(n_tasks=20, n_rows=10).table()
+        table = synthetic.dictionary(n_tasks=20, n_rows=10).table()
         table.to_csv(Path(folder, "t.csv"), index=False)
         Model(Hierarchical()).learn(table).save(folder)
         importing = python("-c __import__('torch')", folder)

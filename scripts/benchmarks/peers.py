@@ -23,9 +23,9 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 
 from scripts.benchmarks.protocol import COLUMNS, print_table, seconds, split, spread
 from torch_lifelong import Task
+from torch_lifelong.data import synthetic
 from torch_lifelong.learners import Hierarchical
 from torch_lifelong.metrics.scores import score
-from torch_lifelong.tasks import generators
 from torch_lifelong.testing.fixtures import taught
 
 # A peer learns the tasks, and returns a function of a task's place and some rows.
@@ -35,16 +35,16 @@ Peer = Callable[[Sequence[Task]], Callable[[int, np.ndarray], Any]]
 def ours(tasks: Sequence[Task]) -> Any:
     """Use the default learner."""
     learner = taught(Hierarchical(), tasks)
-    return lambda place, x: learner.predict(tasks[place].name, x)
+    return lambda index, x: learner.predict(tasks[index].name, x)
 
 
 def per_task(tasks: Sequence[Task]) -> Any:
     """Fit a scikit-learn model to each task; a task of one class gets a constant."""
     if tasks[0].kind == "regression":
         ridges = [RidgeCV(np.logspace(-2, 4, 13)).fit(*_arrays(task)) for task in tasks]
-        return lambda place, x: ridges[place].predict(x)
+        return lambda index, x: ridges[index].predict(x)
     fits = [t.y.unique().numel() > 1 and LogisticRegression().fit(*_arrays(t)) for t in tasks]
-    return lambda place, x: fits[place].predict_proba(x)[:, 1] if fits[place] else np.zeros(len(x))
+    return lambda index, x: fits[index].predict_proba(x)[:, 1] if fits[index] else np.zeros(len(x))
 
 
 def online(tasks: Sequence[Task]) -> Any:
@@ -61,30 +61,30 @@ def online(tasks: Sequence[Task]) -> Any:
 
 def boosted(tasks: Sequence[Task]) -> Any:
     """Fit LightGBM, with small trees, and the task as a category."""
-    x, y, places = _stacked(tasks)
+    x, y, indices = _stacked(tasks)
     regression = tasks[0].kind == "regression"
     model = (LGBMRegressor if regression else LGBMClassifier)(
         n_estimators=200, learning_rate=0.03, num_leaves=8, n_jobs=1, verbose=-1
-    ).fit(np.c_[places, x], y, categorical_feature=[0])
+    ).fit(np.c_[indices, x], y, categorical_feature=[0])
     predict = model.predict if regression else lambda rows: model.predict_proba(rows)[:, 1]
-    return lambda place, rows: predict(np.c_[np.full(len(rows), place), rows])
+    return lambda index, rows: predict(np.c_[np.full(len(rows), index), rows])
 
 
 def mixed(tasks: Sequence[Task]) -> Any:
     """Fit statsmodels: random intercepts, and for binary tasks random slopes too."""
-    x, y, places = _stacked(tasks)
+    x, y, indices = _stacked(tasks)
     design = np.c_[np.ones(len(x)), x]
     if tasks[0].kind == "regression":
         _, values, axes = np.linalg.svd(design, full_matrices=False)
         axes = axes[values > 1e-8 * values[0]].T  # as the indicators are collinear
-        fit = MixedLM(y, design @ axes, places).fit()
+        fit = MixedLM(y, design @ axes, indices).fit()
         weights, own = axes @ fit.fe_params, [each.iloc[0] for each in fit.random_effects.values()]
-        return lambda place, rows: weights[0] + own[place] + rows @ weights[1:]
-    blocks = sparse.block_diag([design[places == place] for place in range(len(tasks))], "csr")
+        return lambda index, rows: weights[0] + own[index] + rows @ weights[1:]
+    blocks = sparse.block_diag([design[indices == index] for index in range(len(tasks))], "csr")
     kinds = np.tile(np.arange(design.shape[1]) > 0, len(tasks)).astype(int)
     fit = BinomialBayesMixedGLM(y, design, blocks, kinds).fit_vb(fit_method="L-BFGS-B")
     weights = fit.fe_mean + fit.vc_mean.reshape(len(tasks), -1)
-    return lambda place, rows: expit(weights[place, 0] + rows @ weights[place, 1:])
+    return lambda index, rows: expit(weights[index, 0] + rows @ weights[index, 1:])
 
 
 PEERS: dict[str, Peer] = {
@@ -147,7 +147,7 @@ def one_more_rows() -> Iterator[list[str]]:
     """Yield the time of task 1,001: a step for us, and a refit for a batch model."""
     results = []
     for seed in range(3):
-        tasks = generators.related(n_tasks=1020, n_rows=120, noise=0.5, seed=seed).tasks()
+        tasks = synthetic.related(n_tasks=1020, n_rows=120, noise=0.5, seed=seed).tasks()
         trains, tests = [task[:100] for task in tasks], [task[100:] for task in tasks[:1001]]
         learner = taught(Hierarchical(), trains[:1000])
         step = np.median([seconds(learner.learn, task) for task in trains[1000:]])

@@ -13,9 +13,9 @@ from torch_lifelong import Model, Task
 from torch_lifelong.cli.config import create_learner, plain
 from torch_lifelong.cli.main import CONF
 from torch_lifelong.cli.stream import Prepared, prepare
+from torch_lifelong.data import datasets
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.scores import score
-from torch_lifelong.tasks import datasets
 from torch_lifelong.testing.fixtures import taught
 
 COLUMNS = {

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from scripts.benchmarks.protocol import print_table, seconds, spread
+from torch_lifelong.data.synthetic import Stream, dictionary
 from torch_lifelong.heads import OnlineGradient
 from torch_lifelong.learners.ewa.history import History, Past
-from torch_lifelong.tasks.generators import Stream, dictionary
 
 REPEATS = 50
 

@@ -7,8 +7,8 @@ import numpy as np
 from scripts.benchmarks.protocol import configured, final_score, print_table
 from torch_lifelong import Model
 from torch_lifelong.cli.stream import prepare
+from torch_lifelong.data import datasets
 from torch_lifelong.report import plots
-from torch_lifelong.tasks import datasets
 from torch_lifelong.testing.fixtures import taught
 
 SIZES = (3, 5, 10, 20, 40)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from scripts.benchmarks.protocol import final_score, print_table
+from torch_lifelong.data.synthetic import irregular
 from torch_lifelong.learners import Portfolio
-from torch_lifelong.tasks.generators import irregular
 from torch_lifelong.testing.fixtures import taught
 
 

@@ -12,7 +12,7 @@ from scripts.benchmarks.protocol import print_table
 FIRST, LARGER = (1_000, 100), [(10_000, 100), (1_000, 1_000)]
 # A process of its own makes the table, as a child's peak memory starts from its parent's.
 MAKE = (
-    "from torch_lifelong.tasks.generators import dictionary;"
+    "from torch_lifelong.data.synthetic import dictionary;"
     "dictionary(n_tasks={}, n_rows={}, n_features=10).table().round(5).to_csv('t.csv', index=False)"
 )
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from scripts.benchmarks.protocol import print_table
+from torch_lifelong.data.synthetic import dictionary
 from torch_lifelong.heads import Head, OnlineGradient, OnlineRidge
 from torch_lifelong.learners import EWALL
 from torch_lifelong.representations import Dictionary
 from torch_lifelong.studies.dictionary import row_losses
-from torch_lifelong.tasks.generators import dictionary
 
 
 def losses(title: str, head: Head, seeds: int, chains: bool, **sizes: int) -> list[list[str]]:

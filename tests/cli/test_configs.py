@@ -8,7 +8,7 @@ from torch.utils.data import TensorDataset
 
 from torch_lifelong import load
 from torch_lifelong.cli.main import COMMANDS, CONF
-from torch_lifelong.tasks.generators import dictionary
+from torch_lifelong.data.synthetic import dictionary
 
 SMALL = "data.n_tasks=4 data.n_rows=20"
 EPISODES = "data.path=photos data.evaluation.path=photos data.episodes=2 data.ways=2 data.shots=2 "

@@ -6,8 +6,8 @@ import pytest
 
 from torch_lifelong import load
 from torch_lifelong.cli.main import CONF
-from torch_lifelong.tasks import generators
-from torch_lifelong.tasks.split import split_rows
+from torch_lifelong.data import synthetic
+from torch_lifelong.data.split import split_rows
 
 SMALL = "data=clustered data.n_tasks=16 data.n_rows=20 data.n_features=8"
 
@@ -65,7 +65,7 @@ def test_an_unsupported_pair_leaves_no_folder(command):
 
 def test_suggest_ranks_the_stranger_first(command):
     command("train", "data=dictionary data.n_tasks=30 learner=ella out=a")
-    table = generators.dictionary(n_tasks=30).table().query("task < 5").astype({"task": str})
+    table = synthetic.dictionary(n_tasks=30).table().query("task < 5").astype({"task": str})
     table.loc[table.task == "2", "y"] = 5 * table.x0 - 5 * table.x3
     table.to_csv("c.csv", index=False)
     command("suggest", "model=a data.path=c.csv out=s.csv curriculum=diversity")

@@ -8,7 +8,7 @@ import torch
 
 from torch_lifelong import load
 from torch_lifelong.cli.main import CONF
-from torch_lifelong.tasks.split import split_rows
+from torch_lifelong.data.split import split_rows
 from torch_lifelong.testing.fixtures import expect_same, saved
 
 TABLE = "data=table data.path=t.csv data.task=shop data.target=sold"

@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 import torch
 
+from torch_lifelong.core import probes
 from torch_lifelong.curricula import (
     Diversity,
     DiversityPP,
@@ -12,9 +13,9 @@ from torch_lifelong.curricula import (
     Random,
     TargetedInfoMax,
 )
+from torch_lifelong.data import synthetic
 from torch_lifelong.errors import InputError
-from torch_lifelong.learners import ELLA, Hierarchical, Isolated, selection
-from torch_lifelong.tasks import generators
+from torch_lifelong.learners import ELLA, Hierarchical, Isolated
 from torch_lifelong.testing.fixtures import related_tasks, taught
 
 SELECTORS = [InfoMax, Diversity, DiversityPP, partial(TargetedInfoMax, ["task 9"])]
@@ -52,8 +53,8 @@ def test_nothing_beyond_the_probe_reaches_a_selector(selector, make, kind):
 @pytest.mark.parametrize("selector", SELECTORS)
 @pytest.mark.parametrize("make", [Hierarchical, lambda: ELLA(2)])
 def test_every_task_is_taken_once_and_fitted_once(selector, make, monkeypatch):
-    fits, fit = Counter(), selection._own_fit
-    monkeypatch.setattr(selection, "_own_fit", lambda task: fits.update([task.name]) or fit(task))
+    fits, fit = Counter(), probes._own_fit
+    monkeypatch.setattr(probes, "_own_fit", lambda task: fits.update([task.name]) or fit(task))
     tasks = related_tasks("binary", 10)
     chosen = order(selector(probe=500), make(), tasks)
     assert sorted(chosen) == list(range(10))
@@ -83,7 +84,7 @@ def test_largest_goes_by_size():
 
 
 def test_a_target_draws_its_own_cluster_and_is_learned_last():
-    stream = generators.clustered(n_tasks=50, n_rows=30, n_components=3, n_features=6)
+    stream = synthetic.clustered(n_tasks=50, n_rows=30, n_components=3, n_features=6)
     cluster = stream.codes.argmax(1)
     target = cluster.tolist().index(2)
     chosen = order(TargetedInfoMax(str(target)), ELLA(3), stream.tasks())

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from torch_lifelong.core.probes import Probes
 from torch_lifelong.learners import ELLA, Hierarchical
-from torch_lifelong.learners.selection import Probes
 from torch_lifelong.metrics.curve import Evaluation
 from torch_lifelong.metrics.scores import score
 from torch_lifelong.numerics import information
@@ -26,7 +26,7 @@ def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
     monkeypatch.setattr(information, "MOST_NUMBERS", 200)
     learner, _, probes = scene(ELLA(2, sparsity=0.2), kind)
     judge, units = learner._judge(probes)
-    scale = judge.frame.inverse_scale()
+    scale = judge.moments.inverse_scale()
 
     def term(factor, codes):
         return np.kron(codes @ codes.T, factor.T @ factor)
@@ -55,16 +55,18 @@ def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
 def test_the_hierarchical_gains_are_the_dense_log_determinants():
     learner, shown, probes = scene(Hierarchical())
     prior = learner.predictor(None).prior
-    spread, before = prior.spread.numpy(), prior.doubt.inverse().numpy()
-    designs = [prior.frame.design(task.x).numpy() for task in shown]
-    grown = [before + x.T @ np.linalg.solve(x @ spread @ x.T + np.eye(len(x)), x) for x in designs]
+    covariance, before = prior.covariance.numpy(), prior.mean_covariance.inverse().numpy()
+    designs = [prior.moments.design(task.x).numpy() for task in shown]
+    grown = [
+        before + x.T @ np.linalg.solve(x @ covariance @ x.T + np.eye(len(x)), x) for x in designs
+    ]
     assert np.allclose(
         learner.information_gain(probes), [(logdet(a) - logdet(before)) / 2 for a in grown]
     )
 
     def entropy(precision, x):
-        own = np.linalg.inv(np.linalg.inv(spread) + x.T @ x)
-        view = own @ np.linalg.inv(spread)
+        own = np.linalg.inv(np.linalg.inv(covariance) + x.T @ x)
+        view = own @ np.linalg.inv(covariance)
         return logdet(own + view @ np.linalg.solve(precision, view.T)) / 2
 
     expected = [sum(entropy(before, x) - entropy(a, x) for x in designs[4:]) for a in grown]

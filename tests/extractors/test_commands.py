@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from torch_lifelong import Model, load
+from torch_lifelong.data.episodes import class_splits
+from torch_lifelong.data.sources import read_folder
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import MLP, ConvNet, HuggingFace
 from torch_lifelong.learners import ELLA, EWALL, ClassIncremental, Deep, Hierarchical, Portfolio
 from torch_lifelong.representations import Backbones
-from torch_lifelong.tasks.cuts import class_splits
-from torch_lifelong.tasks.sources import read_folder
 
 SMALL = "extractor=convnet extractor.channels=8"
 

@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 from torch_lifelong import Model, load
+from torch_lifelong.core.inputs import Inputs
+from torch_lifelong.data.sources import read_folder
 from torch_lifelong.errors import InputError
-from torch_lifelong.extractors import ConvNet, Extraction, HuggingFace, Network, Several, Timm
+from torch_lifelong.extractors import Concatenated, ConvNet, Extraction, HuggingFace, Network, Timm
 from torch_lifelong.extractors.frozen import Frozen
 from torch_lifelong.learners import EWALL, Hierarchical, Isolated
 from torch_lifelong.representations import Backbones
-from torch_lifelong.tasks.inputs import Inputs
-from torch_lifelong.tasks.sources import read_folder
 
 ARRAYS = np.random.default_rng(0).random((20, 3, 4, 4), np.float32)
 
@@ -121,7 +121,7 @@ def test_a_missing_package_says_what_to_install(monkeypatch):
 
 
 def test_ewa_ll_finds_the_backbone_that_sees_colour(photos, tmp_path):
-    bank = Several({"grey.8": ConvNet(8, colour=False), "colour": ConvNet(16)})
+    bank = Concatenated({"grey.8": ConvNet(8, colour=False), "colour": ConvNet(16)})
     table = read_folder(photos)
     model = Model(EWALL(Backbones()), extractor=bank).learn(table)
     assert model.learner.representation.widths == {"grey.8": 72, "colour": 144}

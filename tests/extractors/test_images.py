@@ -5,12 +5,12 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from torch_lifelong import Model
+from torch_lifelong.core.inputs import open_image
+from torch_lifelong.data.episodes import class_splits, episodes
+from torch_lifelong.data.sources import from_dataset, read_folder
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.extractors import ConvNet, Extraction
 from torch_lifelong.learners import Isolated
-from torch_lifelong.tasks.cuts import class_splits, episodes
-from torch_lifelong.tasks.inputs import open_image
-from torch_lifelong.tasks.sources import from_dataset, read_folder
 
 GREY = np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4)
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from torch_lifelong import Model, load
+from torch_lifelong.data.sources import read_folder
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extraction, TorchVision
 from torch_lifelong.learners import Isolated
-from torch_lifelong.tasks.sources import read_folder
 
 models = pytest.importorskip("torchvision.models")
 

@@ -29,9 +29,9 @@ class Restless(Regression):
 
 
 class Forgetful(Regression):
-    def absorb(self, task, lesson):
+    def absorb(self, task, statistics):
         self.calls = getattr(self, "calls", 0) + 1
-        rows, fit = lesson
+        rows, fit = statistics
         super().absorb(task, (rows, replace(fit, weights=fit.weights + self.calls / 100)))
 
 

@@ -8,13 +8,13 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Hierarchical, Pooled
 from torch_lifelong.loop import (
     AtomicCheckpointIO,
+    CurriculumCallback,
     LifelongModule,
-    MetaCallback,
     Scoring,
     TaskCheckpoint,
 )
-from torch_lifelong.storage import replacing
 from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
+from torch_lifelong.utils.files import replacing
 
 TASKS = related_tasks("regression")
 
@@ -34,13 +34,13 @@ def fit(learner, *callbacks, resume=None, **options):
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "64-true"])
 def test_the_loop_is_a_plain_loop_over_learn(precision):
-    looped = fit(Hierarchical(), MetaCallback(), precision=precision)
+    looped = fit(Hierarchical(), CurriculumCallback(), precision=precision)
     expect_same(saved(looped), saved(taught(Hierarchical(), TASKS)), "the loop differs")
 
 
 def test_the_gradient_scaler_of_half_precision_is_left_asleep():
     scaled = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
-    assert len(fit(Hierarchical(), MetaCallback(), plugins=[scaled]).names) == len(TASKS)
+    assert len(fit(Hierarchical(), CurriculumCallback(), plugins=[scaled]).names) == len(TASKS)
 
 
 def test_a_curriculum_sees_every_earlier_update():
@@ -51,7 +51,9 @@ def test_a_curriculum_sees_every_earlier_update():
             seen.append(len(learner.names))
             return max(pool)
 
-    assert fit(Hierarchical(), MetaCallback(Backwards())).names == [t.name for t in TASKS[::-1]]
+    assert fit(Hierarchical(), CurriculumCallback(Backwards())).names == [
+        t.name for t in TASKS[::-1]
+    ]
     assert seen == list(range(len(TASKS)))
 
 
@@ -60,7 +62,7 @@ def test_a_run_resumes_from_any_task(stop, tmp_path):
     def run(**options):
         scoring = Scoring(TASKS, {"pooled": Pooled()}, matrix=True)
         saver = TaskCheckpoint(tmp_path / "c.ckpt", every=1)
-        callbacks = (saver, MetaCallback(), scoring)
+        callbacks = (saver, CurriculumCallback(), scoring)
         learner = fit(Hierarchical(), *callbacks, plugins=[AtomicCheckpointIO()], **options)
         return saved(learner), scoring.board
 
@@ -73,7 +75,7 @@ def test_a_run_resumes_from_any_task(stop, tmp_path):
 
 
 def test_the_missing_callback_is_named():
-    with pytest.raises(InputError, match="MetaCallback"):
+    with pytest.raises(InputError, match="CurriculumCallback"):
         fit(Hierarchical())
 
 

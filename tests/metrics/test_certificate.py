@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from torch_lifelong import Task
+from torch_lifelong.data import synthetic
 from torch_lifelong.heads import ExponentialWeights, OnlineGradient
 from torch_lifelong.learners import EWALL
 from torch_lifelong.metrics import bounds, certify
 from torch_lifelong.representations import Bank, Dictionary, projections
-from torch_lifelong.tasks import generators
 from torch_lifelong.testing.fixtures import taught
 
 
@@ -87,7 +87,7 @@ def test_the_adaptive_rate_is_adahedge():
     assert np.allclose(play(4, 30, lambda turn, _: losses[turn])[1].weights(), weights)
 
 
-TASKS = generators.dictionary(n_tasks=30, n_rows=20).tasks()
+TASKS = synthetic.dictionary(n_tasks=30, n_rows=20).tasks()
 
 
 def test_a_clipped_bank_earns_a_certificate_at_its_default_rate():

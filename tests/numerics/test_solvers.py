@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torch_lifelong.numerics import basis
-from torch_lifelong.numerics.kernels.dense import solve_basis
 from torch_lifelong.numerics.lasso import lasso, pivot
 from torch_lifelong.numerics.logistic import Memory, laplace_summary, posterior_mode
 
@@ -113,14 +112,11 @@ def test_a_binary_summary_has_the_gradient_and_hessian_of_its_rows():
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 1), (1, 2), (3, 1), (4, 2), (5, 3), (28, 6)])
-def test_the_dense_kernel_solves_as_lapack_does(d, k):
+def test_the_direct_solve_solves_the_scaled_system(d, k):
     random = np.random.default_rng(d)
     rows, codes = (torch.from_numpy(random.normal(size=(n // 2 + 1, n))) for n in (d * k, k))
     matrix, penalty = (rows.T @ rows).view(k, d, k, d), codes.T @ codes + torch.eye(k)
     scale, target = torch.from_numpy(random.random(d)), torch.from_numpy(random.random((d, k)))
-    out = torch.empty(k, d).double()
-    assert solve_basis(*(each.numpy() for each in (matrix, scale, penalty, target, out)))
-    expected = torch.cholesky_solve(
-        target.T.reshape(-1, 1), basis.factorise(matrix, scale, penalty)
-    )
-    torch.testing.assert_close(out, expected.view(k, d))
+    found = basis.solve_directly(matrix, scale, penalty, target)
+    image = scale * basis.apply_matrix(matrix, scale * found.T) + penalty @ found.T
+    torch.testing.assert_close(image.T, target)

@@ -20,14 +20,14 @@ from torch_lifelong.cli.folder import SUMMARY, claimed, output_folder
 from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.cli.sweeps import read_sweep
 from torch_lifelong.cli.trials import Configs, opened, try_curricula, try_learners
+from torch_lifelong.core.capabilities import JudgesCandidates
+from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputError, require, require_count
-from torch_lifelong.learners.selection import JudgesCandidates
 from torch_lifelong.metrics.scores import MEASURES, Measure
 from torch_lifelong.report import comparison, text
 from torch_lifelong.report.page import render
 from torch_lifelong.report.sections import Section
-from torch_lifelong.storage import write_text
-from torch_lifelong.tasks.writing import write_table
+from torch_lifelong.utils.files import write_text
 
 Result = TypeVar("Result")
 # Random order is the yardstick. A second one, and largest first, show what a saving is worth.

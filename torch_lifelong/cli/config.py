@@ -12,7 +12,7 @@ from torch import nn
 
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Learner
-from torch_lifelong.numerics.seeds import seeded
+from torch_lifelong.utils.random import seeded
 
 # Keys at the top of the config that a learner takes by interpolation.
 PARTS = ("representation", "head")

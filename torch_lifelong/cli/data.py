@@ -5,19 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch_lifelong import blueprint
 from torch_lifelong.cli.config import create, create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS, Prepared
+from torch_lifelong.core.task import Task
 from torch_lifelong.curricula import Curriculum, TargetedInfoMax
+from torch_lifelong.data.read import JSON, WORKBOOK, matching_files
+from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError, InputWarning, listing, require
 from torch_lifelong.extractors import Extraction
-from torch_lifelong.limits import Limits
-from torch_lifelong.model import Model, load
-from torch_lifelong.model_file import model_file
-from torch_lifelong.tasks.files import matching_files
-from torch_lifelong.tasks.formats import JSON, WORKBOOK
-from torch_lifelong.tasks.split import Rule
-from torch_lifelong.tasks.task import Task
+from torch_lifelong.model import Model, load, serialization
+from torch_lifelong.model.serialization import model_file
+from torch_lifelong.utils.limits import Limits
 
 
 def open_model(config: dict[str, Any]) -> Model:
@@ -43,7 +41,7 @@ def open_model(config: dict[str, Any]) -> Model:
     unlearned = (*model.columns.ignore, *Rule(**data["split"]).unlearned)
     model.columns = replace(model.columns, ignore=unlearned)
     # If they cannot be saved, say so before the work.
-    blueprint.describe([model.learner, model.extractor])
+    serialization.get_config([model.learner, model.extractor])
     return model
 
 

@@ -9,17 +9,18 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from torch_lifelong import ranks
 from torch_lifelong.cli.data import open_curriculum
 from torch_lifelong.cli.folder import CHECKPOINT
 from torch_lifelong.cli.stream import Prepared
-from torch_lifelong.cli.team import Seat
+from torch_lifelong.cli.team import RankContext
 from torch_lifelong.cli.trainer import make_trainer, open_loggers
+from torch_lifelong.core.bandit import mixed
+from torch_lifelong.core.task import Task
 from torch_lifelong.learners import Deep, FineTuning, Isolated, Learner, Pooled
 from torch_lifelong.loop import (
     BanditRegret,
+    CurriculumCallback,
     LifelongModule,
-    MetaCallback,
     Scoring,
     TaskCheckpoint,
     TransferCurve,
@@ -28,8 +29,7 @@ from torch_lifelong.loop.online import OnlinePredictions
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.loop.signals import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
-from torch_lifelong.tasks.bandit import mixed
-from torch_lifelong.tasks.task import Task
+from torch_lifelong.utils import distributed
 
 # On narrower tasks, threads only wait for each other, and slow every other job on the machine.
 THREADED_WIDTH = 128
@@ -38,7 +38,11 @@ MOST_POOLED_LABELS = 200
 
 
 def fit(
-    learner: Learner[Any], data: Prepared, config: dict[str, Any], folder: Path, seat: Seat
+    learner: Learner[Any],
+    data: Prepared,
+    config: dict[str, Any],
+    folder: Path,
+    context: RankContext,
 ) -> Scoreboard:
     """Learn the stream, going on from the folder's checkpoint if it has one."""
     if data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw:
@@ -52,7 +56,7 @@ def fit(
     scoring = Scoring(data.test, baselines, matrix=config["matrix"])
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
-        MetaCallback(
+        CurriculumCallback(
             open_curriculum(config, data),
             max_tasks=config["budget"]["tasks"],
             max_rows=config["budget"]["rows"],
@@ -72,9 +76,9 @@ def fit(
     if config["trainer"].get("enable_progress_bar", True):
         callbacks.append(TaskProgress("step" if data.arrivals else "task"))
     module = LifelongModule(learner, stream, config["seed"])
-    resumed = ranks.on_first(checkpoint.exists)
+    resumed = distributed.rank_zero_call(checkpoint.exists)
     with open_loggers(config, folder) as loggers:
-        trainer = make_trainer(config["trainer"], seat, callbacks, loggers, folder)
+        trainer = make_trainer(config["trainer"], context, callbacks, loggers, folder)
         if resumed:
             print(f"Resuming from {checkpoint}.", flush=True)
         try:

@@ -12,7 +12,7 @@ from hydra.types import RunMode
 
 from torch_lifelong.cli.job import is_restarted
 from torch_lifelong.errors import InputError
-from torch_lifelong.storage import write_text
+from torch_lifelong.utils.files import write_text
 
 CONFIG, CHECKPOINT, SUMMARY = "config.yaml", "checkpoint.ckpt", "summary.json"
 RESULTS = (

@@ -5,7 +5,7 @@ from omegaconf import DictConfig
 from torch_lifelong.cli.config import plain, task_names
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.model import load
-from torch_lifelong.model_file import model_file
+from torch_lifelong.model.serialization import model_file
 
 
 def run(hydra_config: DictConfig) -> None:

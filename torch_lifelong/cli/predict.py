@@ -8,8 +8,8 @@ from omegaconf import DictConfig
 from torch_lifelong.cli.config import plain
 from torch_lifelong.cli.data import output_table, saved_model
 from torch_lifelong.cli.stream import read_rows
+from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputWarning
-from torch_lifelong.tasks.writing import write_table
 
 
 def run(hydra_config: DictConfig) -> None:

@@ -11,6 +11,7 @@ from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.folder import SUMMARY
 from torch_lifelong.cli.stream import Prepared
+from torch_lifelong.data.write import write_table
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
@@ -20,8 +21,7 @@ from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.online import online_section
 from torch_lifelong.report.page import run_page
 from torch_lifelong.report.sections import curve_section, forgetting_section
-from torch_lifelong.storage import write_text
-from torch_lifelong.tasks.writing import write_table
+from torch_lifelong.utils.files import write_text
 
 
 def write_results(

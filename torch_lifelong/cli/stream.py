@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from torch_lifelong.cli.config import create
+from torch_lifelong.core.task import Task
+from torch_lifelong.data import episodes
+from torch_lifelong.data.batches import Arrival, arrivals
+from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.read import read_table
+from torch_lifelong.data.sources import read_folder, renamed
+from torch_lifelong.data.split import Rule, Split, evaluation_names, split_rows
 from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
-from torch_lifelong.tasks import cuts
-from torch_lifelong.tasks.arrivals import Arrival, arrivals
-from torch_lifelong.tasks.encoding import rows_by_name
-from torch_lifelong.tasks.files import read_table
-from torch_lifelong.tasks.sources import read_folder, renamed
-from torch_lifelong.tasks.split import Rule, Split, evaluation_names, split_rows
-from torch_lifelong.tasks.task import Task
 
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive")
 MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", *ENCODING_KEYS)
@@ -70,10 +70,10 @@ def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) 
     roles: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target}
     if data.get("episodes") is not None:
         sizes = (data[key] for key in ("episodes", "ways", "shots", "queries"))
-        shots, queries = cuts.episodes(table, *sizes, **roles, seed=seed)
+        shots, queries = episodes.episodes(table, *sizes, **roles, seed=seed)
         return _encoded(model, shots, queries, shots, data, seed)
     if data.get("ways") is not None:
-        table = cuts.class_splits(table, data["ways"], **roles, seed=seed)
+        table = episodes.class_splits(table, data["ways"], **roles, seed=seed)
     rows = model.rows_to_learn(table, repeats=data.get("repeats") is True)
     if not len(rows):
         raise InputError(
@@ -81,17 +81,17 @@ def prepare(model: Model, table: pd.DataFrame, data: dict[str, Any], seed: int) 
             "data.repeats=true learns them again."
         )
     rule = Rule(**data.get("split", {}))
-    rows = rule.in_order(rows, model.notation(rows))
+    rows = rule.in_order(rows, model.locale(rows))
     train, test = _split(model, rows, rule, data, seed)
     shots = rows.iloc[train]
     order = rows if data.get("ways") is None else shots
     prepared = _encoded(model, shots, rows.iloc[test], order, data, seed)._replace(rows=rows)
     if data.get("order") != "rows":
         return prepared
-    places = {
+    indices = {
         name: train[own] for name, own in rows_by_name(model.columns.task_names(shots)).items()
     }
-    stream = arrivals(prepared.train, places, data["batch"])
+    stream = arrivals(prepared.train, indices, data["batch"])
     return prepared._replace(train=[t for each in stream for t in each.tasks], arrivals=stream)
 
 
@@ -120,7 +120,7 @@ def _encoded(
 def _split(model: Model, rows: pd.DataFrame, rule: Rule, data: dict[str, Any], seed: int) -> Split:
     def divide(part: pd.DataFrame, rule: Rule, **settings: Any) -> Split:
         names, fraction = model.columns.task_names(part), data["test_fraction"]
-        held_out = rule.held_out(part, names, fraction, seed, model.notation(rows))
+        held_out = rule.held_out(part, names, fraction, seed, model.locale(rows))
         return split_rows(names, fraction, seed, held_out=held_out, **settings)
 
     split = divide(rows, rule, max_rows=data["max_rows"], shuffle=data["shuffle"])

@@ -10,9 +10,9 @@ from torch_lifelong.cli.data import output_table, saved_model, warn_of_known_tas
 from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
+from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.report import text
-from torch_lifelong.tasks.writing import write_table
 
 SHOWN = 10
 
@@ -30,11 +30,11 @@ def run(hydra_config: DictConfig) -> None:
     tasks = model.tasks(read_rows(model, data, labelled=True))
     selector.start(model.learner, tasks)
     targets = selector.targets if isinstance(selector, TargetedInfoMax) else []
-    places = [place for place, task in enumerate(tasks) if task.name not in targets]
-    if not places:
+    indices = [index for index, task in enumerate(tasks) if task.name not in targets]
+    if not indices:
         raise InputError("Every task in the table is a target, so there is no candidate.")
-    warn_of_known_tasks(model, [tasks[place] for place in places])
-    rows = [(tasks[place].name, score) for place, score in selector.ranking(model.learner, places)]
+    warn_of_known_tasks(model, [tasks[index] for index in indices])
+    rows = [(tasks[index].name, score) for index, score in selector.ranking(model.learner, indices)]
     if len(rows) > 1 and rows[0][1] == rows[-1][1]:
         warnings.warn("All candidates tie: show more rows of each.", InputWarning, stacklevel=1)
     write_table(pd.DataFrame(rows, columns=["task", "score"]), out)

@@ -19,10 +19,10 @@ from typing import NamedTuple, TypeVar
 import torch
 import torch.distributed as dist
 
-from torch_lifelong import ranks
 from torch_lifelong.cli.hardware import Hardware
 from torch_lifelong.cli.job import Job
 from torch_lifelong.errors import InputWarning
+from torch_lifelong.utils import distributed
 
 Result = TypeVar("Result")
 MEETING_TIME = timedelta(minutes=10)
@@ -32,7 +32,7 @@ PORTS = range(20_000, 32_000)
 GRACE_SECONDS = 10
 
 
-class Seat(NamedTuple):
+class RankContext(NamedTuple):
     """Where one rank runs."""
 
     hardware: Hardware
@@ -44,34 +44,34 @@ class Seat(NamedTuple):
         return self.hardware.devices[self.local_rank]
 
 
-def run_ranks(work: Callable[[Seat], Result], hardware: Hardware, job: Job | None) -> Result:
+def run_ranks(work: Callable[[RankContext], Result], hardware: Hardware, job: Job | None) -> Result:
     """Run ``work``, which must allow pickling. With no launcher, this process is the first rank."""
-    seat = Seat(hardware, job.local_rank if job else 0)
+    context = RankContext(hardware, job.local_rank if job else 0)
     if hardware.n_ranks == 1:
-        return work(seat)
+        return work(context)
     if job:
         # The group lasts, as under torchrun the same ranks run all the jobs of a sweep.
         if not dist.is_initialized():
-            _join(seat, job.rank, _address(job))
+            _join(context, job.rank, _address(job))
             atexit.register(dist.destroy_process_group)
-        return _as_rank(work, seat)
+        return _as_rank(work, context)
     with TemporaryDirectory() as folder:
         address = Path(folder, "meeting").as_uri()
-        with _others(work, hardware, address), _own_group(seat, address):
-            return _as_rank(work, seat)
+        with _others(work, hardware, address), _own_group(context, address):
+            return _as_rank(work, context)
 
 
-def _as_rank(work: Callable[[Seat], Result], seat: Seat) -> Result:
+def _as_rank(work: Callable[[RankContext], Result], context: RankContext) -> Result:
     """Only the first rank speaks, unless it is gone."""
-    with ranks.together(), ExitStack() as silence:
-        if ranks.rank():
+    with distributed.together(), ExitStack() as silence:
+        if distributed.rank():
             silence.enter_context(redirect_stdout(io.StringIO()))
             silence.enter_context(warnings.catch_warnings(action="ignore", category=InputWarning))
         try:
-            with ranks.sharing_errors():
-                return ranks.exchange(work(seat))[0]
-        except ranks.SharedError as error:
-            if ranks.rank() and not isinstance(error, ranks.RankLostError):
+            with distributed.sharing_errors():
+                return distributed.all_gather_object(work(context))[0]
+        except distributed.SharedError as error:
+            if distributed.rank() and not isinstance(error, distributed.RankLostError):
                 sys.exit(1)
             raise
 
@@ -88,23 +88,23 @@ def _address(job: Job) -> str:
     return f"tcp://{os.environ.get('MASTER_ADDR', host)}:{port}"
 
 
-def _join(seat: Seat, rank: int, address: str) -> None:
-    on_gpu = seat.device.type == "cuda"
-    if seat.hardware.n_nodes == 1:  # ranks trust each other, so stay off the network if they can
+def _join(context: RankContext, rank: int, address: str) -> None:
+    on_gpu = context.device.type == "cuda"
+    if context.hardware.n_nodes == 1:  # ranks trust each other, so stay off the network if they can
         for library in ("GLOO", "NCCL"):
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
     if on_gpu:
-        torch.cuda.set_device(seat.device)
-    size = seat.hardware.n_ranks
+        torch.cuda.set_device(context.device)
+    size = context.hardware.n_ranks
     dist.init_process_group("nccl" if on_gpu else "gloo", address, MEETING_TIME, size, rank)
 
 
 @contextmanager
-def _own_group(seat: Seat, address: str) -> Iterator[None]:
+def _own_group(context: RankContext, address: str) -> Iterator[None]:
     threads = torch.get_num_threads()
-    _join(seat, seat.local_rank, address)
+    _join(context, context.local_rank, address)
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(threads // seat.hardware.n_ranks, 1))
+        torch.set_num_threads(max(threads // context.hardware.n_ranks, 1))
     try:
         yield
     finally:
@@ -113,11 +113,13 @@ def _own_group(seat: Seat, address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _others(work: Callable[[Seat], object], hardware: Hardware, address: str) -> Iterator[None]:
+def _others(
+    work: Callable[[RankContext], object], hardware: Hardware, address: str
+) -> Iterator[None]:
     spawn = multiprocessing.get_context("spawn")
     ready = spawn.Semaphore(0)
     others = [
-        spawn.Process(target=_follow, args=(work, Seat(hardware, rank), address, ready))
+        spawn.Process(target=_follow, args=(work, RankContext(hardware, rank), address, ready))
         for rank in range(1, hardware.n_ranks)
     ]
     for each in others:
@@ -126,7 +128,7 @@ def _others(work: Callable[[Seat], object], hardware: Hardware, address: str) ->
         for _ in others:  # or else a rank that dies while starting would be awaited for minutes
             while not ready.acquire(timeout=0.1):
                 if not all(each.is_alive() for each in others):
-                    raise ranks.RankLostError("A rank ended while it was starting.")
+                    raise distributed.RankLostError("A rank ended while it was starting.")
         yield
     finally:
         for each in others:
@@ -134,11 +136,13 @@ def _others(work: Callable[[Seat], object], hardware: Hardware, address: str) ->
             each.kill()
 
 
-def _follow(work: Callable[[Seat], object], seat: Seat, address: str, ready: Semaphore) -> None:
+def _follow(
+    work: Callable[[RankContext], object], context: RankContext, address: str, ready: Semaphore
+) -> None:
     ready.release()
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    with suppress(ranks.RankLostError, KeyboardInterrupt), _own_group(seat, address):
-        _as_rank(work, seat)
+    with suppress(distributed.RankLostError, KeyboardInterrupt), _own_group(context, address):
+        _as_rank(work, context)
 
 
 def _end_with_parent() -> None:

@@ -11,29 +11,19 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 from torch import Tensor
 
-from torch_lifelong import blueprint, ranks
-from torch_lifelong.cli.config import (
-    PARTS,
-    create_learner,
-    key_of,
-    plain,
-    refuse_idle_parts,
-)
-from torch_lifelong.cli.data import (
-    open_curriculum,
-    open_model,
-    warn_of_known_tasks,
-)
+from torch_lifelong.cli.config import PARTS, create_learner, key_of, plain, refuse_idle_parts
+from torch_lifelong.cli.data import open_curriculum, open_model, warn_of_known_tasks
 from torch_lifelong.cli.fingerprints import fingerprint, split_fingerprint
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
 from torch_lifelong.cli.hardware import requested_hardware
 from torch_lifelong.cli.job import launched_job
 from torch_lifelong.cli.stream import Prepared, read_stream
-from torch_lifelong.cli.team import Seat, run_ranks
+from torch_lifelong.cli.team import RankContext, run_ranks
 from torch_lifelong.errors import InputError, InputWarning
-from torch_lifelong.model import Model
-from torch_lifelong.model_file import model_file
+from torch_lifelong.model import Model, serialization
+from torch_lifelong.model.serialization import model_file
 from torch_lifelong.report import text
+from torch_lifelong.utils import distributed
 
 
 def run(hydra_config: DictConfig) -> float | None:
@@ -48,11 +38,13 @@ def run(hydra_config: DictConfig) -> float | None:
     return run_ranks(partial(_train, config, typed, output_folder(config["out"])), hardware, job)
 
 
-def _train(config: dict[str, Any], typed: list[str], folder: Path, seat: Seat) -> float | None:
+def _train(
+    config: dict[str, Any], typed: list[str], folder: Path, context: RankContext
+) -> float | None:
     """Do one rank's part. Only the first touches the folder."""
-    folder = ranks.exchange(folder)[0]  # a default name holds each rank's own time
+    folder = distributed.all_gather_object(folder)[0]  # a default name holds each rank's own time
     if config["extraction"]["device"] == "auto":
-        config["extraction"]["device"] = str(seat.device)
+        config["extraction"]["device"] = str(context.device)
     model = open_model(config)
     if config["model"] is not None:
         _keep_saved_learner(config, typed, model, folder)
@@ -60,17 +52,17 @@ def _train(config: dict[str, Any], typed: list[str], folder: Path, seat: Seat) -
     open_curriculum(config, data).check(model.learner, data.train)
     config["fingerprint"] = fingerprint(data, model)
     config["split_fingerprint"] = split_fingerprint(data)
-    if len(set(ranks.exchange(config["fingerprint"]))) > 1:
+    if len(set(distributed.all_gather_object(config["fingerprint"]))) > 1:
         raise InputError("The ranks have read different data or models. Give all the same files.")
 
-    with nullcontext() if ranks.rank() else claimed(folder, config):
+    with nullcontext() if distributed.rank() else claimed(folder, config):
         board = None
-        if not ranks.on_first((folder / SUMMARY).exists):
+        if not distributed.rank_zero_call((folder / SUMMARY).exists):
             # Imported late, so that a mistake is reported without waiting for Lightning.
             from torch_lifelong.cli.fit import fit
 
-            board = fit(model.learner, data, config, folder, seat)
-        if ranks.rank():
+            board = fit(model.learner, data, config, folder, context)
+        if distributed.rank():
             return None
         if board is None:
             print(f"This run has already finished in {folder}; overwrite=true runs it again.")
@@ -78,7 +70,7 @@ def _train(config: dict[str, Any], typed: list[str], folder: Path, seat: Seat) -
         else:
             from torch_lifelong.cli.results import write_results
 
-            with ranks.alone():
+            with distributed.alone():
                 summary = write_results(folder, model, data, board, config, remarks)
         (folder / CHECKPOINT).unlink(missing_ok=True)
 
@@ -116,9 +108,9 @@ def _keep_saved_learner(
     typed = set(map(key_of, overrides))
     if any(key.split(".")[0] == "extractor" for key in typed):
         raise InputError("Leave extractor out: the saved model keeps its own.")
-    saved = _outline(blueprint.describe(model.learner))
+    saved = _outline(serialization.get_config(model.learner))
     if keys := {key for key in typed if key.split(".")[0] in ("learner", "setting", *PARTS)}:
-        asked = _outline(blueprint.describe(create_learner(config)))
+        asked = _outline(serialization.get_config(create_learner(config)))
         if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):
             raise InputError(
                 f"{min(keys)} cannot change: the saved model keeps its {saved['class']} as it is."

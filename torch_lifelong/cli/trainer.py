@@ -12,15 +12,12 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from torch_lifelong import ranks
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.hardware import OWN_KEYS
-from torch_lifelong.cli.team import Seat
+from torch_lifelong.cli.team import RankContext
 from torch_lifelong.errors import InputError
-from torch_lifelong.loop import (
-    AtomicCheckpointIO,
-    Replicated,
-)
+from torch_lifelong.loop import AtomicCheckpointIO, Replicated
+from torch_lifelong.utils import distributed
 
 # Lightning's advice for gradient training, none of which applies to this loop.
 _QUIET = (
@@ -34,29 +31,33 @@ _QUIET = (
 )
 
 
-class _Seated(LightningEnvironment):
+class _Launched(LightningEnvironment):
     """Keeps Lightning from starting ranks, or from guessing at a cluster: both are settled."""
 
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, context: RankContext) -> None:
         super().__init__()
-        self._seat = seat
+        self._context = context
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def local_rank(self) -> int:
-        return self._seat.local_rank
+        return self._context.local_rank
 
     def node_rank(self) -> int:
-        return ranks.rank() // len(self._seat.hardware.devices)
+        return distributed.rank() // len(self._context.hardware.devices)
 
     def teardown(self) -> None:
         """Leave the launcher's variables for the next job of a sweep."""
 
 
 def make_trainer(
-    settings: dict[str, Any], seat: Seat, callbacks: list[Callback], loggers: Any, folder: Path
+    settings: dict[str, Any],
+    context: RankContext,
+    callbacks: list[Callback],
+    loggers: Any,
+    folder: Path,
 ) -> Trainer:
     """Return a quiet trainer for this rank."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
@@ -64,19 +65,19 @@ def make_trainer(
     for message in _QUIET:
         warnings.filterwarnings("ignore", message)
 
-    (devices, n_nodes), on_gpu = seat.hardware, seat.device.type == "cuda"
+    (devices, n_nodes), on_gpu = context.hardware, context.device.type == "cuda"
     try:
         # The precision stays out: it is the networks', and they see to it themselves.
         return Trainer(
             **{key: value for key, value in settings.items() if key not in OWN_KEYS},
-            accelerator=seat.device.type,
+            accelerator=context.device.type,
             devices=[device.index for device in devices] if on_gpu else len(devices),
             num_nodes=n_nodes,
-            strategy=Replicated() if ranks.count() > 1 else "auto",
+            strategy=Replicated() if distributed.world_size() > 1 else "auto",
             max_epochs=1,
             callbacks=callbacks,
             logger=loggers or False,
-            plugins=[AtomicCheckpointIO(), _Seated(seat)],
+            plugins=[AtomicCheckpointIO(), _Launched(context)],
             default_root_dir=folder,
             enable_model_summary=False,
         )
@@ -87,7 +88,7 @@ def make_trainer(
 @contextmanager
 def open_loggers(config: dict[str, Any], folder: Path) -> Iterator[list[Logger]]:
     """Open the loggers, on the first rank."""
-    chosen = config["logger"].values() if ranks.rank() == 0 else ()
+    chosen = config["logger"].values() if distributed.rank() == 0 else ()
     with ExitStack() as stack:
         loggers = [create("logger", each, save_dir=str(folder)) for each in chosen]
         for logger in loggers:

@@ -12,11 +12,11 @@ import torch
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import open_model
 from torch_lifelong.cli.stream import Prepared, read_stream
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
 from torch_lifelong.metrics.scores import present_score
-from torch_lifelong.tasks.task import Task
 
 # The configs of all the entries under one seed, by entry.
 Configs = dict[str, dict[str, Any]]

@@ -6,15 +6,16 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from torch_lifelong import ranks
+from torch_lifelong.core.capabilities import JudgesCandidates
+from torch_lifelong.core.learner import no_grad_or_autocast
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.base import Curriculum
 from torch_lifelong.curricula.passive import Random
 from torch_lifelong.errors import InputError, require, require_count, suggestion
 from torch_lifelong.learners import Learner
-from torch_lifelong.learners.base import plain_arithmetic
-from torch_lifelong.learners.selection import JudgesCandidates, Probes
-from torch_lifelong.numerics.seeds import Draws, pick
-from torch_lifelong.tasks.task import Task
+from torch_lifelong.utils import distributed
+from torch_lifelong.utils.random import RandomStream, pick
 
 
 class Selector(Curriculum):
@@ -57,33 +58,33 @@ class Selector(Curriculum):
     def scores(self, learner: Learner[Any], places: Sequence[int]) -> Tensor:
         """Score the candidates at these positions, as the learner stands now."""
         judge, probes = cast(JudgesCandidates, learner), self._probes.take(places)
-        with plain_arithmetic(learner.anchor.device):
-            return ranks.divided(
+        with no_grad_or_autocast(learner.anchor.device):
+            return distributed.divided(
                 lambda some: [self.judge(judge, probes.part(some))], len(places), probes.columns
             )[0]
 
-    def ranking(self, learner: Learner[Any], places: Sequence[int]) -> list[tuple[int, float]]:
+    def ranking(self, learner: Learner[Any], indices: Sequence[int]) -> list[tuple[int, float]]:
         """Return those candidates with their scores, best first."""
-        wanted = set(places)
-        shuffled = [place for place in self._order if place in wanted]
+        wanted = set(indices)
+        shuffled = [index for index in self._order if index in wanted]
         pairs = zip(shuffled, self.scores(learner, shuffled).tolist(), strict=True)
         return sorted(pairs, key=lambda pair: -pair[1])
 
     def choose(self, learner: Learner[Any], pool: Mapping[int, Task]) -> int:
         """Return the best candidate. Tasks that the learner already knows come last."""
-        places = [place for place in self._order if place in pool]
-        places = [place for place in places if pool[place].name not in learner] or places
-        if len(learner.names) < self.warm_up or len(places) == 1:
-            return places[0]
-        return places[self._select(self.scores(learner, places), learner.n_updates)]
+        indices = [index for index in self._order if index in pool]
+        indices = [index for index in indices if pool[index].name not in learner] or indices
+        if len(learner.names) < self.warm_up or len(indices) == 1:
+            return indices[0]
+        return indices[self._select(self.scores(learner, indices), learner.n_updates)]
 
     def _select(self, scores: Tensor, turn: int) -> int:
         # Scores that differ only by rounding are a tie.
         return int((scores >= scores.max() - 1e-9 * scores.max().abs()).int().argmax())
 
     def _fit(self, learner: Learner[Any], tasks: Sequence[Task]) -> Probes:
-        with plain_arithmetic(learner.anchor.device):
-            return Probes.of([learner.admit(task[: self.probe]) for task in tasks])
+        with no_grad_or_autocast(learner.anchor.device):
+            return Probes.of([learner.validate_task(task[: self.probe]) for task in tasks])
 
 
 class InfoMax(Selector):
@@ -107,7 +108,9 @@ class DiversityPP(Diversity):
 
     def _select(self, scores: Tensor, turn: int) -> int:
         weights = (scores / scores.max().clamp_min(1e-300)).square() + 1e-30
-        return int(pick(weights / weights.sum(), Draws(weights, self.seed, turn, 5).uniform(1)))
+        return int(
+            pick(weights / weights.sum(), RandomStream(weights, self.seed, turn, 5).uniform(1))
+        )
 
 
 class TargetedInfoMax(Selector):
@@ -149,5 +152,5 @@ class TargetedInfoMax(Selector):
 
     def choose(self, learner: Learner[Any], pool: Mapping[int, Task]) -> int:
         """Return the best candidate that is not a target, while there is one."""
-        others = {place: task for place, task in pool.items() if task.name not in self.targets}
+        others = {index: task for index, task in pool.items() if task.name not in self.targets}
         return super().choose(learner, others or pool)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.base import Curriculum
 from torch_lifelong.errors import require_count
 from torch_lifelong.learners import Learner
-from torch_lifelong.tasks.task import Task
 
 
 class Given(Curriculum):

@@ -3,12 +3,13 @@
 from torch_lifelong.extractors.base import Extractor, Network
 from torch_lifelong.extractors.extraction import Extraction
 from torch_lifelong.extractors.huggingface import HuggingFace
-from torch_lifelong.extractors.several import Several
+from torch_lifelong.extractors.several import Concatenated, Several
 from torch_lifelong.extractors.small import MLP, ConvNet
 from torch_lifelong.extractors.vision import Timm, TorchVision
 
 __all__ = [
     "MLP",
+    "Concatenated",
     "ConvNet",
     "Extraction",
     "Extractor",

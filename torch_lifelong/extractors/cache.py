@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pooch
 
-from torch_lifelong.storage import replacing
+from torch_lifelong.utils.files import replacing
 
 
 def default_folder() -> Path:
@@ -26,9 +26,11 @@ def read(folder: Path, keys: Collection[bytes]) -> dict[bytes, np.ndarray]:
     for file in sorted(folder.glob("*.npz")):
         try:
             with file.open("rb") as opened, np.load(opened, allow_pickle=False) as arrays:
-                places = {key: i for i, key in enumerate(map(bytes, arrays["keys"])) if key in keys}
-                if places:
-                    found |= zip(places, arrays["features"][list(places.values())], strict=True)
+                indices = {
+                    key: i for i, key in enumerate(map(bytes, arrays["keys"])) if key in keys
+                }
+                if indices:
+                    found |= zip(indices, arrays["features"][list(indices.values())], strict=True)
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             continue  # damaged, or removed meanwhile: its features are computed again
     return found

@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from torch_lifelong import ranks
+from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.errors import InputError, InputWarning, require_count
 from torch_lifelong.extractors import cache
 from torch_lifelong.extractors.base import Extractor, check_precision, mixed_precision
-from torch_lifelong.tasks.inputs import Inputs
+from torch_lifelong.utils import distributed
 
 SAVE_SECONDS = 5.0
 
@@ -63,14 +63,14 @@ class Extraction:
     ) -> np.ndarray:
         """Return ``(n, d)``, cached under the inputs' ``keys`` and the extractor's ``identity``."""
         folder = self._folder(identity)
-        places = {key: place for place, key in enumerate(keys)}
-        found = ranks.on_first(lambda: cache.read(folder, places) if folder else {})
-        missing = [place for key, place in places.items() if key not in found]
+        indices = {key: index for index, key in enumerate(keys)}
+        found = distributed.rank_zero_call(lambda: cache.read(folder, indices) if folder else {})
+        missing = [index for key, index in indices.items() if key not in found]
         # Whole batches are dealt out, so the features do not depend on the number of ranks.
-        batches = self._batches(inputs, missing)[ranks.rank() :: ranks.count()]
-        with ranks.sharing_errors():
+        batches = self._batches(inputs, missing)[distributed.rank() :: distributed.world_size()]
+        with distributed.sharing_errors():
             own = _cached(self._run(extractor, inputs, batches), keys, folder) if batches else {}
-        for part in ranks.exchange(own):
+        for part in distributed.all_gather_object(own):
             found |= part
         self.n_computed += len(missing)
         return np.stack([found[key] for key in keys])
@@ -81,12 +81,12 @@ class Extraction:
         root = cache.default_folder() if self.cache is True else Path(self.cache).expanduser()
         return root / f"{identity}-{self.precision}"
 
-    def _batches(self, inputs: Inputs, places: list[int]) -> list[list[int]]:
-        if places and isinstance(next(iter(inputs)), str):  # like lengths need little padding
+    def _batches(self, inputs: Inputs, indices: list[int]) -> list[list[int]]:
+        if indices and isinstance(next(iter(inputs)), str):  # like lengths need little padding
             lengths = [len(text) for text in inputs]
-            places = sorted(places, key=lambda place: -lengths[place])
-        starts = range(0, len(places), self.batch_size)
-        return [places[start : start + self.batch_size] for start in starts]
+            indices = sorted(indices, key=lambda index: -lengths[index])
+        starts = range(0, len(indices), self.batch_size)
+        return [indices[start : start + self.batch_size] for start in starts]
 
     def _run(
         self, extractor: Extractor, inputs: Inputs, batches: list[list[int]]
@@ -102,7 +102,7 @@ class Extraction:
             generator=torch.Generator(),  # or it would draw from the global stream
         )
         extractor.to(device)
-        hidden = True if ranks.rank() else None  # or else only in a log file
+        hidden = True if distributed.rank() else None  # or else only in a log file
         shown = tqdm(loader, "Extracting", unit="batch", delay=2, disable=hidden)
         for batch, prepared in zip(batches, shown, strict=True):
             if isinstance(prepared, InputError):
@@ -141,7 +141,7 @@ def _cores() -> int:
     """Count the cores that this rank may use, which on a cluster are not all of the node's."""
     total = os.cpu_count() or 1
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else total
-    return min(allowed, total // ranks.count())
+    return min(allowed, total // distributed.world_size())
 
 
 def _cached(
@@ -153,7 +153,7 @@ def _cached(
     saved = time.monotonic()
     try:
         for batch, features in results:
-            new = dict(zip((keys[place] for place in batch), features, strict=True))
+            new = dict(zip((keys[index] for index in batch), features, strict=True))
             found |= new
             fresh |= new
             if time.monotonic() - saved > SAVE_SECONDS:

@@ -3,12 +3,12 @@
 import numpy as np
 from torch import nn
 
-from torch_lifelong import ranks
+from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.extractors.base import as_extractor
 from torch_lifelong.extractors.extraction import Extraction
 from torch_lifelong.extractors.identity import design_hash, weights_hash
 from torch_lifelong.extractors.several import members_of
-from torch_lifelong.tasks.inputs import Inputs
+from torch_lifelong.utils import distributed
 
 
 class Frozen:
@@ -24,9 +24,9 @@ class Frozen:
 
     def features(self, inputs: Inputs, extraction: Extraction) -> dict[str, np.ndarray]:
         """Return each member's features ``(n, width)``."""
-        with ranks.sharing_errors():
-            own = inputs[ranks.share(len(inputs))].digests()
-        keys = [key for part in ranks.exchange(own) for key in part]
+        with distributed.sharing_errors():
+            own = inputs[distributed.share(len(inputs))].digests()
+        keys = [key for part in distributed.all_gather_object(own) for key in part]
         return {
             name: extraction.features(each, inputs, keys, self._designs[name] + weights_hash(each))
             for name, each in self.members.items()

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.inputs import open_image
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.extractors.base import Extractor, floats, optional
-from torch_lifelong.numerics.seeds import seeded
-from torch_lifelong.tasks.inputs import open_image
+from torch_lifelong.utils.random import seeded
 
 POOLINGS = ("mean", "first")
 # Settings by which a config can name code to fetch and run.

@@ -9,7 +9,7 @@ from torch_lifelong.extractors.base import Extractor, as_extractor
 from torch_lifelong.extractors.huggingface import HuggingFace
 
 
-class Several(Extractor):
+class Concatenated(Extractor):
     """Extractors whose features lie side by side. Each is cached on its own.
 
     Args:
@@ -31,11 +31,14 @@ class Several(Extractor):
             for name, each in members.items()
             if each is not None
         }
-        flat = not any(isinstance(each, Several) for each in self.members.values())
+        flat = not any(isinstance(each, Concatenated) for each in self.members.values())
         require(bool(self.members) and flat, "members", list(members), "one or more networks")
         self.networks = nn.ModuleList(self.members.values())
 
 
 def members_of(extractor: Extractor) -> dict[str, Extractor]:
     """Return a bank's members, or any other extractor as a bank of one."""
-    return extractor.members if isinstance(extractor, Several) else {"extractor": extractor}
+    return extractor.members if isinstance(extractor, Concatenated) else {"extractor": extractor}
+
+
+Several = Concatenated

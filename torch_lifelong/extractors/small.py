@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.extractors.base import Extractor, floats, pixels, stacked
-from torch_lifelong.numerics.seeds import lasting_normal, seeded
+from torch_lifelong.utils.random import lasting_normal, seeded
 
 
 class ConvNet(Extractor):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.task import Kind, as_numbers
 from torch_lifelong.errors import InputError, listing, require, require_positive
 from torch_lifelong.heads.losses import Loss, LossChoice, as_loss
-from torch_lifelong.tasks.task import Kind, as_numbers
 
 
 class Run(NamedTuple):

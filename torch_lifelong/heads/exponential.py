@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.task import as_numbers
 from torch_lifelong.errors import InputError, require_count, require_positive
 from torch_lifelong.heads.base import Head, is_built_in
 from torch_lifelong.heads.losses import LossChoice
-from torch_lifelong.numerics.seeds import Draws, pick
-from torch_lifelong.tasks.task import as_numbers
+from torch_lifelong.utils.random import RandomStream, pick
 
 LARGEST_GRID = 4096
 
@@ -108,5 +108,5 @@ class ExponentialWeights(Head):
         if not self.sample:
             return (weights * advice).sum(-1)
         seen = states[..., -1:].long()
-        uniform = Draws(advice, self.seed).uniform(int(seen.max()) + 1)[seen]
+        uniform = RandomStream(advice, self.seed).uniform(int(seen.max()) + 1)[seen]
         return advice.gather(-1, pick(weights, uniform))[..., 0]

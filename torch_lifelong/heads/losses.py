@@ -7,8 +7,8 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.task import Kind
 from torch_lifelong.errors import InputError
-from torch_lifelong.tasks.task import Kind
 
 LossChoice: TypeAlias = str | Callable[[Tensor, Tensor], Tensor] | None
 

@@ -6,10 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.task import Kind
 from torch_lifelong.errors import require, require_positive
 from torch_lifelong.heads.base import Head, Lanes, flat_batch, is_built_in
 from torch_lifelong.heads.losses import LossChoice
-from torch_lifelong.tasks.task import Kind
 
 
 class OnlineNewton(Head):
@@ -132,8 +132,8 @@ class OnlineRidge(Head):
         """Use the fused kernel where there is one."""
         if not self.can_fuse(z):
             return super().scan(z, y, state)
-        scores, spreads, state = _fused(z, y, state, self.criterion.code, 0.0)
-        return scores, self._losses(scores, spreads, y), state
+        scores, leverages, state = _fused(z, y, state, self.criterion.code, 0.0)
+        return scores, self._losses(scores, leverages, y), state
 
     def replay(self, z: Tensor, lanes: Lanes, slopes: bool) -> tuple[Tensor, Tensor | None]:
         """For the Gaussian loss, use the marginal likelihood, which needs no pass over rows."""
@@ -161,10 +161,10 @@ class OnlineRidge(Head):
         scores = self.clipped(self.score(self.run(rows, y).state, rows))
         return (self.criterion(scores, y) * lanes.share.T).sum(-1)
 
-    def _losses(self, scores: Tensor, spreads: Tensor, y: Tensor) -> Tensor:
+    def _losses(self, scores: Tensor, leverages: Tensor, y: Tensor) -> Tensor:
         if self.loss != "gaussian":
             return self.criterion(self.clipped(scores), y)
-        variance = self.noise * (1 + 2 * spreads.clamp_min(0))
+        variance = self.noise * (1 + 2 * leverages.clamp_min(0))
         return ((scores - y).square() / variance + (math.tau * variance).log()) / 2
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.state import Slot
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import require_count, require_positive
-from torch_lifelong.learners.base import Learner, Predictor
-from torch_lifelong.learners.records import Slot
-from torch_lifelong.numerics.seeds import lasting_normal
 from torch_lifelong.numerics.summary import exact_mean
-from torch_lifelong.tasks.task import Label, Task
+from torch_lifelong.utils.random import lasting_normal
 
 # The penalties tried, as powers of ten of the features' summed variance.
 PENALTIES = (-4.0, 2.0, 25)
@@ -82,22 +82,22 @@ class ClassIncremental(Learner[None]):
             x
         ), None
 
-    def absorb(self, task: Task, lesson: None) -> None:
+    def absorb(self, task: Task, statistics: None) -> None:
         """Add the task's rows to the totals."""
         self.totals.put(self._of(task, self._labels_with(task)).merge(self.totals.peek()))
 
-    def shared_size(self, width: int, columns: int) -> int:
+    def shared_size(self, n_features: int, columns: int) -> int:
         """Count the totals and their spectrum."""
-        width += self.expansion
-        return 4 * width * (width + columns)
+        n_features += self.expansion
+        return 4 * n_features * (n_features + columns)
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the classifier over all classes, or over one task's."""
         return self._predictor(self.totals.value, self.classes(None), self.classes(name))
 
-    def _expander(self, like: Tensor, width: int) -> Predictor:
-        drawn = lasting_normal(self.seed, width, self.expansion)
-        matrix = like.new_tensor(drawn / max(width, 1) ** 0.5)
+    def _expander(self, like: Tensor, n_features: int) -> Predictor:
+        drawn = lasting_normal(self.seed, n_features, self.expansion)
+        matrix = like.new_tensor(drawn / max(n_features, 1) ** 0.5)
         return lambda x: torch.cat([x, (x @ matrix).relu()], 1)
 
     def _of(self, task: Task, labels: tuple[Label, ...]) -> _Totals:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.linear import Linear, average_task, moments_of
+from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_positive
-from torch_lifelong.learners.base import Learner, Predictor
-from torch_lifelong.learners.linear import Linear, average_task, frame_of
-from torch_lifelong.learners.records import Records, Slot
-from torch_lifelong.numerics.frame import TINY, Frame
-from torch_lifelong.numerics.metric import metric_gradient, metric_slopes, project_trace
+from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.moments import TINY, Moments
 from torch_lifelong.numerics.ridge import with_intercept
 from torch_lifelong.numerics.summary import Summary, merge, summarise
-from torch_lifelong.tasks.task import Task
 
 
 class _Metric(NamedTuple):
@@ -53,33 +53,33 @@ class IncrementalRidge(Learner[Summary]):
         require_positive("penalty", penalty)
         require_positive("step", step)
         self.penalty, self.step = penalty, step
-        self.frame = Slot(Frame)
+        self.frame = Slot(Moments)
         self.metric = Slot(_Metric)
         self.summaries = Records(Summary)
 
     def fit_task(self, task: Task) -> tuple[Predictor, Summary]:
         """Summarise the task, and solve it in the averaged metric."""
-        frame = frame_of(task).merge(self.frame.peek())
+        moments = moments_of(task).merge(self.frame.peek())
         summary = merge(self.summaries.get(task.name), summarise(task.x, task.targets()))
-        return self._fit(frame, summary), summary
+        return self._fit(moments, summary), summary
 
-    def absorb(self, task: Task, lesson: Summary) -> None:
+    def absorb(self, task: Task, statistics: Summary) -> None:
         """Take one projected step against the gradient of the task's training error."""
-        frame = frame_of(task).merge(self.frame.peek())
-        metric, (design, response) = self._metric(frame), frame.place(lesson)
-        target = response[1:] * (frame.variance[-1] + TINY).rsqrt()
-        gradient = metric_gradient(metric.latest, design[1:, 1:], target, lesson.n_rows)
+        moments = moments_of(task).merge(self.frame.peek())
+        metric, (design, response) = self._metric(moments), moments.standardise(statistics)
+        target = response[1:] * (moments.variance[-1] + TINY).rsqrt()
+        gradient = metric_gradient(metric.latest, design[1:, 1:], target, statistics.n_rows)
         travelled = torch.hypot(metric.travelled, gradient.norm())
         size = self.step / (self.penalty * (travelled + 1e-12))
         latest = project_trace(metric.latest - size * gradient, 1 / self.penalty)
         average = torch.lerp(metric.average, latest, 1 / (self.n_updates + 2))
-        self.frame.put(frame)
+        self.frame.put(moments)
         self.metric.put(_Metric(latest, average, travelled))
-        self.summaries[task.name] = lesson
+        self.summaries[task.name] = statistics
 
-    def shared_size(self, width: int, columns: int) -> int:
+    def shared_size(self, n_features: int, columns: int) -> int:
         """Count the metrics, a gradient and their spectrum."""
-        return 6 * width**2
+        return 6 * n_features**2
 
     def predictor(self, name: str | None) -> Linear:
         """Solve the task in today's metric; with no task, return the average task."""
@@ -93,14 +93,40 @@ class IncrementalRidge(Learner[Summary]):
         axes = (vectors * values.clamp_min(0).sqrt()).flip(1).T[:5]
         return {f"axis {rank}": axis for rank, axis in enumerate(axes, 1)}
 
-    def _metric(self, frame: Frame) -> _Metric:
+    def _metric(self, moments: Moments) -> _Metric:
         if metric := self.metric.peek():
             return metric
-        even = frame.mean.new_ones(frame.width).diag() / (self.penalty * max(frame.width, 1))
+        even = moments.mean.new_ones(moments.n_features).diag() / (
+            self.penalty * max(moments.n_features, 1)
+        )
         return _Metric(even, even, even.new_zeros(()))
 
-    def _fit(self, frame: Frame, summary: Summary) -> Linear:
-        design, response = frame.place(summary)
-        metric = self._metric(frame).average
+    def _fit(self, moments: Moments, summary: Summary) -> Linear:
+        design, response = moments.standardise(summary)
+        metric = self._metric(moments).average
         slopes = metric_slopes(metric, design[1:, 1:], response[1:], summary.n_rows)
-        return Linear(frame, with_intercept(design, response, slopes), "regression")
+        return Linear(moments, with_intercept(design, response, slopes), "regression")
+
+
+def metric_slopes(metric: Tensor, factor: Tensor, target: Tensor, n_rows: Tensor) -> Tensor:
+    """Return ``D X' M^-1 y`` ``(d, 1)``, for ``(d, d)``, ``(r, d)`` and ``(r, 1)``."""
+    root = cholesky(factor @ metric @ factor.T, n_rows)
+    return metric @ (factor.T @ torch.cholesky_solve(target, root))
+
+
+def metric_gradient(metric: Tensor, factor: Tensor, target: Tensor, n_rows: Tensor) -> Tensor:
+    """Return the gradient ``(d, d)`` of that fit's mean squared error, ``n |M^-1 y|^2``."""
+    root = cholesky(factor @ metric @ factor.T, n_rows)
+    once = torch.cholesky_solve(target, root)
+    half = (factor.T @ once) @ (factor.T @ torch.cholesky_solve(once, root)).T
+    return -n_rows * (half + half.T)
+
+
+def project_trace(matrix: Tensor, trace: float) -> Tensor:
+    """Return the nearest semidefinite matrix whose trace is at most ``trace``."""
+    if not matrix.numel():
+        return matrix
+    values, vectors = torch.linalg.eigh(matrix)
+    excess = values.flip(0).cumsum(0) - trace
+    shift = (excess / torch.ones_like(values).cumsum(0)).max().clamp_min(0)
+    return (vectors * (values - shift).clamp_min(0)) @ vectors.T

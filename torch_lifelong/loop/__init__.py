@@ -1,7 +1,7 @@
 """The Lightning loop: one training step per task."""
 
 from torch_lifelong.loop.checkpoints import AtomicCheckpointIO, TaskCheckpoint
-from torch_lifelong.loop.meta import MetaCallback
+from torch_lifelong.loop.meta import CurriculumCallback, MetaCallback
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.loop.regret import BanditRegret
 from torch_lifelong.loop.scoring import Scoring
@@ -11,6 +11,7 @@ from torch_lifelong.loop.transfer import TransferCurve
 __all__ = [
     "AtomicCheckpointIO",
     "BanditRegret",
+    "CurriculumCallback",
     "LifelongModule",
     "MetaCallback",
     "Replicated",

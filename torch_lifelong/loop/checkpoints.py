@@ -10,11 +10,11 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import CheckpointIO
 
-from torch_lifelong import ranks
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.loop.signals import HeldSignals
-from torch_lifelong.storage import read_tensors, replacing
+from torch_lifelong.utils import distributed
+from torch_lifelong.utils.files import read_tensors, replacing
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -64,7 +64,7 @@ class TaskCheckpoint(Checkpoint):
         """Save if it is time, or if the run has been told to stop."""
         counted = self.every and len(cast(LifelongModule, pl_module).order) % self.every == 0
         due = counted or time.monotonic() - self._saved >= self.seconds
-        votes = ranks.exchange((due, self._signals.received.copy()))
+        votes = distributed.all_gather_object((due, self._signals.received.copy()))
         signals = {number for _, received in votes for number in received}
         if votes[0][0] or signals:
             trainer.save_checkpoint(self.path, weights_only=False)

@@ -10,7 +10,7 @@ from torch_lifelong.errors import InputError, require_count
 from torch_lifelong.loop.module import LifelongModule
 
 
-class MetaCallback(Callback):
+class CurriculumCallback(Callback):
     """Chooses each task just before its step, and updates the shared knowledge just after.
 
     Args:
@@ -64,3 +64,6 @@ class MetaCallback(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Let the learner do its deferred work."""
         cast(LifelongModule, pl_module).learner.consolidate()
+
+
+MetaCallback = CurriculumCallback

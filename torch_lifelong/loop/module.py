@@ -7,16 +7,16 @@ from typing import Any, cast
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from torch_lifelong.core.bandit import Bandit
+from torch_lifelong.core.capabilities import PlaysBandits
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import InputError, require
-from torch_lifelong.learners import Hierarchical, Learner, Solution
-from torch_lifelong.learners.episode import play
+from torch_lifelong.learners import Learner, Solution
 from torch_lifelong.loop.strategy import Replicated
-from torch_lifelong.tasks.bandit import Bandit
-from torch_lifelong.tasks.task import Task
 
 
 class LifelongModule(LightningModule):
-    """Solves one task in each training step. It needs a ``MetaCallback`` and ``max_epochs=1``.
+    """Solves one task in each training step.
 
     A task may be a ``Bandit``, which is played with draws from ``seed``.
 
@@ -42,7 +42,7 @@ class LifelongModule(LightningModule):
             learner.check_kind(kind)
         if any(isinstance(task, Bandit) for task in self.tasks):
             require(
-                isinstance(learner, Hierarchical),
+                isinstance(learner, PlaysBandits),
                 "A bandit's learner",
                 type(learner).__name__,
                 "hierarchical",
@@ -70,10 +70,9 @@ class LifelongModule(LightningModule):
     def training_step(self, batch: int, batch_idx: int) -> None:
         """Solve the task that the meta-callback chose."""
         if self.chosen is None:
-            raise InputError("LifelongModule needs a MetaCallback among the trainer's callbacks.")
+            raise InputError("LifelongModule needs a MetaCallback or CurriculumCallback.")
         if isinstance(task := self.pool[self.chosen], Bandit):
-            episode, self.regrets = play(cast(Hierarchical, self.learner), task, self.seed)
-            self.solution = episode.solution()
+            self.solution, self.regrets = cast(PlaysBandits, self.learner).play(task, self.seed)
         else:
             self.solution, self.regrets = self.learner.solve(task), None
         # Lightning counts steps, for `max_steps` and its checkpoints, by a stand-in optimiser's.

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from torch_lifelong.answers import foretold
+from torch_lifelong.data.batches import Arrival
 from torch_lifelong.learners import Learner
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.scoreboard import MAIN
-from torch_lifelong.tasks.arrivals import Arrival
+from torch_lifelong.model.predictions import predict_prequential
 
 
 class OnlinePredictions(Callback):
-    """Predicts each arrival just before its first step. List it after the ``MetaCallback``.
+    """Predicts each arrival just before its first step. List it after the ``CurriculumCallback``.
 
     Args:
         arrivals: Their tasks, end to end, are the module's, and are learned in that order.
@@ -36,7 +36,7 @@ class OnlinePredictions(Callback):
             return
         for name, learner in {MAIN: module.learner, **self.baselines}.items():
             for task in arrival.tasks:
-                for key, values in foretold(learner, task).items():
+                for key, values in predict_prequential(learner, task).items():
                     column = key if name == MAIN else f"{name}_{key}"
                     self._columns.setdefault(column, []).extend(values.tolist())
 
@@ -48,8 +48,8 @@ class OnlinePredictions(Callback):
             "task": [task.name for task in tasks for _ in range(len(task))],
             "target": [t.classes[y] if t.classes else y for t in tasks for y in t.y.tolist()],
         }
-        places = np.concatenate([own for arrival in self.arrivals for own in arrival.places])
-        return pd.DataFrame(truth).join(found).set_axis(places)[: len(found)].sort_index()
+        indices = np.concatenate([own for arrival in self.arrivals for own in arrival.indices])
+        return pd.DataFrame(truth).join(found).set_axis(indices)[: len(found)].sort_index()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the predictions, for a checkpoint."""

@@ -4,14 +4,13 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from torch_lifelong.learners import Hierarchical
-from torch_lifelong.learners.episode import play
+from torch_lifelong.core.bandit import Bandit
+from torch_lifelong.core.capabilities import PlaysBandits
 from torch_lifelong.loop.module import LifelongModule
-from torch_lifelong.tasks.bandit import Bandit
 
 
 class BanditRegret(Callback):
-    """Notes each bandit's summed regret. List it after the ``MetaCallback``.
+    """Notes each bandit's summed regret. List it after the ``CurriculumCallback``.
 
     Args:
         afresh: Also play each with a learner that knows no other task.
@@ -32,8 +31,7 @@ class BanditRegret(Callback):
         bandit = cast(Bandit, module.tasks[module.order[-1]])
         regrets = {"regret": float(module.regrets.sum())}
         if self.afresh:
-            fresh = Hierarchical(full_width=cast(Hierarchical, module.learner).full_width)
-            found = play(fresh.to(module.device), bandit, module.seed)[1]
+            found = cast(PlaysBandits, module.learner).afresh().play(bandit, module.seed)[1]
             regrets["afresh_regret"] = float(found.sum())
         self.rows.append({"task": bandit.name, "rounds": len(bandit), **regrets})
         for logger in trainer.loggers:

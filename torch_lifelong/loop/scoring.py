@@ -7,16 +7,16 @@ from typing import Any, cast
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
+from torch_lifelong.core.task import Task
 from torch_lifelong.learners import Learner, Solution
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.metrics.scoreboard import MAIN, Scoreboard
 from torch_lifelong.metrics.scores import present_score, score
-from torch_lifelong.tasks.task import Task
 
 
 class Scoring(Callback):
-    """Scores each task on arrival and at the end. List it after the ``MetaCallback``.
+    """Scores each task on arrival and at the end. List it after the ``CurriculumCallback``.
 
     Args:
         tests: The held-out rows, under their tasks' names.

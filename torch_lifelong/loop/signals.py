@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from torch_lifelong import ranks
+from torch_lifelong.utils import distributed
 
 # Lightning has Slurm warn with the first, and submitit with the second. Windows has neither.
 WARNINGS = tuple(each for each in signal.Signals if each.name in ("SIGUSR1", "SIGUSR2"))
@@ -43,8 +43,8 @@ class HeldSignals:
             if number in WARNINGS and callable(requeue := self._earlier.get(number)):
                 requeue(number, None)
         # Slurm may kill a job once any rank has exited, and it is the first that requeues.
-        with suppress(ranks.RankLostError):
-            ranks.exchange(None)
+        with suppress(distributed.RankLostError):
+            distributed.all_gather_object(None)
         raise Stopped(128 + numbers[-1])
 
     def _note(self, number: int, _: object) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from lightning.pytorch.strategies import DDPStrategy
 
-from torch_lifelong import ranks
+from torch_lifelong.utils import distributed
 
 Value = TypeVar("Value")
 
@@ -25,28 +25,28 @@ class Replicated(DDPStrategy):
     def setup_environment(self) -> None:
         """Start dividing work."""
         super().setup_environment()
-        self._open.enter_context(ranks.together())
+        self._open.enter_context(distributed.together())
 
     def configure_ddp(self) -> None:
         """Wrap nothing: a learner sums its own gradients."""
 
     def barrier(self, *_: Any, **__: Any) -> None:
         """Wait for the other ranks, or for word that one has failed."""
-        ranks.exchange(None)
+        distributed.all_gather_object(None)
 
     def broadcast(self, obj: Value, src: int = 0) -> Value:
         """Return one rank's value."""
-        return ranks.exchange(obj)[src if ranks.count() > 1 else 0]
+        return distributed.all_gather_object(obj)[src if distributed.world_size() > 1 else 0]
 
     def save_checkpoint(self, *arguments: Any, **options: Any) -> None:
         """Save on the first rank, and fail on all if that fails."""
         save: Callable[..., None] = super().save_checkpoint
-        ranks.on_first(lambda: save(*arguments, **options))
+        distributed.rank_zero_call(lambda: save(*arguments, **options))
 
     def load_checkpoint(self, *arguments: Any, **options: Any) -> dict[str, Any]:
         """Read on the first rank, and hand the result on."""
         load = super().load_checkpoint
-        return ranks.on_first(lambda: load(*arguments, **options))
+        return distributed.rank_zero_call(lambda: load(*arguments, **options))
 
     def teardown(self) -> None:
         """Stop dividing work, so that one rank can go on alone."""

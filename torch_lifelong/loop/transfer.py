@@ -5,14 +5,14 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
-from torch_lifelong.tasks.task import Task
 
 
 class TransferCurve(Callback):
-    """Scores evaluation tasks as the stream goes on. List it after the ``MetaCallback``.
+    """Scores evaluation tasks as the stream goes on. List it after the ``CurriculumCallback``.
 
     Args:
         trains: The rows on which each evaluation task is solved. They are never learned.

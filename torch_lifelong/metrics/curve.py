@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from torch_lifelong.core.capabilities import SolvesMany
+from torch_lifelong.core.task import Task
 from torch_lifelong.learners import Learner
-from torch_lifelong.learners.selection import SolvesMany
 from torch_lifelong.metrics.scores import score
-from torch_lifelong.tasks.task import Task
 
 
 def curve_steps(n_tasks: int) -> list[int]:

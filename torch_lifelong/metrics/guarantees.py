@@ -7,7 +7,7 @@ import torch
 
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import PACBayes, Portfolio
-from torch_lifelong.numerics.centre import confidence_terms
+from torch_lifelong.learners.batch.centre import confidence_terms
 
 
 @dataclass(frozen=True)

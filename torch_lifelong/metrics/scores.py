@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.task import Kind, Label, Task
 from torch_lifelong.learners import Learner
-from torch_lifelong.tasks.task import Kind, Label, Task
 
 
 class Measure(NamedTuple):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.numerics.frame import TINY
 from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.moments import TINY
 
 SIZES = (4, 12, 48)
 # Before any task, the features are believed to explain this many times what the noise does.
@@ -28,13 +28,13 @@ class Bands(NamedTuple):
     freedom: Tensor  # (bands + 1,)
 
     @classmethod
-    def initial(cls, width: int, variance: Tensor) -> "Bands":
+    def initial(cls, n_features: int, variance: Tensor) -> "Bands":
         """Return the belief before any task, given the variance of the response."""
         zeros, count = variance.new_zeros, len(SIZES) + 1
         return cls(
-            zeros(sum(SIZES), width),
+            zeros(sum(SIZES), n_features),
             zeros(sum(SIZES)),
-            zeros(count) + SIGNAL / width,
+            zeros(count) + SIGNAL / n_features,
             variance / (1 + SIGNAL) + TINY,
             zeros(count + 1),
             zeros(count + 1),
@@ -72,12 +72,12 @@ class Bands(NamedTuple):
             used = variances * (grams * inverse).sum((1, 2))
             squares = keep * self.squares + torch.cat([sizes, residuals.square().sum()[None]])
             left = (n_rows - used.sum()).clamp_min(0)[None]
-            freedom = keep * self.freedom + columns * torch.cat([used, left])
-            noise = (squares[-1] + self.noise) / (freedom[-1] + 1) + 1e-12 * squares.sum() + TINY
+            dof = keep * self.freedom + columns * torch.cat([used, left])
+            noise = (squares[-1] + self.noise) / (dof[-1] + 1) + 1e-12 * squares.sum() + TINY
             # The rest leans on the first belief, and each band on the rest.
-            rest = (squares[-2] / noise + SIGNAL / self.axes.shape[1]) / (freedom[-2] + 1)
-            variances = (squares[:-1] / noise + rest) / (freedom[:-1] + 1)
-            bands = Bands(self.axes, self.lengths, variances, noise, squares, freedom)
+            rest = (squares[-2] / noise + SIGNAL / self.axes.shape[1]) / (dof[-2] + 1)
+            variances = (squares[:-1] / noise + rest) / (dof[:-1] + 1)
+            bands = Bands(self.axes, self.lengths, variances, noise, squares, dof)
         return bands
 
     def turned(self, slopes: Tensor) -> "Bands":

@@ -119,12 +119,6 @@ def factorise(matrix: Tensor, scale: Tensor, penalty: Tensor) -> Tensor:
 
 def solve_directly(matrix: Tensor, scale: Tensor, penalty: Tensor, target: Tensor) -> Tensor:
     """Solve for the basis by that factor."""
-    if matrix.is_cpu:
-        from torch_lifelong.numerics.kernels.dense import solve_basis
-
-        out = target.new_empty(target.shape[::-1])
-        if solve_basis(*(t.contiguous().numpy() for t in (matrix, scale, penalty, target, out))):
-            return out.T
     factor = factorise(matrix, scale, penalty)
     return torch.cholesky_solve(target.T.reshape(target.numel(), 1), factor).view(target.T.shape).T
 

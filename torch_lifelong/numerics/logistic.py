@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from torch_lifelong.numerics.conjugate import conjugate_gradients
-from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.summary import Summary, merge, summarise
 
 # The prior variance of an intercept, in logits: wide, yet finite for a task with one class.
@@ -95,7 +95,7 @@ def extend_summary(
     old: Summary | None,
     x: Tensor,
     targets: Tensor,
-    frame: Frame,
+    moments: Moments,
     mean: Tensor,
     root: Tensor,
     shares: Tensor | float = 1.0,
@@ -104,8 +104,8 @@ def extend_summary(
 
     ``shares`` ``(n,)`` says how much of a full label's information each row holds.
     """
-    design = frame.design(x)
-    memory = None if old is None else Memory(*frame.place(old))
+    design = moments.design(x)
+    memory = None if old is None else Memory(*moments.standardise(old))
     weights = posterior_mode(design, targets, mean, root, memory)
     new = laplace_summary(x, targets, design @ weights, shares)
     if old is None or memory is None:

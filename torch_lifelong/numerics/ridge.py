@@ -7,24 +7,22 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_lifelong.numerics.bands import SIGNAL
-from torch_lifelong.numerics.frame import Frame
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, laplace_summary, posterior_mode
+from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.summary import Summary, summarise
 
 # Several labels are regressed on as indicators beyond this many features; any, beyond the rows.
 WIDE = 100
 
 
-def weigh_variances(
-    factor: Tensor, response: Tensor, freedom: Tensor | None
-) -> tuple[Tensor, Tensor]:
+def weigh_variances(factor: Tensor, response: Tensor, dof: Tensor | None) -> tuple[Tensor, Tensor]:
     """Average ridge solutions over a grid of prior variances, by their marginal likelihood.
 
     Args:
         factor: ``(r, d)``, centred features or a factor of their Gram matrix.
         response: ``(r, columns)``.
-        freedom: The rows' degrees of freedom if the noise is unknown; ``None`` if it is 1.
+        dof: The rows' degrees of freedom if the noise is unknown; ``None`` if it is 1.
 
     Returns:
         The slopes ``(d, columns)``, and the geometric mean of the variance over the noise.
@@ -35,9 +33,9 @@ def weigh_variances(
     variances = logs.exp() / max(factor.shape[1], 1)
     kept = 1 / (1 + variances[:, None] * singular.square())
     misfit = kept @ projected.square().sum(1)
-    if freedom is not None:
+    if dof is not None:
         misfit = misfit + (response - left @ projected).square().sum()
-        misfit = freedom * misfit.clamp_min(1e-300).log()
+        misfit = dof * misfit.clamp_min(1e-300).log()
     # A wide prior, centred where the features explain as much as the noise, settles tiny tasks.
     evidence = response.shape[1] * kept.log().sum(1) - misfit - (logs / 2).square()
     weights = (evidence / 2).softmax(0)
@@ -61,38 +59,40 @@ def with_intercept(design: Tensor, response: Tensor, slopes: Tensor) -> Tensor:
     return torch.cat([level, slopes], -2)
 
 
-def fit_regression(summary: Summary, frame: Frame) -> Tensor:
+def fit_regression(summary: Summary, moments: Moments) -> Tensor:
     """Return the weights ``(p, 1)`` of a ridge regression with a free intercept."""
-    design, response = frame.place(summary)
+    design, response = moments.standardise(summary)
     slopes, _ = weigh_variances(design[1:, 1:], response[1:], summary.n_rows - 1)
     return with_intercept(design, response, slopes)
 
 
-def fit_classifier(x: Tensor, targets: Tensor, frame: Frame) -> Tensor:
+def fit_classifier(x: Tensor, targets: Tensor, moments: Moments) -> Tensor:
     """Return the weights ``(p, columns)`` of a logistic or softmax regression."""
-    design = frame.design(x)
-    zero = x.new_zeros(frame.width + 1, targets.shape[1])
-    if len(x) < frame.width or (frame.width > WIDE and targets.shape[1] > 1):
+    design = moments.design(x)
+    zero = x.new_zeros(moments.n_features + 1, targets.shape[1])
+    if len(x) < moments.n_features or (moments.n_features > WIDE and targets.shape[1] > 1):
         summary = laplace_summary(x, targets, torch.zeros_like(targets))
-        factor, response = frame.place(summary)
+        factor, response = moments.standardise(summary)
         slopes = fixed_ridge(factor[1:, 1:], response[1:], summary.n_rows)
         return with_intercept(factor, response, slopes)
 
     def mode(variance: Tensor) -> Tensor:
-        root = pad(variance.sqrt().expand(frame.width), (1, 0), value=math.sqrt(INTERCEPT_VARIANCE))
+        root = pad(
+            variance.sqrt().expand(moments.n_features), (1, 0), value=math.sqrt(INTERCEPT_VARIANCE)
+        )
         return posterior_mode(design, targets, zero, root)
 
-    weights = mode(x.new_tensor(4 / max(frame.width, 1)))
+    weights = mode(x.new_tensor(4 / max(moments.n_features, 1)))
     for _ in range(2):
-        factor, response = frame.place(laplace_summary(x, targets, design @ weights))
+        factor, response = moments.standardise(laplace_summary(x, targets, design @ weights))
         weights = mode(weigh_variances(factor[1:, 1:], response[1:], None)[1])
     return weights
 
 
-def fit_linear(x: Tensor, targets: Tensor, regression: bool) -> tuple[Frame, Tensor]:
+def fit_linear(x: Tensor, targets: Tensor, regression: bool) -> tuple[Moments, Tensor]:
     """Fit rows ``(n, d)`` to targets ``(n, columns)``; return their frame and the weights in it."""
     if regression:
-        frame = Frame.of(x, targets[:, 0])
-        return frame, fit_regression(summarise(x, targets), frame)
-    frame = Frame.of(x)
-    return frame, fit_classifier(x, targets, frame)
+        moments = Moments.of(x, targets[:, 0])
+        return moments, fit_regression(summarise(x, targets), moments)
+    moments = Moments.of(x)
+    return moments, fit_classifier(x, targets, moments)

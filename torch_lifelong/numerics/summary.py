@@ -31,9 +31,9 @@ def exact_mean(values: Tensor) -> Tensor:
     return first.add((values - first).sum(0), alpha=1 / values.shape[0])
 
 
-def compress(rows: Tensor, width: int) -> Tensor:
+def compress(rows: Tensor, n_features: int) -> Tensor:
     """Reduce ``(..., n, 1 + width + columns)`` to a triangle that gives the same loss."""
-    return torch.linalg.qr(rows, mode="r").R[..., : width + 2, :].contiguous()
+    return torch.linalg.qr(rows, mode="r").R[..., : n_features + 2, :].contiguous()
 
 
 def summarise(x: Tensor, response: Tensor, weight: Tensor | None = None) -> Summary:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torch_lifelong.data.columns import Target
 from torch_lifelong.metrics.scores import area_under_curve
 from torch_lifelong.report import plots
 from torch_lifelong.report.sections import Section
 from torch_lifelong.report.text import metric_name, number
-from torch_lifelong.tasks.target import Target
 
 MOST_POINTS = 300
 

@@ -80,11 +80,11 @@ def learning_curve(arrivals: Mapping[str, pd.Series], metric: str) -> str:
 def gains(gain: pd.Series, metric: str) -> str:
     """Plot each task's gain, sorted. ``gain`` is indexed by task name."""
     gain = gain.dropna().sort_values()
-    label, places = f"{metric} gained over learning alone", np.arange(len(gain))
+    label, indices = f"{metric} gained over learning alone", np.arange(len(gain))
     if len(gain) <= NAMED_BARS:
         with drawing(1 + 0.22 * len(gain)) as axes:
-            axes.barh(places, gain, color=np.where(gain < 0, ORANGE, BLUE).tolist())
-            axes.set_yticks(places, [_short(name) for name in gain.index])
+            axes.barh(indices, gain, color=np.where(gain < 0, ORANGE, BLUE).tolist())
+            axes.set_yticks(indices, [_short(name) for name in gain.index])
             axes.axvline(0, color="black", linewidth=0.8)
             axes.set(xlabel=label)
             axes.margins(y=0.01)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch_lifelong.data.encoder import Encoding
 from torch_lifelong.errors import listing
-from torch_lifelong.tasks.encoding import Encoding
 
 FIGURES = {
     "score": "final",

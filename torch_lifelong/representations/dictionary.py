@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from torch_lifelong.errors import require_count
-from torch_lifelong.numerics.seeds import Draws
+from torch_lifelong.utils.random import RandomStream
 
 
 class Dictionary(nn.Module):
@@ -37,7 +37,7 @@ class Dictionary(nn.Module):
         matrix[..., -1, -1].fill_(1)
         return matrix
 
-    def draw(self, count: int, n_features: int, draws: Draws) -> Tensor:
+    def draw(self, count: int, n_features: int, draws: RandomStream) -> Tensor:
         """Draw ``(count, d, k)`` from the prior."""
         return normalize(draws.normal(count, n_features, self.n_components), dim=-2)
 

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from torch_lifelong.errors import require_count
-from torch_lifelong.numerics.seeds import lasting_normal
+from torch_lifelong.utils.random import lasting_normal
 
 
 class Projection(nn.Module):

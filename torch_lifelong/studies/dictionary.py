@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
+from torch_lifelong.data.synthetic import Stream
 from torch_lifelong.heads import Head, OnlineGradient
 from torch_lifelong.learners import EWALL
 from torch_lifelong.report import plots
 from torch_lifelong.report.sections import Section
 from torch_lifelong.report.text import number
 from torch_lifelong.representations import Dictionary
-from torch_lifelong.tasks.generators import Stream
 
 # The paper states neither the rate nor the width of a step. These redraw its figures.
 PAPER_RATE, PAPER_WIDTH = 100.0, 0.1

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from matplotlib.ticker import LogLocator
 
+from torch_lifelong.core.task import Task
+from torch_lifelong.data import synthetic
 from torch_lifelong.errors import require, require_count
 from torch_lifelong.learners import ELLA, EWALL, Hierarchical, Isolated, Learner
 from torch_lifelong.report import plots
 from torch_lifelong.report.sections import Section
 from torch_lifelong.representations import Dictionary
-from torch_lifelong.tasks import generators
-from torch_lifelong.tasks.task import Task
 
 THEORY = {"row_noise": {"T": -0.5, "n": -0.5}, "task_noise": {"T": -0.5, "n": 0.0}}
 LEARNERS: dict[str, Callable[[], Learner[Any]]] = {
@@ -45,7 +45,7 @@ def toy_errors(model: str, counts: Sequence[int], n_rows: int, *key: int) -> lis
 def dictionary_errors(name: str, counts: Sequence[int], n_rows: int, *key: int) -> list[Any]:
     """Return the squared error of new tasks' slopes, and the part of it off the true dictionary."""
     seed = int(np.random.default_rng(key).integers(2**31))
-    stream = generators.dictionary(n_tasks=counts[-1] + N_NEW_TASKS, n_rows=n_rows, seed=seed)
+    stream = synthetic.dictionary(n_tasks=counts[-1] + N_NEW_TASKS, n_rows=n_rows, seed=seed)
     tasks, width = stream.tasks(), len(stream.atoms)
     truth = stream.codes[-N_NEW_TASKS:] @ stream.atoms.T
     outside = np.eye(width) - stream.atoms @ np.linalg.pinv(stream.atoms)

@@ -1,1 +1,1 @@
-"""Tasks, and the tables, arrays, generators and public data sets that they come from."""
+"""Only keeps old imports working: see ``torch_lifelong.data`` and ``torch_lifelong.core``."""

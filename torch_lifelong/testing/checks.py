@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 import torch
 
+from torch_lifelong.core.capabilities import JudgesCandidates
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.task import KINDS, Kind, Task
 from torch_lifelong.learners import Isolated, Learner
-from torch_lifelong.learners.selection import JudgesCandidates, Probes
 from torch_lifelong.metrics.scores import MEASURES, score
-from torch_lifelong.tasks.task import KINDS, Kind, Task
 from torch_lifelong.testing.fixtures import (
     NoDefaultDevice,
     expect,
@@ -56,7 +57,7 @@ def only_update_changes_state(make: Maker, kind: Kind) -> None:
     learner.predict(tasks[0].name, new.x)
     learner.predict(None, new.x)
     if isinstance(learner, JudgesCandidates):
-        probes = Probes.of([learner.admit(new)])
+        probes = Probes.of([learner.validate_task(new)])
         learner.misfit(probes)
         learner.information_gain(probes, probes)
     expect(torch.equal(first, learner.solve(new).predict(new.x)), "solving twice gave two results")

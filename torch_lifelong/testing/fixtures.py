@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from torch_lifelong.core.task import Kind, Task
 from torch_lifelong.learners import Learner
-from torch_lifelong.tasks.task import Kind, Task
 
 WIDTH = 8
 

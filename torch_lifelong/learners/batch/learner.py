@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
+from torch_lifelong.core.linear import Linear, moments_of
+from torch_lifelong.core.state import Record, Records, Slot
+from torch_lifelong.core.task import Kind, Task
 from torch_lifelong.errors import require_count, require_positive
-from torch_lifelong.learners.base import Learner, Predictor, plain_arithmetic
-from torch_lifelong.learners.linear import Linear, frame_of
-from torch_lifelong.learners.records import Record, Records, Slot
-from torch_lifelong.numerics.frame import Frame
-from torch_lifelong.numerics.quadratics import LogLosses, Quadratics, ridge_slopes, settle
+from torch_lifelong.learners.batch.quadratics import LogLosses, Quadratics, ridge_slopes, settle
+from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.ridge import fit_classifier, fit_regression
 from torch_lifelong.numerics.summary import Summary, merge, summarise
-from torch_lifelong.tasks.task import Kind, Task
 
 # A refit starts afresh once the tasks have grown by this factor, as a start from few tasks may
 # have lost components that more would support.
@@ -53,8 +53,8 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         require_count("max_rounds", max_rounds)
         self.setting, self.tolerance, self.max_rounds = setting, tolerance, max_rounds
         self.tasks = Records(Summary)
-        self.frame = Slot(Frame)  # of all rows
-        self.fitted_frame = Slot(Frame)  # the one that `shared` is in
+        self.frame = Slot(Moments)  # of all rows
+        self.fitted_frame = Slot(Moments)  # the one that `shared` is in
         self.shared = Slot(shared)
         self.progress = Slot(_Progress)
 
@@ -70,9 +70,9 @@ class BatchLearner(Learner[Summary], Generic[Record]):
     def weights(self, shared: Record, tasks: Quadratics) -> Tensor:
         """Solve tasks with ``shared`` fixed, for their weights ``(tasks, p, 1)``."""
 
-    def working_frame(self, frame: Frame) -> Frame:
+    def working_moments(self, moments: Moments) -> Moments:
         """Return the frame to fit in, given that of all rows."""
-        return frame
+        return moments
 
     def fit_task(self, task: Task) -> tuple[Predictor, Summary]:
         """Solve the task on the last fit."""
@@ -83,23 +83,23 @@ class BatchLearner(Learner[Summary], Generic[Record]):
             rows = pad(torch.cat([task.x, task.targets()], 1), (1, 0), value=1.0)
             rows = rows if old is None else torch.cat([old.rows, rows])
             kept = Summary(torch.zeros_like(rows[0, 1:]), rows, rows.new_tensor(len(rows)))
-        frame = self.fitted_frame.peek() or frame_of(task).merge(self.frame.peek())
+        moments = self.fitted_frame.peek() or moments_of(task).merge(self.frame.peek())
         shared = self.shared.peek()
-        return lambda x: self._solve(kept, task.kind, frame, shared)(x), kept
+        return lambda x: self._solve(kept, task.kind, moments, shared)(x), kept
 
-    def absorb(self, task: Task, lesson: Summary) -> None:
+    def absorb(self, task: Task, statistics: Summary) -> None:
         """Keep the task, and refit if the setting asks for that."""
-        frame = frame_of(task).merge(self.frame.peek())
+        moments = moments_of(task).merge(self.frame.peek())
         if self.setting == "batch_within_online":
-            tasks = dict(self.tasks.items()) | {task.name: lesson}
-            self._refit(list(tasks.values()), task.kind, frame, self.n_updates + 1)
-        self.frame.put(frame)
-        self.tasks[task.name] = lesson
+            tasks = dict(self.tasks.items()) | {task.name: statistics}
+            self._refit(list(tasks.values()), task.kind, moments, self.n_updates + 1)
+        self.frame.put(moments)
+        self.tasks[task.name] = statistics
 
     def consolidate(self) -> None:
         """Fit all tasks, unless that has been done since the last one came."""
         if self.kind and not self.is_fitted:
-            with plain_arithmetic(self.anchor.device):
+            with no_grad_or_autocast(self.anchor.device):
                 self._refit(list(self.tasks.values()), self.kind, self.frame.value, self.n_updates)
 
     @property
@@ -110,29 +110,29 @@ class BatchLearner(Learner[Summary], Generic[Record]):
 
     def predictor(self, name: str | None) -> Linear:
         """Solve a task on the last fit; with no task, return the average task."""
-        frame, shared = self.fitted_frame.peek() or self.frame.value, self.shared.peek()
+        moments, shared = self.fitted_frame.peek() or self.frame.value, self.shared.peek()
         if name is not None:
-            return self._solve(self.tasks[name], self.kind, frame, shared)
+            return self._solve(self.tasks[name], self.kind, moments, shared)
         if progress := self.progress.peek():
-            return Linear(frame, progress.average, self.kind)
+            return Linear(moments, progress.average, self.kind)
         weights = torch.stack([self.predictor(each).weights for each in self.names])
-        return Linear(frame, weights.mean(0), self.kind)
+        return Linear(moments, weights.mean(0), self.kind)
 
     def _solve(
-        self, task: Summary, kind: Kind | None, frame: Frame, shared: Record | None
+        self, task: Summary, kind: Kind | None, moments: Moments, shared: Record | None
     ) -> Linear:
         if shared is not None:
-            losses = _losses([task], kind, frame)
+            losses = _losses([task], kind, moments)
             weights = _solved(losses, lambda tasks: self.weights(shared, tasks))[0]
         elif kind == "regression":
-            weights = fit_regression(task, frame)
+            weights = fit_regression(task, moments)
         else:
-            weights = fit_classifier(task.rows[:, 1:-1], task.rows[:, -1:], frame)
-        return Linear(frame, weights, kind)
+            weights = fit_classifier(task.rows[:, 1:-1], task.rows[:, -1:], moments)
+        return Linear(moments, weights, kind)
 
-    def _refit(self, kept: Sequence[Summary], kind: Kind, frame: Frame, n_updates: int) -> None:
-        frame = self.working_frame(frame)
-        losses, progress = _losses(kept, kind, frame), self.progress.peek()
+    def _refit(self, kept: Sequence[Summary], kind: Kind, moments: Moments, n_updates: int) -> None:
+        moments = self.working_moments(moments)
+        losses, progress = _losses(kept, kind, moments), self.progress.peek()
         if progress and n_updates < RESTART * progress.started:
             shared, started = self.shared.value, progress.started
             weights = _solved(losses, lambda tasks: self.weights(shared, tasks))
@@ -149,13 +149,15 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         weights = settle(
             losses, take_round, weights, tolerance=self.tolerance, max_steps=self.max_rounds
         )
-        self.fitted_frame.put(frame)
+        self.fitted_frame.put(moments)
         self.shared.put(shared)
         self.progress.put(_Progress(weights.new_tensor(n_updates), started, weights.mean(0)))
 
 
-def _losses(tasks: Sequence[Summary], kind: Kind | None, frame: Frame) -> Quadratics | LogLosses:
-    return (Quadratics if kind == "regression" else LogLosses).of(tasks, frame)
+def _losses(
+    tasks: Sequence[Summary], kind: Kind | None, moments: Moments
+) -> Quadratics | LogLosses:
+    return (Quadratics if kind == "regression" else LogLosses).of(tasks, moments)
 
 
 def _solved(losses: Quadratics | LogLosses, solve: Callable[[Quadratics], Tensor]) -> Tensor:

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_lifelong.errors import require, require_count, require_positive
+from torch_lifelong.learners.batch.centre import Centre, Rotated, fit_centre
 from torch_lifelong.learners.batch.learner import BatchLearner
+from torch_lifelong.learners.batch.quadratics import Quadratics, leading_directions, ridge_slopes
 from torch_lifelong.numerics.basis import solve_batch
-from torch_lifelong.numerics.centre import Centre, Rotated, fit_centre
-from torch_lifelong.numerics.frame import Frame
-from torch_lifelong.numerics.quadratics import Quadratics, leading_directions, ridge_slopes
+from torch_lifelong.numerics.moments import Moments
 
 
 class _Shared(NamedTuple):
@@ -62,11 +62,13 @@ class PACBayes(BatchLearner[_Shared]):
         self.prior = "subspace" if prior == "subspace" else "centre"
         self.n_components, self.penalty, self.standardize = n_components, penalty, standardize
 
-    def working_frame(self, frame: Frame) -> Frame:
+    def working_moments(self, moments: Moments) -> Moments:
         """Leave the data as it is, unless it is to be standardised."""
         if self.standardize:
-            return frame
-        return Frame(frame.n_rows, torch.zeros_like(frame.mean), torch.ones_like(frame.mean))
+            return moments
+        return Moments(
+            moments.n_rows, torch.zeros_like(moments.mean), torch.ones_like(moments.mean)
+        )
 
     def start(self, tasks: Quadratics, slopes: Tensor) -> _Shared:
         """Start from the mean of the tasks' own weights, or their main axes."""
@@ -102,8 +104,8 @@ class PACBayes(BatchLearner[_Shared]):
             return {}
         if self.prior == "centre":
             slopes = self.progress.value.average[1:, 0]
-            spread = 1 if self.standardize else self.frame.value.variance[:-1].sqrt()
-            return {"mean": slopes * spread}
+            std = 1 if self.standardize else self.frame.value.variance[:-1].sqrt()
+            return {"mean": slopes * std}
         return {f"axis {rank}": axis for rank, axis in enumerate(self.shared.value.prior.T, 1)}
 
     def bound_parts(self) -> Centre:
@@ -132,8 +134,8 @@ class PACBayes(BatchLearner[_Shared]):
 
 def _scales(tasks: Quadratics) -> Tensor:
     """Return ``(p,)``, which gives the slopes together as much room as the intercept."""
-    width = tasks.factor.shape[-1]
-    return pad(tasks.n_rows.new_full((width,), max(width, 1) ** -0.5), (1, 0), value=1.0)
+    n_features = tasks.factor.shape[-1]
+    return pad(tasks.n_rows.new_full((n_features,), max(n_features, 1) ** -0.5), (1, 0), value=1.0)
 
 
 def _unit(tasks: Quadratics) -> Tensor | float:

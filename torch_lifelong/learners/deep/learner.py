@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.linear import link
+from torch_lifelong.core.state import Records, transaction
+from torch_lifelong.core.task import Kind, Label, Task
 from torch_lifelong.errors import InputError, require, require_count, require_positive
-from torch_lifelong.extractors import MLP, Several
+from torch_lifelong.extractors import MLP, Concatenated
 from torch_lifelong.extractors.base import as_extractor, check_precision, mixed_precision
 from torch_lifelong.extractors.extraction import run
-from torch_lifelong.learners.base import Learner, Predictor
-from torch_lifelong.learners.deep.division import divided_features, sum_gradients
-from torch_lifelong.learners.deep.memory import Exemplars, Memory, in_turns, joined, turns
+from torch_lifelong.learners.deep.buffer import Exemplars, ReplayBuffer, in_turns, joined, turns
+from torch_lifelong.learners.deep.distributed import divided_features, sum_gradients
 from torch_lifelong.learners.deep.optimiser import Optimiser
-from torch_lifelong.learners.deep.ridge import Head, logits, loss
-from torch_lifelong.learners.linear import link
-from torch_lifelong.learners.records import Records, all_or_nothing
-from torch_lifelong.numerics.seeds import Draws
-from torch_lifelong.tasks.task import Kind, Label, Task
+from torch_lifelong.learners.deep.ridge import RidgeHead, logits, loss
+from torch_lifelong.utils.random import RandomStream
 
 # The head's first penalty and sharpness. Both are learned, as logarithms.
 PENALTY, SHARPNESS = 0.3, 10.0
@@ -87,7 +87,7 @@ class Deep(Learner[None]):
         require_count("memory", memory, least=0)
         require_positive("replay", replay, or_zero=True)
         require_count("seed", seed, least=0)
-        require(not isinstance(extractor, Several), "extractor", "a bank", "one network")
+        require(not isinstance(extractor, Concatenated), "extractor", "a bank", "one network")
         check_precision(precision)
         self.extractor = as_extractor(MLP(seed=seed) if extractor is None else extractor)
         self.optimizer, self.lr, self.options, self.half_life = optimizer, lr, options, half_life
@@ -95,25 +95,25 @@ class Deep(Learner[None]):
         self.memory, self.replay, self.precision = memory, replay, precision
         self.logs = nn.Parameter(self.anchor.new_tensor([[PENALTY, SHARPNESS]]).log())
         self.optimiser = Optimiser(optimizer, {"lr": lr, **(options or {})})
-        self.heads = Records(Head)
-        self.exemplars = Memory(memory if self.replays else 0)
+        self.heads = Records(RidgeHead)
+        self.exemplars = ReplayBuffer(memory if self.replays else 0)
 
     def fit_task(self, task: Task) -> tuple[Predictor, None]:
         """Put the work off until the solution is used."""
 
         @cache
-        def head(n_updates: int) -> Head:
+        def head(n_updates: int) -> RidgeHead:
             inputs, targets = self._rows(task)
             return self._fit(task.name, self._features(inputs), targets)
 
         return lambda x: self._predictor(head(self.n_updates), task.kind)(x), None
 
-    def absorb(self, task: Task, lesson: None) -> None:
+    def absorb(self, task: Task, statistics: None) -> None:
         """Train the extractor, and keep the task's head and some of its rows."""
         inputs, targets = self._rows(task)
         # Batches are planned on the CPU, so that it need not wait for a GPU to learn their sizes.
-        draws = Draws(targets[:0].cpu(), self.seed, self.n_updates)
-        with all_or_nothing(self), torch.device("cpu"):  # where optimisers count their steps
+        draws = RandomStream(targets[:0].cpu(), self.seed, self.n_updates)
+        with transaction(self), torch.device("cpu"):  # where optimisers count their steps
             self.extractor.adapt(inputs)
             self._train(task, inputs, targets, draws)
             z = self._divided(inputs)
@@ -140,7 +140,7 @@ class Deep(Learner[None]):
         return self._linked(self._head(name), self.kind)
 
     def objectives(
-        self, task: Task, inputs: Tensor, targets: Tensor, draws: Draws
+        self, task: Task, inputs: Tensor, targets: Tensor, draws: RandomStream
     ) -> Iterator[tuple[Tensor, Objective]]:
         """Yield, for each step, a batch and its loss as a function of its features."""
         groups = _groups(targets, task.kind)
@@ -157,14 +157,14 @@ class Deep(Learner[None]):
                 penalty, sharpness = self.logs[0].exp()
                 total = z.new_zeros(())
                 for mask in masks:
-                    scores = Head.fit(z[mask], y[mask], penalty)(z[~mask])
+                    scores = RidgeHead.fit(z[mask], y[mask], penalty)(z[~mask])
                     found = logits(scores, sharpness, task.kind)
                     total = total + loss(found, y[~mask], task.kind, y.var()) / SPLITS
                 return total
 
             yield inputs[rows], objective
 
-    def batches(self, groups: Tensor, draws: Draws) -> Iterator[Tensor]:
+    def batches(self, groups: Tensor, draws: RandomStream) -> Iterator[Tensor]:
         """Yield each step's rows: a few of each of some classes."""
         for _ in range(math.ceil(self.epochs * max(len(groups) / self.batch_size, 1))):
             present = groups.unique()
@@ -172,7 +172,7 @@ class Deep(Learner[None]):
             order = in_turns(groups, draws)
             yield order[torch.isin(groups[order], some)][: self.batch_size]
 
-    def _train(self, task: Task, inputs: Tensor, targets: Tensor, draws: Draws) -> None:
+    def _train(self, task: Task, inputs: Tensor, targets: Tensor, draws: RandomStream) -> None:
         parameters = [each for each in self.parameters() if each.requires_grad]
         older = [name for name in self.exemplars if name != task.name] if self.replay else []
         with self.optimiser.resumed(parameters) as optimiser:
@@ -200,7 +200,9 @@ class Deep(Learner[None]):
             self.zero_grad()  # an overflow, so this step is skipped
         return total.detach()
 
-    def _replayed(self, older: list[str], kind: Kind, draws: Draws) -> tuple[Tensor, Objective]:
+    def _replayed(
+        self, older: list[str], kind: Kind, draws: RandomStream
+    ) -> tuple[Tensor, Objective]:
         name = older[int(draws.uniform(1) * len(older))]
         inputs, _, scores = self.exemplars[name]
         rows = draws.uniform(len(scores)).argsort()[: self.batch_size // 2]
@@ -234,16 +236,18 @@ class Deep(Learner[None]):
         """Return the features for an update. A prediction must not wait for other ranks."""
         return divided_features(self._features, batch, self.anchor.double())
 
-    def _fit(self, name: str, z: Tensor, targets: Tensor) -> Head:
+    def _fit(self, name: str, z: Tensor, targets: Tensor) -> RidgeHead:
         """Fit a head to features. A returning task starts from its last."""
         penalty = self.logs[0, 0].exp()
         if name not in self.heads:
-            return Head.fit(z, targets, penalty)
+            return RidgeHead.fit(z, targets, penalty)
         old = self._head(name)
         more = (0, targets.shape[1] - len(old.level))
-        return Head(*(nn.functional.pad(part, more) for part in old)).corrected(z, targets, penalty)
+        return RidgeHead(*(nn.functional.pad(part, more) for part in old)).corrected(
+            z, targets, penalty
+        )
 
-    def _head(self, name: str | None) -> Head:
+    def _head(self, name: str | None) -> RidgeHead:
         if name is None:
             return self._average()
         head, old = self.heads[name], self.exemplars.get(name)
@@ -251,7 +255,7 @@ class Deep(Learner[None]):
             return head
         return head.corrected(self._features(old.inputs), old.scores, self.logs[0, 0].exp())
 
-    def _average(self) -> Head:
+    def _average(self) -> RidgeHead:
         columns: dict[Label | None, list[Tensor]] = {}
         for name in self.names:
             head, many = self._head(name), self.kind == "multiclass"
@@ -260,13 +264,13 @@ class Deep(Learner[None]):
                 columns.setdefault(label, []).append(column)
         labels = self.classes(None) if self.kind == "multiclass" else [None]
         means = torch.stack([torch.stack(columns[label]).mean(0) for label in labels], 1)
-        return Head(means[:-1], means[-1])
+        return RidgeHead(means[:-1], means[-1])
 
-    def _predictor(self, head: Head, kind: Kind | None) -> Predictor:
+    def _predictor(self, head: RidgeHead, kind: Kind | None) -> Predictor:
         linked = self._linked(head, kind)
         return lambda x: linked(self.features(x))
 
-    def _linked(self, head: Head, kind: Kind | None) -> Predictor:
+    def _linked(self, head: RidgeHead, kind: Kind | None) -> Predictor:
         sharpness = self.logs[0, 1].detach().exp()
         return lambda z: link(logits(head(z), sharpness, kind), kind)
 

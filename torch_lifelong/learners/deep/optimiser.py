@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from torch_lifelong.core.state import Records, Slot, from_bytes, to_bytes
 from torch_lifelong.errors import InputError, require, suggestion
-from torch_lifelong.learners.records import Records, Slot, from_bytes, to_bytes
 
 
 class _Value(NamedTuple):

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from torch_lifelong.tasks.task import Kind
+from torch_lifelong.core.task import Kind
 
 
-class Head(NamedTuple):
+class RidgeHead(NamedTuple):
     """A linear map from features to the target, or to the labels' indicators."""
 
     slopes: Tensor  # (d, columns)
     level: Tensor  # (columns,)
 
     @classmethod
-    def fit(cls, z: Tensor, targets: Tensor, penalty: Tensor | float) -> "Head":
+    def fit(cls, z: Tensor, targets: Tensor, penalty: Tensor | float) -> "RidgeHead":
         """Fit a ridge regression. The penalty is relative to a centred row's squared norm."""
         centre, mean = z.mean(0), targets.mean(0)
         rows, wide = z - centre, len(z) < z.shape[1]
@@ -33,10 +33,10 @@ class Head(NamedTuple):
         """Return the scores ``(n, columns)``."""
         return z @ self.slopes + self.level
 
-    def corrected(self, z: Tensor, scores: Tensor, penalty: Tensor | float) -> "Head":
+    def corrected(self, z: Tensor, scores: Tensor, penalty: Tensor | float) -> "RidgeHead":
         """Return the nearest head that gives these rows about these scores."""
-        change = Head.fit(z, scores - self(z), penalty)
-        return Head(self.slopes + change.slopes, self.level + change.level)
+        change = RidgeHead.fit(z, scores - self(z), penalty)
+        return RidgeHead(self.slopes + change.slopes, self.level + change.level)
 
 
 def logits(scores: Tensor, sharpness: Tensor, kind: Kind | None) -> Tensor:

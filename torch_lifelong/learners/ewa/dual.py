@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_lifelong.core.state import Records
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head, OnlineRidge
-from torch_lifelong.learners.ewa.committee import Trial
+from torch_lifelong.learners.ewa.ensemble import Trial
 from torch_lifelong.learners.ewa.finite import Exact
-from torch_lifelong.learners.records import Records
 from torch_lifelong.representations import Backbones
 
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong import ranks
+from torch_lifelong.core.state import Records
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.heads.base import Lanes
-from torch_lifelong.learners.ewa.committee import Committee, Trial, Weights, batch_losses
-from torch_lifelong.learners.records import Records
+from torch_lifelong.learners.ewa.ensemble import Ensemble, Trial, Weights, batch_losses
 from torch_lifelong.representations import Bank
+from torch_lifelong.utils import distributed
 
 
 class _Heads(NamedTuple):
@@ -25,7 +25,7 @@ class _Heads(NamedTuple):
     n_rows: Tensor  # ()
 
 
-class Exact(Committee):
+class Exact(Ensemble):
     """Weighs a finite set. Each record in ``heads`` has the members' ``means`` of the loss."""
 
     heads: Records[Any]
@@ -86,7 +86,7 @@ class Finite(Exact):
         """Run every member, going on from its head for this task."""
         old = self.heads.get(name)
         run = partial(self._run, head, name, x, y)
-        scores, losses, means, reaches, sizes, states = ranks.divided(run, self.size, x)
+        scores, losses, means, reaches, sizes, states = distributed.divided(run, self.size, x)
         n_rows = x.new_tensor(len(y)) + (old.n_rows if old else 0)
         if old:
             means = torch.lerp(old.means, means, len(y) / n_rows)

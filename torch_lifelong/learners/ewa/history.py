@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from torch_lifelong.heads import Head
 from torch_lifelong.heads.base import Lanes
-from torch_lifelong.learners.ewa.committee import batch_losses
+from torch_lifelong.learners.ewa.ensemble import batch_losses
 
 # The most rows in a block, and features in one call: on the CPU they should stay in its cache.
 CPU_LIMITS, DEVICE_LIMITS = (2**14, 2**18), (2**20, 2**26)
@@ -43,7 +43,9 @@ class History:
         self.blocks = [_block([tasks[index] for index in group]) for group in groups]
         self.n_rows = sum(lengths)
         moved = order != sorted(order)
-        self._places = torch.tensor(order, device=tasks[0].rows.device).argsort() if moved else None
+        self._indices = (
+            torch.tensor(order, device=tasks[0].rows.device).argsort() if moved else None
+        )
 
     def replay(
         self, head: Head, matrices: Tensor, *, batch: bool = False, slopes: bool = False
@@ -63,7 +65,7 @@ class History:
                 else fused
             )
         losses = _joined(columns, 1)
-        return losses if self._places is None else losses[:, self._places], total
+        return losses if self._indices is None else losses[:, self._indices], total
 
     def _through_features(
         self, head: Head, matrices: Tensor, block: _Block, batch: bool, total: Tensor | None

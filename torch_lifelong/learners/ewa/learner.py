@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate
+from torch_lifelong.core.linear import link
+from torch_lifelong.core.state import Records
+from torch_lifelong.core.task import KINDS, Kind, Task
 from torch_lifelong.errors import InputError, listing, require, require_count, require_positive
 from torch_lifelong.heads import Head, OnlineRidge
-from torch_lifelong.learners.base import Learner, Predictor, Solution, evaluate
-from torch_lifelong.learners.ewa.committee import Committee, FitsBatch
 from torch_lifelong.learners.ewa.dual import Dual
+from torch_lifelong.learners.ewa.ensemble import Ensemble, FitsBatch
 from torch_lifelong.learners.ewa.finite import Exact, Finite
 from torch_lifelong.learners.ewa.sampled import Sampled, Sampling
+from torch_lifelong.learners.ewa.scaling import Scale
 from torch_lifelong.learners.ewa.targets import TargetScales
-from torch_lifelong.learners.linear import link
-from torch_lifelong.learners.records import Records
-from torch_lifelong.numerics.scaling import Scale
-from torch_lifelong.numerics.seeds import Draws, pick
 from torch_lifelong.representations import Backbones, Bank, Dictionary
-from torch_lifelong.tasks.task import KINDS, Kind, Task
+from torch_lifelong.utils.random import RandomStream, pick
 
 SETTINGS = ("online_within_online", "batch_within_online")
 # A score this many times the largest target means that the head has diverged.
@@ -45,7 +45,7 @@ class Round(NamedTuple):
     drawn: Tensor  # a candidate drawn from the posterior before the task
 
 
-class _Lesson(NamedTuple):
+class _Statistics(NamedTuple):
     online_predictions: Tensor
     memory: Any
     scale: Scale
@@ -53,16 +53,16 @@ class _Lesson(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class OnlineSolution(Solution[_Lesson]):
+class OnlineSolution(Solution[_Statistics]):
     """A solution that also has a prediction for each of its own rows."""
 
     @property
     def online_predictions(self) -> Tensor:
         """``(n,)``, each made before its label was seen."""
-        return self.lesson.online_predictions
+        return self.statistics.online_predictions
 
 
-class EWALL(Learner[_Lesson]):
+class EWALL(Learner[_Statistics]):
     """Weigh each representation by ``exp(-rate * its mean online loss, summed over tasks)``.
 
     Use it when each row must be predicted before its label, to choose among given feature maps,
@@ -127,7 +127,7 @@ class EWALL(Learner[_Lesson]):
         self.kinds = self.head.kinds
 
         batch, chain = setting == SETTINGS[1], sampler == "chain"
-        self.committee: Committee
+        self.committee: Ensemble
         if isinstance(self.representation, Backbones):
             self.committee, self.kinds, self.keeps_rows = Dual(self.representation), KINDS, True
         elif isinstance(self.representation, Bank):
@@ -153,7 +153,7 @@ class EWALL(Learner[_Lesson]):
         """Solve a task and learn from it."""
         return cast(OnlineSolution, super().learn(task))
 
-    def fit_task(self, task: Task) -> tuple[Predictor, _Lesson]:
+    def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
         """Predict each row before its label, with the weights that earlier tasks left."""
         head = self.head_for(task.kind)
         y, before, after = self.scales.scaled(task)
@@ -186,17 +186,17 @@ class EWALL(Learner[_Lesson]):
             identity,
         )
         answer = self._answer(head, task.kind, len(task.classes))
-        lesson = _Lesson(before.undo(answer(scores)), trial.memory, after, record)
-        return lambda x: after.undo(answer(used @ trial.score(x))), lesson
+        statistics = _Statistics(before.undo(answer(scores)), trial.memory, after, record)
+        return lambda x: after.undo(answer(used @ trial.score(x))), statistics
 
-    def absorb(self, task: Task, lesson: _Lesson) -> None:
+    def absorb(self, task: Task, statistics: _Statistics) -> None:
         """Reweight the candidates, and move them if they are sampled."""
         head = self.head_for(task.kind)
         rate = self.fixed_rate(head, task.x.shape[1])
-        self.committee.absorb(head, task.name, lesson.memory, rate, self.n_updates)
-        self.scales.keep(task, lesson.scale)
-        place = lesson.round.task.where(lesson.round.task >= 0, len(self.names))
-        self.rounds[str(self.n_updates)] = lesson.round._replace(task=place)
+        self.committee.absorb(head, task.name, statistics.memory, rate, self.n_updates)
+        self.scales.keep(task, statistics.scale)
+        place = statistics.round.task.where(statistics.round.task >= 0, len(self.names))
+        self.rounds[str(self.n_updates)] = statistics.round._replace(task=place)
 
     def shared_size(self, width: int, columns: int) -> int:
         """Count a few copies of every candidate's features, or a ridge head on all of them."""
@@ -236,10 +236,10 @@ class EWALL(Learner[_Lesson]):
         iterates are averaged, which suits a convex loss, or else one is taken uniformly.
         """
         self._require(None)
-        task, head = self.admit(task), self.head_for(self.kind)
+        task, head = self.validate_task(task), self.head_for(self.kind)
         y, before, scale = self.scales.scaled(task, afresh=True)
         y = y if before is scale else scale.apply(task.y)
-        turn, stop = Draws(y, seed).uniform(2).tolist()
+        turn, stop = RandomStream(y, seed).uniform(2).tolist()
         identity = self.rounds[str(int(turn * self.n_updates))].drawn
 
         def predict(x: Tensor) -> Tensor:
@@ -295,7 +295,7 @@ class EWALL(Learner[_Lesson]):
         return predict
 
     def _draw(self, weights: Tensor) -> int:
-        return int(pick(weights, Draws(weights, self.seed, self.n_updates, 2).uniform(1)))
+        return int(pick(weights, RandomStream(weights, self.seed, self.n_updates, 2).uniform(1)))
 
     def _used(self, weights: Tensor) -> Tensor:
         if self.prediction == "integrated":

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from torch_lifelong.numerics.seeds import Draws
 from torch_lifelong.representations.dictionary import tangent
+from torch_lifelong.utils.random import RandomStream
 
 
 class Point(NamedTuple):
@@ -33,7 +33,7 @@ Evaluate = Callable[[Tensor], Point]
 
 
 def random_walk(
-    point: Point, evaluate: Evaluate, rate: Tensor, width: Tensor, draws: Draws
+    point: Point, evaluate: Evaluate, rate: Tensor, width: Tensor, draws: RandomStream
 ) -> Point:
     """Take the paper's step: add Gaussian noise, and put each atom back on its sphere."""
     proposal = evaluate(normalize(point.atoms + width * draws.normal(*point.atoms.shape), dim=-2))
@@ -42,7 +42,7 @@ def random_walk(
 
 
 def langevin(
-    point: Point, evaluate: Evaluate, rate: Tensor, width: Tensor, draws: Draws
+    point: Point, evaluate: Evaluate, rate: Tensor, width: Tensor, draws: RandomStream
 ) -> tuple[Point, Tensor]:
     """Step downhill with noise in the tangent plane; return the result and which were accepted.
 

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong import ranks
+from torch_lifelong.core.state import Records, Slot
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
-from torch_lifelong.learners.ewa.committee import Committee, Trial, Weights
+from torch_lifelong.learners.ewa.ensemble import Ensemble, Trial, Weights
 from torch_lifelong.learners.ewa.history import History, Past
 from torch_lifelong.learners.ewa.moves import Point, langevin, random_walk
-from torch_lifelong.learners.records import Records, Slot
 from torch_lifelong.numerics.hedge import effective_size
-from torch_lifelong.numerics.seeds import Draws, pick
 from torch_lifelong.representations.dictionary import Dictionary, tangent
+from torch_lifelong.utils import distributed
+from torch_lifelong.utils.random import RandomStream, pick
 
 # The best shares of moves to accept, with slopes and without (Roberts and Rosenthal, 2001).
 ACCEPT_SMOOTH, ACCEPT_BLIND = 0.57, 0.25
@@ -41,7 +41,7 @@ class _Cloud(NamedTuple):
     replayed: Tensor  # () rows replayed so far, once for each dictionary tried
 
 
-class Sampled(Committee):
+class Sampled(Ensemble):
     """Weighted dictionaries. Moving one means replaying every past task under it.
 
     Particles move only when their effective number has halved, which grows rarer as the
@@ -74,7 +74,7 @@ class Sampled(Committee):
             reaches = found.unclipped.abs().amax(1)
             return [found.scores[:, -len(y) :], found.losses[:, -len(y) :], found.state, reaches]
 
-        scores, losses, state, reaches = ranks.divided(run, len(atoms), x)
+        scores, losses, state, reaches = distributed.divided(run, len(atoms), x)
         kept = rows if head.needs_rows else torch.linalg.qr(rows, mode="r").R.contiguous()
         score = partial(self._scores, head, atoms, state)
         return Trial(scores, losses, score, reaches.max(), Past(kept, n_rows))
@@ -115,12 +115,12 @@ class Sampled(Committee):
         """Return the mean losses ``(candidates, tasks)`` under dictionaries ``atoms``."""
         replay = partial(History(tasks).replay, head, batch=self.batch)
         matrices = self.dictionary.matrix(atoms)
-        return ranks.divided(lambda some: [replay(matrices[some])[0]], len(atoms), atoms)[0]
+        return distributed.divided(lambda some: [replay(matrices[some])[0]], len(atoms), atoms)[0]
 
     def _cloud(self, x: Tensor) -> _Cloud:
         if cloud := self.cloud.peek():
             return cloud
-        draws = Draws(x, self.sampling.seed, 0, 3)
+        draws = RandomStream(x, self.sampling.seed, 0, 3)
         atoms = self.dictionary.draw(self.sampling.n_particles, x.shape[1], draws)
         return _Cloud(atoms, x.new_tensor(self.sampling.width), x.new_zeros(()))
 
@@ -135,16 +135,16 @@ class Sampled(Committee):
         sampling, count = self.sampling, len(cloud.atoms)
         smooth = head.smooth and not self.batch and not sampling.chain
         evaluate = partial(self._evaluate, head, history, smooth)
-        draws, width = Draws(cloud.atoms, sampling.seed, turn, 1), cloud.width
+        draws, width = RandomStream(cloud.atoms, sampling.seed, turn, 1), cloud.width
         steps = sampling.steps if smooth or sampling.chain else sampling.steps * BLIND_STEPS
 
         # Systematic resampling: one draw, and evenly spaced points from it.
-        places = (draws.uniform(1) + torch.arange(count, device=cloud.atoms.device)) / count
-        kept = pick(weights.log_weights.exp(), places)
-        own = kept[ranks.share(count)]
-        draws.narrow(count, ranks.share(count))
+        indices = (draws.uniform(1) + torch.arange(count, device=cloud.atoms.device)) / count
+        kept = pick(weights.log_weights.exp(), indices)
+        own = kept[distributed.share(count)]
+        draws.narrow(count, distributed.share(count))
         point = Point(cloud.atoms[own], weights.totals[own], torch.zeros_like(cloud.atoms[own]))
-        with ranks.sharing_errors():
+        with distributed.sharing_errors():
             if smooth:
                 distinct, copies = own.unique(return_inverse=True)
                 point = Point(*(part[copies] for part in evaluate(cloud.atoms[distinct])))
@@ -153,10 +153,10 @@ class Sampled(Committee):
                     point = random_walk(point, evaluate, weights.rate, width, draws)
                     continue
                 point, accepted = langevin(point, evaluate, weights.rate, width, draws)
-                share = sum(ranks.exchange(int(accepted.sum()))) / count
+                share = sum(distributed.all_gather_object(int(accepted.sum()))) / count
                 wanted = ACCEPT_SMOOTH if smooth else ACCEPT_BLIND
                 width = (width * math.exp(share - wanted)).clamp(1e-9, 1)
-        atoms, totals = ranks.divided(lambda _: point[:2], count, width)
+        atoms, totals = distributed.divided(lambda _: point[:2], count, width)
         replays = steps * count + (len(kept.unique()) if smooth else 0)
         cloud = _Cloud(atoms, width, cloud.replayed + replays * history.n_rows)
         even = Weights.uniform(count, width).log_weights

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from torch_lifelong.learners.records import Records, Slot
-from torch_lifelong.numerics.scaling import Scale
-from torch_lifelong.tasks.task import Task
+from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.task import Task
+from torch_lifelong.learners.ewa.scaling import Scale
 
 # Until this many targets are known, their scale is updated at every row and its result limited.
 FEW_ROWS, LIMIT = 20, 3.0

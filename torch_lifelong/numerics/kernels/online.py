@@ -55,29 +55,29 @@ def run_gradient(
 
 @kernel
 def run_second_order(
-    z: Array, y: Array, state: Array, scores: Array, spreads: Array, loss: int, newton_step: float
+    z: Array, y: Array, state: Array, scores: Array, leverages: Array, loss: int, newton_step: float
 ) -> None:
     """Run the online Newton step or, if ``newton_step`` is zero, online ridge.
 
-    ``state`` holds the weights and then the inverse curvature ``P``; ``spreads`` gets ``z'Pz``.
+    ``state`` holds the weights and then the inverse curvature ``P``; ``leverages`` gets ``z'Pz``.
     """
     tasks, n, k = z.shape
     gain = np.empty(k)
     for task in range(tasks):
         h, inverse = state[task, :k], state[task, k:].reshape(k, k)
         for i in range(n):
-            row, score, spread = z[task, i], 0.0, 0.0
+            row, score, leverage = z[task, i], 0.0, 0.0
             for a in range(k):
                 total = 0.0
                 for b in range(k):
                     total += inverse[a, b] * row[b]
                 gain[a] = total
                 score += h[a] * row[a]
-                spread += total * row[a]
-            scores[task, i], spreads[task, i] = score, spread
+                leverage += total * row[a]
+            scores[task, i], leverages[task, i] = score, leverage
             slope = _slope(loss, score, y[task, i])
             weight = slope * slope if newton_step else _curvature(loss, score)
-            shrink = 1 / (1 + weight * spread)
+            shrink = 1 / (1 + weight * leverage)
             for a in range(k):
                 h[a] -= (newton_step if newton_step else 1.0) * slope * shrink * gain[a]
                 for b in range(k):

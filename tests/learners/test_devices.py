@@ -1,0 +1,155 @@
+"""Every learner, head and curriculum on a GPU against the CPU: a real one, or a pretended one."""
+
+import io
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.configs import choices, configured
+from tests.support.pretend import GPU, PretendGPU
+from torch_lifelong import Model, load
+from torch_lifelong.cli.config import create, create_learner
+from torch_lifelong.learners import Hierarchical, Records
+from torch_lifelong.metrics.curve import Evaluation
+from torch_lifelong.testing import check_learner
+from torch_lifelong.testing.fixtures import related_tasks, taught
+
+FEW = "learner=ewa_ll learner.n_particles=6 learner.steps=1"
+LEARNERS = [
+    *(each for each in choices("learner") if each != "learner=ewa_ll"),
+    *(f"{FEW} {head}" for head in choices("head")),
+    f"{FEW} setting=batch_within_online",
+    f"{FEW} learner.sampler=chain learner.rate=10 learner.prediction=sampled",
+    "learner=ewa_ll representation=bank representation.members.count=2",
+    "learner=ewa_ll representation=backbones +representation.widths={a:3,b:4}",
+    "learner=hierarchical learner.full_width=4",
+    "learner=ella learner.n_components=60",  # which the iterative solver serves
+    "learner=pac_bayes learner.prior=subspace",
+    "learner=deep learner._target_=torch_lifelong.learners.FineTuning",
+]
+
+
+@pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.cuda)])
+def gpu(request):
+    return PretendGPU() if request.param == "pretended" else nullcontext()
+
+
+def moved(learner, fresh):
+    file = io.BytesIO()
+    torch.save(learner.state_dict(), file)
+    file.seek(0)
+    fresh.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+    return fresh
+
+
+def predictions(learner, tasks):
+    x = tasks[-1].x
+    found = [learner.predict(name, x) for name in (None, tasks[0].name)]
+    return torch.stack([*found, learner.solve(tasks[-1].replace(name="new")).predict(x)])
+
+
+@pytest.mark.parametrize("overrides", LEARNERS)
+def test_a_learner_stays_on_the_gpu_and_matches_the_cpu(overrides, gpu):
+    config = configured(overrides)
+    for kind in create_learner(config).kinds:
+        tasks = related_tasks(kind, 5)
+        tasks.append(tasks[0][:5])
+        expected = predictions(taught(create_learner(config), tasks), tasks)
+        begun = create_learner(config)
+        for task in tasks[:2]:
+            begun.learn(task)
+        with gpu:
+            learner = taught(moved(begun, create_learner(config).to(GPU)), tasks[2:])
+            found = predictions(learner, tasks)
+            kept = [each for each in learner.modules() if isinstance(each, Records)]
+            fields = [field for each in kept for record in each.values() for field in record]
+            assert all(field.is_cuda for field in fields if field.is_floating_point())
+            assert found.is_cpu
+            back = moved(learner, create_learner(config))
+        # `deep` trains in float32, and on a GPU in TensorFloat-32 too.
+        tolerance = 2e-2 if "deep" in overrides else 1e-5
+        for each in (found, predictions(back, tasks)):
+            torch.testing.assert_close(each, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("overrides", LEARNERS)
+def test_the_host_does_not_wait_for_each_row(overrides):
+    def waits(n_rows):
+        learner = create_learner(configured(overrides))
+        tasks = related_tasks(learner.kinds[0], 2, n_rows)
+        with PretendGPU() as gpu:
+            taught(learner.to(GPU), tasks).predict(tasks[0].name, tasks[0].x)
+        return gpu.n_waits
+
+    # Iterative solvers wait once a round, and `deep` a few times a batch.
+    assert waits(120) - waits(60) < 60
+
+
+@pytest.mark.parametrize("curriculum", choices("curriculum"))
+@pytest.mark.parametrize("learner", ["hierarchical", "hierarchical learner.full_width=4", "ella"])
+def test_a_curriculum_chooses_alike(curriculum, learner, gpu):
+    targets = "curriculum.targets=[x]" if "targeted" in curriculum else ""
+    config = configured(f"learner={learner} {curriculum} {targets}")
+
+    def run(device, kind):
+        *tasks, target = related_tasks(kind, 9)
+        tasks.append(target.replace(name="x"))
+        learner, pool = create_learner(config).to(device), dict(enumerate(tasks))
+        chooser = create("curriculum", config["curriculum"])
+        chooser.start(learner, tasks)
+        while pool:
+            learner.learn(pool.pop(chooser.choose(learner, pool)))
+        return learner.names, Evaluation(learner, [target[:9]], [target[9:]]).scores()
+
+    for kind in ("regression", "multiclass"):
+        order, scores = run("cpu", kind)
+        with gpu:
+            assert run(GPU, kind) == (order, pytest.approx(scores))
+
+
+def test_a_model_saved_on_the_gpu_loads_on_the_cpu(gpu, shops, tmp_path):
+    with gpu:
+        model = Model(Hierarchical().to(GPU), "shop", "sold").learn(shops)
+        expected = model.predict(shops)
+        model.save(tmp_path)
+    np.testing.assert_allclose(load(tmp_path).predict(shops), expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("overrides", choices("learner"))
+def test_a_learner_keeps_the_rules_on_the_gpu(overrides):
+    check_learner(lambda: create_learner(configured(overrides)).to(GPU))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["32", "bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("overrides", ["extractor=mlp", "learner=deep", "learner=ewa_ll"])
+def test_the_command_runs_on_the_gpu(overrides, precision, command, tmp_path):
+    job = f"data.n_tasks=10 {overrides}"
+    command("train", job, "trainer=cpu out=a")
+    command("train", job, f"trainer=gpu trainer.precision={precision} out=b")
+    rows = {"x": np.eye(5), "task": ["3"] * 5}
+    on_cpu, on_gpu = (load(tmp_path / out).predict(rows)["prediction"] for out in "ab")
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: x.numpy(),
+        lambda x: torch.cat([x, torch.from_numpy(np.ones(3))]),
+        lambda x: torch.ones(3)[x.long()],
+        lambda x: x.cpu() @ x.new_ones(3),
+    ],
+)
+def test_the_pretended_gpu_refuses_what_a_real_one_does(mistake, gpu):
+    with gpu, pytest.raises((RuntimeError, TypeError), match="device"):
+        mistake(torch.zeros(3).to(GPU))
+
+
+def test_the_pretended_gpu_counts_waits():
+    with PretendGPU() as gpu:
+        assert sum(float(each) for each in torch.ones(7, device=GPU)) == gpu.n_waits == 7

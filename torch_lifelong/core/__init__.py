@@ -1,0 +1,1 @@
+"""Tasks, and what every learner is made of. Tensors only: no tables."""

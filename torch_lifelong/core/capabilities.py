@@ -1,0 +1,74 @@
+"""What a learner may be able to do besides its two steps. Ask with ``isinstance``."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self, runtime_checkable
+
+from torch import Tensor
+
+from torch_lifelong.core.bandit import Bandit
+from torch_lifelong.core.learner import Predictor, Solution
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.task import Task
+
+
+@runtime_checkable
+class GivesIntervals(Protocol):
+    """A learner whose predictions have variances."""
+
+    def predict_interval(self, name: str | None, x: Any, level: float) -> tuple[Tensor, Tensor]:
+        """Return the lower and upper ends ``(n,)`` of a central interval."""
+
+
+@runtime_checkable
+class Forgets(Protocol):
+    """A learner that can take tasks out again."""
+
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and refit what is shared from the others, all or nothing."""
+
+
+@runtime_checkable
+class JudgesCandidates(Protocol):
+    """A learner that can score candidate tasks. Scoring changes nothing."""
+
+    @property
+    def warm_up(self) -> int:
+        """The number of tasks that initialise it, before which its scores mean little."""
+
+    def misfit(self, probes: Probes) -> Tensor:
+        """Return ``(candidates,)``: per row, how badly the shared knowledge explains each."""
+
+    def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
+        """Return ``(candidates,)``: nats gained on what is shared, or summed over ``targets``."""
+
+
+@runtime_checkable
+class SolvesMany(Protocol):
+    """A learner with a quicker way to solve the same new tasks again and again."""
+
+    def many_solver(
+        self, tasks: Sequence[Task], xs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]] | None:
+        """Return a function for ``solve(task).predict(x)`` of each pair, if it has one."""
+
+
+@runtime_checkable
+class PlaysBandits(Protocol):
+    """A learner that can choose actions, and learn from their rewards alone."""
+
+    def play(self, bandit: Bandit, seed: int = 0) -> tuple[Solution[Any], Tensor]:
+        """Play all rounds; return the solution to learn from, and each round's regret."""
+
+    def afresh(self) -> Self:
+        """Return a learner like this one that has learned nothing."""
+
+
+@runtime_checkable
+class TrainsExtractor(Protocol):
+    """A learner that trains a network, in one of Lightning's precisions."""
+
+    extractor: Any
+    precision: str | int
+
+    def on_features(self, name: str | None) -> Predictor:
+        """Return ``predictor(name)`` as a function of the extractor's output."""

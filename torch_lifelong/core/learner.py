@@ -1,0 +1,286 @@
+"""The two steps that every learner takes, and the bookkeeping that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from torch_lifelong.core.inputs import as_inputs, is_raw
+from torch_lifelong.core.state import Records, from_bytes, to_bytes, transaction
+from torch_lifelong.core.task import KINDS, Kind, Label, Task, as_numbers, check_finite
+from torch_lifelong.errors import InputError, listing
+
+Predictor: TypeAlias = Callable[[Tensor], Tensor]
+Statistics = TypeVar("Statistics")
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Generic[Statistics]):
+    """A task as a learner solved it, before anything was learned from it.
+
+    Attributes:
+        task: The rows that were solved, on the learner's device.
+        statistics: What ``update`` needs; its type is the learner's own affair.
+    """
+
+    task: Task
+    statistics: Statistics = field(repr=False)
+    _predictor: Predictor = field(repr=False)
+    _visit: int = field(repr=False)
+    _solver: type = field(repr=False)
+    _receipt: list[bool] = field(default_factory=list, repr=False)  # filled once it is applied
+
+    @property
+    def lesson(self) -> Statistics:
+        """Another name for ``statistics``."""
+        return self.statistics
+
+    def predict(self, x: Any) -> Tensor:
+        """Predict rows ``(n, d)`` as ``Learner.predict`` does, from the task's own fit."""
+        return evaluate(self._predictor, x, self.task.width, self.task.y.device)
+
+
+class _Entry(NamedTuple):
+    visits: int
+    classes: tuple[Label, ...]
+
+
+class Learner(nn.Module, ABC, Generic[Statistics]):
+    """The base of all learners. The first task fixes the kind and the number of features.
+
+    A subclass writes ``fit_task``, ``absorb`` and ``predictor``, keeps each constructor
+    argument under its own name, and holds growing state in ``Records``. Its methods get checked
+    float64 tensors on the learner's device, with gradients and autocast off.
+
+    Attributes:
+        kinds: The kinds of task that the learner serves.
+        settings: How it can meet rows and tasks: each online, or in a batch. The default is first.
+        keeps_rows: Whether its state grows with the rows, and not only with the tasks.
+        is_baseline: Whether it is excused from beating each task alone.
+        takes_raw_inputs: Whether it runs an extractor of its own.
+        needs_names: Whether a row's task is known at prediction.
+        names: The tasks learned, in order of first arrival.
+    """
+
+    kinds: tuple[Kind, ...] = KINDS
+    settings: tuple[str, ...] = ("batch_within_online",)
+    keeps_rows = False
+    is_baseline = False
+    takes_raw_inputs = False
+    needs_names = True
+    solution_type: type[Solution[Any]] = Solution
+    anchor: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("anchor", torch.empty(0, device="cpu"), persistent=False)
+        self.kind: Kind | None = None
+        self.n_features = 0
+        self.n_updates = 0
+        self.names: list[str] = []
+        self._entries: dict[str, _Entry] = {}
+        self._labels: dict[Label, None] = {}
+
+    @abstractmethod
+    def fit_task(self, task: Task) -> tuple[Predictor, Statistics]:
+        """Solve a task without changing any state; return its predictor and its statistics."""
+
+    @abstractmethod
+    def absorb(self, task: Task, statistics: Statistics) -> None:
+        """Learn from a solved task. Compute first and assign last, so a failure changes nothing."""
+
+    @abstractmethod
+    def predictor(self, name: str | None) -> Predictor:
+        """Return today's predictor for a known task, or for no task in particular."""
+
+    def solve(self, task: Task) -> Solution[Statistics]:
+        """Fit one task with the present shared knowledge. This changes nothing."""
+        with no_grad_or_autocast(self.anchor.device):
+            task = self.validate_task(task)
+            predictor, statistics = self.fit_task(task)
+        return self.solution_type(task, statistics, predictor, self._visits(task.name), type(self))
+
+    def update(self, solution: Solution[Statistics]) -> None:
+        """Learn from a solution, all or nothing."""
+        task = solution.task
+        if solution._solver is not type(self):
+            raise InputError(f"{type(self).__name__} cannot learn another learner's solution.")
+        if solution._visit != self._visits(task.name):
+            raise InputError(
+                f"This solution of task {task.name!r} is already applied, or the task has "
+                "moved on since. Solve it again."
+            )
+        self._check_fit(task)
+        with no_grad_or_autocast(self.anchor.device):
+            self.absorb(task, solution.statistics)
+        self._enter(task, solution._visit + 1)
+        solution._receipt.append(True)
+
+    def learn(self, task: Task) -> Solution[Statistics]:
+        """Solve a task and learn from it. A known name adds rows to that task."""
+        solution = self.solve(task)
+        self.update(solution)
+        return solution
+
+    def consolidate(self) -> None:
+        """Do any deferred work. The loop calls this before final scoring and saving."""
+
+    def predict(self, name: str | None, x: Any) -> Tensor:
+        """Predict rows ``(n, d)`` of a known task, or of no task if ``name`` is ``None``.
+
+        Returns:
+            ``(n,)`` values, ``(n,)`` probabilities of the positive class, or ``(n, classes)``
+            probabilities in the order of ``classes(name)``; with the dtype and device of ``x``.
+        """
+        self._require(name)
+        with no_grad_or_autocast(self.anchor.device):
+            return evaluate(self.predictor(name), x, self.n_features, self.anchor.device)
+
+    def classes(self, name: str | None) -> tuple[Label, ...]:
+        """Return a task's labels in column order; for ``None``, those of all tasks."""
+        self._require(name)
+        if name is None and self.kind == "multiclass":
+            return tuple(self._labels)
+        return self._entries[self.names[0] if name is None else name].classes
+
+    def components(self) -> dict[str, Tensor]:
+        """Describe what is shared as named vectors ``(d,)`` over standardised features."""
+        return {}
+
+    def shared_size(self, n_features: int, columns: int) -> int:
+        """Estimate how many numbers it holds and works with, besides what it keeps of each task."""
+        return n_features * columns
+
+    def check_kind(self, kind: Kind) -> None:
+        """Refuse a kind of task that this learner cannot take."""
+        learner = type(self).__name__
+        if kind not in self.kinds:
+            raise InputError(f"{learner} serves {listing(self.kinds)} tasks, not {kind!r} ones.")
+        if self.kind not in (None, kind):
+            raise InputError(f"This {learner} has learned {self.kind} tasks, not {kind} ones.")
+
+    def check_setting(self, setting: str | None) -> None:
+        """Refuse a setting that this learner does not support. ``None`` is its default."""
+        if setting is not None and setting not in self.settings:
+            raise InputError(
+                f"{type(self).__name__} supports the setting {' or '.join(self.settings)}, "
+                f"not {setting!r}."
+            )
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def get_extra_state(self) -> Tensor:
+        """Put the list of tasks in the state dict."""
+        labels = list(self._labels)
+        return to_bytes([self.kind, self.n_features, self.n_updates, self._entries, labels])
+
+    def set_extra_state(self, state: Tensor) -> None:
+        """Take the list of tasks from the state dict."""
+        self.kind, self.n_features, self.n_updates, entries, labels = from_bytes(state)
+        self._entries = {name: _Entry(n, tuple(classes)) for name, (n, classes) in entries.items()}
+        self._labels = dict.fromkeys(labels)
+        self.names = list(entries)
+
+    def _enter(self, task: Task, visits: int) -> None:
+        if task.name not in self._entries:
+            self.names.append(task.name)
+        self._entries[task.name] = _Entry(visits, task.classes)
+        self._labels.update(dict.fromkeys(task.classes))
+        vars(self).update(kind=task.kind, n_features=task.width, n_updates=self.n_updates + 1)
+
+    def _relearn(
+        self, forgotten: Sequence[str], kept: Records[Any], absorb: Callable[[Task, Any], None]
+    ) -> None:
+        """Start afresh, and ``absorb`` each other task's record, beside a task with no rows."""
+        for name in forgotten:
+            self._require(name)
+        entries, records = dict(self._entries), copy(kept)
+        x = self.anchor.new_empty(0, self.n_features, dtype=torch.float64)
+        y = x.new_empty(0, dtype=x.dtype if self.kind == "regression" else torch.long)
+        blank = Task.__new__(Task).replace(kind=self.kind, x=x, y=y)
+        with transaction(self), no_grad_or_autocast(x.device):
+            for each in self.modules():
+                if isinstance(each, Records):
+                    each.clear()
+            self.set_extra_state(to_bytes([None, 0, 0, {}, []]))
+            for name, (visits, classes) in entries.items():
+                if name not in forgotten:
+                    task = blank.replace(name=name, classes=classes)
+                    absorb(task, records[name])
+                    self._enter(task, visits)
+
+    def _visits(self, name: str) -> int:
+        return self._entries[name].visits if name in self._entries else 0
+
+    def _require(self, name: str | None) -> None:
+        if name is not None and name not in self._entries:
+            raise KeyError(f"No task named {name!r} has been learned.")
+        if not self._entries:
+            raise InputError("Nothing has been learned yet.")
+
+    def _labels_with(self, task: Task) -> tuple[Label, ...]:
+        """Return the labels of all tasks so far and of this one, in order of arrival."""
+        return tuple(dict.fromkeys((*self._labels, *task.classes)))
+
+    def _check_fit(self, task: Task) -> None:
+        self.check_kind(task.kind)
+        if task.is_raw and not self.takes_raw_inputs:
+            raise InputError(
+                f"Task {task.name!r} needs x of shape (n, d). For images or texts, give a Model an "
+                "extractor, or use the learner Deep."
+            )
+        if self._entries and task.width != self.n_features:
+            raise InputError(
+                f"Task {task.name!r} has {task.width} features, "
+                f"but earlier tasks had {self.n_features}."
+            )
+
+    def validate_task(self, task: Task) -> Task:
+        """Check a task, and return it in float64 on this device, with its earlier classes."""
+        task.check()
+        self._check_fit(task)
+        if task.name in self._entries:
+            known = self._entries[task.name].classes
+            classes = tuple(dict.fromkeys(known + task.classes))
+            if task.kind == "binary" and len(classes) > 2:
+                raise InputError(
+                    f"Binary task {task.name!r} had the classes {listing(known)}, "
+                    f"but now has {listing(task.classes)}."
+                )
+            task = task.with_classes(classes)
+        device = self.anchor.device
+        y = task.y.to(device, torch.float64 if task.kind == "regression" else torch.long)
+        x = task.x if task.is_raw else task.x.to(device, torch.float64).contiguous()
+        return task.replace(x=x, y=y)
+
+    admit = validate_task
+
+
+def no_grad_or_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Turn off gradients and mixed precision, which closed-form solves cannot bear."""
+    return _unmixed(device) if torch.is_autocast_enabled(device.type) else torch.no_grad()
+
+
+@contextmanager
+def _unmixed(device: torch.device) -> Iterator[None]:
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+def evaluate(predictor: Predictor, x: Any, n_features: int, device: torch.device) -> Tensor:
+    """Check a user's rows, run a predictor on them and answer in their dtype and device."""
+    if not n_features and is_raw(x):
+        with no_grad_or_autocast(device):
+            return predictor(as_inputs(x)).cpu()  # type: ignore[arg-type]
+    rows = as_numbers(x, "x")
+    if rows.ndim != 2 or rows.shape[1] != n_features:
+        raise InputError(f"x must have shape (n, {n_features}), not {tuple(rows.shape)}.")
+    check_finite(rows, "x")
+    with no_grad_or_autocast(device):
+        return predictor(rows.to(device, torch.float64)).to(rows.device, rows.dtype)

@@ -1,0 +1,187 @@
+"""One prediction problem: a name, rows and their targets."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.inputs import Inputs, as_inputs, is_raw
+from torch_lifelong.errors import InputError, listing
+
+Kind: TypeAlias = Literal["regression", "binary", "multiclass"]
+Label: TypeAlias = str | int | float | bool
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+# Squares of larger values, summed over rows, would overflow float64.
+LARGEST = 1e100
+
+
+class Task:
+    """The rows of one customer, site, patient or image set.
+
+    Args:
+        name: Any string. Learning a known name adds rows to that task.
+        x: Features ``(n, d)``, as a tensor, an array or nested lists. For a learner that trains
+            an extractor, also raw inputs: images or their paths, texts, or ``(n, ...)`` arrays.
+        y: Targets ``(n,)``: numbers for regression, otherwise labels of any one type.
+        kind: ``"regression"``, ``"binary"`` or ``"multiclass"``.
+        classes: The labels in the order of the predicted columns; for a binary task, the
+            negative and then the positive one. By default, the sorted labels of ``y``.
+
+    Attributes:
+        y: Numbers for regression, otherwise each row's position in ``classes``.
+
+    >>> task = Task("leeds", [[0.5], [1.5], [1.0]], ["low", "top", "low"], kind="binary")
+    >>> task.classes, task.y.tolist()
+    (('low', 'top'), [0, 1, 0])
+    """
+
+    # Below 1 for a row whose label is only partly known.
+    certainty: Tensor | float = 1.0
+
+    def __init__(
+        self,
+        name: str,
+        x: Any,
+        y: Any,
+        kind: Kind = "regression",
+        classes: Sequence[Label] | None = None,
+    ) -> None:
+        if not isinstance(name, str):
+            raise InputError(f"A task's name must be a string, not {name!r}.")
+        if kind not in KINDS:
+            raise InputError(f"Task {name!r} has kind {kind!r}; choose from {listing(KINDS)}.")
+        self.name = str(name)
+        self.kind = kind
+        self.x: Any = as_inputs(x) if is_raw(x) else as_numbers(x, f"x of task {name!r}")
+        device = self.x.device if isinstance(self.x, Tensor) else "cpu"
+        self.classes: tuple[Label, ...] = ()
+        if kind == "regression":
+            if classes is not None:
+                raise InputError(f"Task {name!r} has classes, so its kind cannot be regression.")
+            self.y = as_numbers(y, f"y of task {name!r}").to(device)
+            if self.y.shape[1:] == (1,):
+                self.y = self.y[:, 0]
+        else:
+            labels = as_labels(y, name)
+            given = None if classes is None else tuple(as_labels(classes, name))
+            self.classes = _classes(labels, given, kind, name)
+            position = {label: index for index, label in enumerate(self.classes)}
+            indices = [position[label] for label in labels]
+            self.y = torch.tensor(indices, dtype=torch.long, device=device)
+        self.check()
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether ``x`` holds raw inputs, and not features."""
+        return isinstance(self.x, Inputs)
+
+    def check(self) -> None:
+        """Refuse a task with no rows, mismatched shapes or a value that is not finite."""
+        shape = (len(self.x), 0) if self.is_raw else tuple(self.x.shape)
+        if shape[:1] == (0,):
+            raise InputError(f"Task {self.name!r} has no rows.")
+        if len(shape) != 2 or self.y.shape != shape[:1]:
+            raise InputError(
+                f"Task {self.name!r} needs x of shape (n, d) and y of shape (n,), "
+                f"not {shape} and {tuple(self.y.shape)}."
+            )
+        if not self.is_raw:
+            check_finite(self.x, f"x of task {self.name!r}")
+        check_finite(self.y, f"y of task {self.name!r}")
+
+    def __len__(self) -> int:
+        return self.y.shape[0]
+
+    def __getitem__(self, rows: slice | Tensor | np.ndarray) -> "Task":
+        """Return the same task with only some of its rows."""
+        return self.replace(x=self.x[rows], y=self.y[rows])
+
+    def __repr__(self) -> str:
+        inputs = "raw inputs" if self.is_raw else f"{self.width} features"
+        return f"Task({self.name!r}, {self.kind}, {len(self)} rows, {inputs})"
+
+    @property
+    def width(self) -> int:
+        """The number of features, which is zero for raw inputs."""
+        return 0 if self.is_raw else int(self.x.shape[1])
+
+    def replace(self, **attributes: Any) -> "Task":
+        """Return a shallow copy with some attributes changed, unchecked."""
+        task = object.__new__(type(self))
+        vars(task).update(vars(self), **attributes)
+        return task
+
+    def with_classes(self, classes: tuple[Label, ...]) -> "Task":
+        """Return the same task with ``y`` indexing ``classes``, which include its own."""
+        if classes == self.classes:
+            return self
+        positions = self.y.new_tensor([classes.index(label) for label in self.classes])
+        return self.replace(y=positions[self.y], classes=classes)
+
+    def targets(self) -> Tensor:
+        """Return ``y`` as ``(n, columns)``: one column, or one per class if multiclass."""
+        dtype = torch.float64 if self.is_raw else self.x.dtype
+        if self.kind == "multiclass":
+            return torch.nn.functional.one_hot(self.y, len(self.classes)).to(dtype)
+        return self.y.to(dtype)[:, None]
+
+
+def as_numbers(values: Any, what: str) -> Tensor:
+    """Convert to a floating-point tensor: float32 stays, and anything else becomes float64."""
+    if not isinstance(values, Tensor):
+        try:
+            array = np.asarray(values)
+            values = torch.from_numpy(
+                np.array(array, dtype=np.float32 if array.dtype == np.float32 else np.float64)
+            )
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"{what} must hold numbers: {error}") from error
+    return values.detach() if values.dtype == torch.float32 else values.detach().double()
+
+
+def check_finite(values: Tensor, what: str) -> None:
+    """Refuse NaN, infinity and numbers too large to square, naming the first one."""
+    if values.numel() and not float(values.abs().max()) < LARGEST:
+        place = (~(values.double().abs() < LARGEST)).nonzero()[0].tolist()
+        where = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), place, strict=False))
+        raise InputError(
+            f"{what} has {values[tuple(place)].item()} at {where}; "
+            f"values must be finite and below {LARGEST:g}."
+        )
+
+
+def as_labels(values: Any, name: str) -> list[Label]:
+    """Convert a task's labels to plain values."""
+    array = values if isinstance(values, Tensor) else np.asarray(values, dtype=object)
+    if array.ndim != 1 and tuple(array.shape[1:]) != (1,):
+        raise InputError(f"Task {name!r} needs labels of shape (n,), not {tuple(array.shape)}.")
+    labels = []
+    for row, raw in enumerate(array.reshape(-1).tolist()):
+        label = raw.item() if isinstance(raw, np.generic) else raw
+        if not isinstance(label, Label) or (isinstance(label, float) and not math.isfinite(label)):
+            raise InputError(f"Task {name!r} has the label {label!r} at row {row}.")
+        labels.append(int(label) if isinstance(label, float) and label.is_integer() else label)
+    return labels
+
+
+def _classes(
+    labels: list[Label], given: tuple[Label, ...] | None, kind: Kind, name: str
+) -> tuple[Label, ...]:
+    seen = tuple(sorted(set(labels), key=lambda label: (isinstance(label, str), label)))
+    if given is None and kind == "binary" and len(seen) < 2:
+        given = next((pair for pair in ((0, 1), (-1, 1)) if set(seen) <= set(pair)), None)
+    classes = seen if given is None else given
+    if len(set(classes)) < len(classes):
+        raise InputError(f"Task {name!r} names a class twice: {listing(classes)}.")
+    if strays := [label for label in seen if label not in classes]:
+        raise InputError(f"Task {name!r} has labels outside its classes: {listing(strays)}.")
+    if kind == "binary" and len(classes) != 2:
+        raise InputError(
+            f"Binary task {name!r} needs two classes but has {listing(classes)}. "
+            "Give classes=(negative, positive), or kind='multiclass'."
+        )
+    return classes

@@ -1,0 +1,1 @@
+"""Tables: reading, encoding, splitting and writing them; and the built-in data."""

@@ -1,0 +1,106 @@
+"""Tasks cut from one labelled table. In a table with tasks, each has its own classes."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from torch.utils.data import Dataset
+
+from torch_lifelong.data import parsing
+from torch_lifelong.data.columns import has_value
+from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.sources import from_dataset
+from torch_lifelong.errors import InputError, require_count
+
+Labelled: TypeAlias = pd.DataFrame | Dataset[Any]
+
+
+class Episodes(NamedTuple):
+    """Two tables with the same tasks: the rows to learn, and the rows to score."""
+
+    shots: pd.DataFrame
+    queries: pd.DataFrame
+
+
+def class_splits(
+    table: Labelled, ways: int, *, task: str = "task", target: str = "y", seed: int = 0
+) -> pd.DataFrame:
+    """Deal the classes at random into tasks of ``ways``. The last task may have fewer.
+
+    >>> table = pd.DataFrame({"x": range(8), "y": list("abcdabcd")})
+    >>> class_splits(table, 2).groupby("task")["y"].nunique().to_dict()
+    {'split 1': 2, 'split 2': 2}
+    """
+    require_count("ways", ways)
+    table, classes = _classes(table, task, target, seed)
+    order = np.random.default_rng([seed, 8]).permutation(len(classes))
+    groups = [order[start : start + ways] for start in range(0, len(order), ways)]
+    rows = [np.sort(np.concatenate([classes[each] for each in group])) for group in groups]
+    return _gathered(table, rows, task, "split")
+
+
+def episodes(
+    table: Labelled,
+    count: int,
+    ways: int = 5,
+    shots: int = 1,
+    queries: int = 5,
+    *,
+    task: str = "task",
+    target: str = "y",
+    seed: int = 0,
+) -> Episodes:
+    """Draw ``count`` tasks of ``ways`` classes, from the classes that have enough rows."""
+    for name, value in {"episodes": count, "ways": ways, "shots": shots}.items():
+        require_count(name, value)
+    require_count("queries", queries, least=0)
+    table, classes = _classes(table, task, target, seed)
+    classes = [rows for rows in classes if len(rows) >= shots + queries]
+    if len(classes) < ways:
+        raise InputError(
+            f"An episode needs {ways} classes of {shots} shots and {queries} queries, but "
+            f"{len(classes)} classes have that many rows."
+        )
+    random = np.random.default_rng([seed, 9])
+    drawn = np.array(
+        [
+            [random.choice(classes[each], shots + queries, replace=False) for each in chosen]
+            for chosen in (random.choice(len(classes), ways, replace=False) for _ in range(count))
+        ]
+    )
+    parts = (part.swapaxes(1, 2).reshape(count, -1) for part in np.split(drawn, [shots], axis=2))
+    return Episodes(*(_gathered(table, list(part), task, "episode") for part in parts))
+
+
+def require_tasks(table: pd.DataFrame, task: str) -> None:
+    """Refuse a folder or a ``Dataset`` that has classes but no tasks."""
+    if "input" in table.attrs and task not in table:
+        raise InputError(
+            "The data names no tasks. Cut some from its classes, as in data.ways=5, or in Python "
+            "with torch_lifelong.data.episodes.class_splits."
+        )
+
+
+def _classes(
+    table: Labelled, task: str, target: str, seed: int
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """Return the table without its tasks, and the positions of each class's rows."""
+    require_count("seed", seed, least=0)
+    table = from_dataset(table) if isinstance(table, Dataset) else table
+    column = parsing.find_column(table, target)
+    parsing.refuse(column, ~has_value(column), "is no label, and a cut needs one in every row")
+    labels = parsing.texts(column)
+    if parsing.plain_name(task) in map(parsing.plain_name, table.columns):
+        names = parsing.find_column(table, task)
+        table = table.drop(columns=names.name)
+        if parsing.texts(names).groupby(labels.to_numpy()).nunique().max() > 1:
+            labels = parsing.texts(names) + "/" + labels
+            table[column.name] = labels
+    return table, list(rows_by_name(labels).values())
+
+
+def _gathered(table: pd.DataFrame, rows: list[np.ndarray], task: str, stem: str) -> pd.DataFrame:
+    names = np.repeat([f"{stem} {i}" for i in range(1, len(rows) + 1)], list(map(len, rows)))
+    cut = table.iloc[np.concatenate(rows)].assign(**{task: names})
+    cut.attrs["own_labels"] = True
+    return cut

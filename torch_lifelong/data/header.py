@@ -1,0 +1,117 @@
+"""Finding the table in a grid of cells, among titles, blank rows and repeated headers."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, time, timedelta
+from itertools import islice, zip_longest
+from typing import Any
+
+import pandas as pd
+
+from torch_lifelong.data.parsing import plain_name
+from torch_lifelong.errors import InputError, InputWarning
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50
+
+
+def header_fit(row: Iterable[Any], expect: Sequence[str]) -> tuple[int, bool, int]:
+    """Return how many expected names a row has, whether it has several names, and how many."""
+    names = {plain_name(cell) for cell in row if cell is not None} - {""}
+    return len(names.intersection(map(plain_name, expect))), len(names) > 1, len(names)
+
+
+def delimited(text: str, expect: Sequence[str]) -> pd.DataFrame:
+    """Read text with any of the usual separators. All cells stay text."""
+    if not text.strip():
+        return pd.DataFrame()
+    lines = re.split(r"\r\n|\r|\n", text, maxsplit=HEADER_WITHIN)
+
+    def row_at(number: int, separator: str) -> list[str]:
+        rest = (f"{line}\n" for line in lines[number:HEADER_WITHIN])
+        return next(csv.reader(rest, delimiter=separator, skipinitialspace=True), [])
+
+    def fit(choice: tuple[int, str]) -> tuple[int, bool, int, int]:
+        expected, several, count = header_fit(row_at(*choice), expect)
+        return expected, several, -choice[0], count
+
+    numbers = range(min(len(lines), HEADER_WITHIN))
+    skipped, separator = max(((n, mark) for n in numbers for mark in SEPARATORS), key=fit)
+    width = len(row_at(skipped, separator))
+    grid = pd.read_csv(
+        # Blank lines stand in for the title, so that pandas numbers lines as the file does.
+        io.BytesIO("\n".join([""] * skipped + lines[skipped:]).encode()),
+        sep=separator,
+        header=None,
+        names=range(width + 1),  # as rows may end in a separator
+        skiprows=skipped,
+        dtype="string",
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+    )
+    grid.index += skipped + 1
+    if (longer := grid.pop(width).str.strip() != "").any():
+        raise InputError(f"row {longer.idxmax()} has more cells than the header's {width}.")
+    if '"' in text:
+        _warn_of_open_quotes(grid, separator)
+    filled = grid.apply(lambda column: column.str.strip() != "")
+    grid = grid.loc[filled.any(axis=1), filled.any(axis=0)]
+    if grid.empty:
+        return grid
+    header, rows = grid.iloc[0], grid.iloc[1:]
+    # Files joined end to end repeat their header, and any byte-order mark before it.
+    repeated = rows.iloc[:, 0].str.lstrip("\ufeff") == header.iloc[0]
+    repeated &= (rows.iloc[:, 1:] == header.iloc[1:]).all(axis=1)
+    table = rows[~repeated].set_axis(header.str.strip().tolist(), axis=1)
+    table.attrs["separator"] = separator
+    return table
+
+
+def typed(rows: Mapping[int, Sequence[Any]], expect: Sequence[str]) -> pd.DataFrame:
+    """Read a sheet's rows, by their numbers."""
+    if not rows:
+        return pd.DataFrame()
+    first = max(islice(rows, HEADER_WITHIN), key=lambda n: (*header_fit(rows[n], expect)[:2], -n))
+    body = {number: row for number, row in rows.items() if number > first and row != rows[first]}
+    found = [
+        (_text(name).strip(), column(values))
+        for name, *values in zip_longest(rows[first], *body.values())
+        if name is not None or any(value is not None for value in values)
+    ]
+    table = pd.DataFrame(dict(enumerate(values for _, values in found))).set_axis(list(body))
+    return table.set_axis([name for name, _ in found], axis=1)
+
+
+def column(values: Sequence[Any]) -> pd.Series:
+    """Keep numbers as numbers if there is nothing else, so that no decimal mark applies to them."""
+    types = set(map(type, values)) - {type(None)}
+    exact = types <= {int, float} and all(abs(each or 0) < 2**53 for each in values)
+    if exact and types:
+        return pd.Series(values, dtype="Int64" if types == {int} else float)
+    if types == {timedelta}:
+        return pd.Series(values, dtype="timedelta64[us]")
+    return pd.Series(list(map(_text, values)), dtype="string")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return "" if value is None else str(value).removesuffix(".0" * isinstance(value, float))
+
+
+def _warn_of_open_quotes(grid: pd.DataFrame, separator: str) -> None:
+    """Point out a cell whose lines have as many separators as rows would."""
+    for _, cells in grid.items():
+        for row, cell in cells[cells.str.contains("\n", regex=False)].items():
+            breaks, inner = cell.count("\n"), cell.split("\n")[1:-1]
+            like_rows = all(line.count(separator) >= grid.shape[1] - 1 for line in inner)
+            if like_rows and cell.count(separator) >= breaks * (grid.shape[1] - 1):
+                message = (
+                    f"A quote in row {row} runs over {breaks} more lines, which look like rows"
+                )
+                warnings.warn(f"{message}. If they are, remove it.", InputWarning, stacklevel=1)
+                return

@@ -1,0 +1,282 @@
+"""From a path or a glob to one table, each file read by its ending."""
+
+import csv
+import glob
+import json
+import lzma
+import warnings
+import zipfile
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow.parquet
+
+from torch_lifelong.core.inputs import names_an_image
+from torch_lifelong.data import header, parsing
+from torch_lifelong.data.sources import from_arrays
+from torch_lifelong.errors import InputError, InputWarning, listing, suggestion
+from torch_lifelong.utils.limits import Limits
+
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    EOFError,
+    SyntaxError,
+    csv.Error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+PARQUET, WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
+JSON = (".jsonl", ".ndjson", ".json")
+
+
+def read_table(
+    path: str | Path,
+    expect: Sequence[str] = (),
+    encoding: str = "utf-8-sig",
+    *,
+    sheet: str | None = None,
+    raw: bool = False,
+    limits: Limits | None = None,
+) -> pd.DataFrame:
+    """Read delimited text, JSON Lines, xlsx, Parquet or ``.npz``.
+
+    Text cells stay text. The index numbers the rows as a spreadsheet would, after the file's
+    name if there are several.
+
+    Args:
+        path: A file, or a glob. An ending that names no other format means delimited text.
+        expect: Column names, by which the header is told from any title above it.
+        encoding: Of text files.
+        sheet: Of a workbook; by default, the only one with the expected columns.
+        raw: See ``from_arrays``.
+        limits: On the decompressed size.
+    """
+    if not (files := matching_files(path)):
+        raise InputError(f"There is no file {str(path)!r}.")
+    reader = Reader(expect, encoding, sheet, raw, limits or Limits())
+    tables = {str(file): table for file in files if not (table := _read(reader, file)).empty}
+    if not tables:
+        raise InputError(f"{str(path)!r} has no rows.")
+    return _joined(tables, expect) if len(files) > 1 else tables[str(files[0])]
+
+
+def matching_files(path: str | Path) -> list[Path]:
+    """Return the file of this very name, or else those that it matches, in order of name."""
+    place = Path(str(path)).expanduser()
+    if place.exists():
+        return [place]
+    found = map(Path, glob.glob(str(place), recursive=True))  # noqa: PTH207
+    # Excel keeps a `~$` file beside each one that is open.
+    files = (each for each in found if each.is_file() and not each.name.startswith("~$"))
+    return sorted(files, key=parsing.natural_order)
+
+
+def _read(reader: "Reader", file: Path) -> pd.DataFrame:
+    try:
+        table = reader.read(file)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{str(file)!r} is not {reader.encoding} text. Name its encoding, as in "
+            "data.encoding=cp1252 or data.encoding=utf-16."
+        ) from error
+    except _UNREADABLE as error:
+        raise InputError(f"Cannot read {str(file)!r}: {str(error).strip()}") from error
+    table.attrs["folder"] = str(file.parent)
+    return table
+
+
+def _joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFrame:
+    """Put tables end to end, under the first one's spelling of the columns that all have."""
+    marks = {
+        file: parsing.shown_decimal(c for _, c in each.items()) for file, each in tables.items()
+    }
+    if len(set(marks.values())) > 1:
+        tables |= {file: _without_commas(tables[file]) for file in tables if marks[file] == ","}
+    held = {file: set(map(parsing.plain_name, table.columns)) for file, table in tables.items()}
+    everywhere, first = set.intersection(*held.values()), next(iter(tables.values()))
+    for name in sorted(set.union(*held.values()) - everywhere - {""}):
+        lacking = listing((file for file in held if name not in held[file]), 3)
+        if name in map(parsing.plain_name, expect):
+            raise InputError(f"There is no column {name!r} in {lacking}.")
+        warnings.warn(f"Column {name!r} is not in {lacking}, so it is left out.", InputWarning, 2)
+    columns = {}
+    for name in map(str, first.columns):
+        if name and parsing.plain_name(name) in everywhere:
+            parts = {file: parsing.find_column(table, name) for file, table in tables.items()}
+            columns[name] = pd.concat(_of_one_type(parts))
+    joined = pd.DataFrame(columns)
+    joined.attrs = first.attrs | {"folder": None}  # each row's own is in the index
+    return joined
+
+
+def _of_one_type(parts: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    kinds = {part.dtype.kind for part in parts.values()}
+    if len(kinds) == 1 or kinds <= set("iuf"):
+        return parts
+    # A whole number is spelt alike whether or not its column also has fractions.
+    texts = {file: parsing.texts(part) for file, part in parts.items()}
+    return {
+        file: each.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True) for file, each in texts.items()
+    }
+
+
+def _without_commas(table: pd.DataFrame) -> pd.DataFrame:
+    """Read a file's decimal commas now, as the other files do not show that mark."""
+    table = table.copy()
+    for place, (_, column) in enumerate(list(table.items())):
+        if column.dtype.kind == "O" and parsing.texts(column).str.contains("[.,]").any():
+            with suppress(InputError):  # it is not a column of numbers
+                table.isetitem(place, parsing.numbers(column, ","))
+    return table
+
+
+@dataclass
+class Reader:
+    """Reads the files of one table, and adds up their size. ``read_table`` names the fields."""
+
+    expect: Sequence[str]
+    encoding: str
+    sheet: str | None
+    raw: bool
+    limits: Limits
+    n_bytes: int = 0
+
+    def read(self, path: Path) -> pd.DataFrame:
+        """Read a file."""
+        ending = path.suffix.lower()
+        if ending in PARQUET:
+            return self._parquet(path)
+        if path.is_dir():
+            raise InputError("it is a folder. Use a glob such as DIR/*.csv, or data=folder.")
+        if names_an_image(path):
+            raise InputError("it is an image. Name a folder of them, or a table of their paths.")
+        if ending in (".xls", ".ods", ".numbers"):
+            raise InputError("save it as .xlsx or CSV.")
+        if ending in (".npz", *WORKBOOK):
+            with zipfile.ZipFile(path) as archive:
+                self._count(sum(member.file_size for member in archive.infolist()))
+            if ending in WORKBOOK:
+                return self._workbook(path)
+            with np.load(path, allow_pickle=False) as arrays:
+                return from_arrays(arrays, raw=self.raw)
+        name, contents = self._unpacked(path)
+        text = contents.decode(self.encoding)
+        if "\0" in text:
+            raise UnicodeError
+        return _records(text) if name.endswith(JSON) else header.delimited(text, self.expect)
+
+    def _count(self, n_bytes: int) -> None:
+        self.n_bytes += n_bytes
+        self.limits.check("file_gb", self.n_bytes / 1e9, "the data unpacks to at least {} GB")
+
+    def _unpacked(self, path: Path) -> tuple[str, bytearray]:
+        """Return the name and the contents of a file, or of what it holds compressed."""
+        method, contents = fsspec.utils.infer_compression(path.name), bytearray()
+        with ExitStack() as stack:
+            file: Any = stack.enter_context(path.open("rb"))
+            name = path.stem if method else path.name
+            if method == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                held = [each.filename for each in archive.infolist() if not each.is_dir()]
+                held = [each for each in held if not Path(each).name.startswith(".")]
+                if len(held) != 1:
+                    raise InputError(f"it holds {len(held)} files. Unpack it, and use a glob.")
+                name, file = held[0], archive.open(held[0])
+            else:
+                file = fsspec.compression.compr[method](file, mode="r")
+            while piece := file.read(2**24):
+                self._count(len(piece))
+                contents += piece
+        return name.lower(), contents
+
+    def _parquet(self, path: Path) -> pd.DataFrame:
+        for fragment in pyarrow.parquet.ParquetDataset(path).fragments:
+            about = fragment.metadata
+            packed = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+            self._count(max(packed, 8 * about.num_rows * about.num_columns))
+        # Otherwise one gap would turn a column of long whole numbers into rounded floats.
+        table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+        table = table.reset_index(drop=not any(table.index.names))
+        table.index += 1
+        return table
+
+    def _workbook(self, path: Path) -> pd.DataFrame:
+        import openpyxl  # slow to import
+
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of lost styles
+            try:
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            except KeyError as error:
+                raise InputError("it is not a workbook.") from error
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # which some programs state wrongly
+            rows = {}
+            for number, row in enumerate(self._choose(book.worksheets).rows, 1):
+                self._count(8 * len(row))
+                if any(cell.value is not None for cell in row):
+                    rows[number] = tuple(map(_shown, row))
+        return header.typed(rows, self.expect)
+
+    def _choose(self, sheets: list[Any]) -> Any:
+        named = {sheet.title: sheet for sheet in sheets}
+        if self.sheet is not None:
+            if (wanted := str(self.sheet)) not in named:
+                raise InputError(f"it has no sheet {wanted!r}. {suggestion(wanted, named)}")
+            return named[wanted]
+
+        def fit(sheet: Any) -> tuple[int, bool, bool]:
+            top = sheet.iter_rows(max_row=header.HEADER_WITHIN, values_only=True)
+            fits = (header.header_fit(row, self.expect)[:2] for row in top)
+            return (*max(fits, default=(0, False)), sheet.sheet_state == "visible")
+
+        fits = {name: fit(sheet) for name, sheet in named.items()}
+        best = [name for name in fits if fits[name] == max(fits.values())]
+        if len(best) > 1 and (fits[best[0]][0] or not self.expect):
+            raise InputError(f"the sheets {listing(best)} fit alike. Name one in data.sheet.")
+        return named[best[0]]
+
+
+def _shown(cell: Any) -> Any:
+    """Keep the zeros that a format such as 000 puts before a whole number."""
+    if type(cell.value) is int and len(zeros := cell.number_format) > 1 and not zeros.strip("0"):
+        return str(cell.value).zfill(len(zeros))
+    return cell.value
+
+
+def _records(text: str) -> pd.DataFrame:
+    """Read JSON objects, one a line or all in a list. Inner objects give columns such as a.b."""
+    if text.lstrip().startswith("["):
+        records = dict(enumerate(json.loads(text), 1))
+    else:
+        records = {}
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                records |= {number: json.loads(line)} if line.strip() else {}
+            except json.JSONDecodeError as error:
+                raise InputError(f"line {number} is not JSON: {error.msg}.") from error
+    rows = {}
+    for number, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f"row {number} is not an object with named fields.")
+        rows[number] = _flat(record)
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    columns = {name: header.column([row.get(name) for row in rows.values()]) for name in names}
+    return pd.DataFrame(columns).set_axis(list(rows)) if columns else pd.DataFrame()
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat

@@ -1,0 +1,121 @@
+"""Arrays, folders of images and torch ``Dataset``s, as tables."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch.utils.data import IterableDataset
+
+from torch_lifelong.core.inputs import IMAGE_ENDINGS, Example, is_raw, names_an_image
+from torch_lifelong.data.encoder import Columns, Encoding
+from torch_lifelong.errors import InputError, InputWarning, listing
+
+# What operating systems leave in folders, besides names that start with a dot.
+LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
+
+
+def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
+    """List ``task/class/image`` files as the columns ``task``, ``y`` and ``x``. None is opened.
+
+    Args:
+        path: The top folder. With ``class/image`` below it, there is no ``task`` column.
+        labelled: If not, the first level is the task, and any others mean nothing.
+    """
+    root = Path(str(path)).expanduser()
+    if not root.is_dir():
+        raise InputError(f"There is no folder {str(root)!r}.")
+    files = [file.relative_to(root) for file in _files(root, ())]
+    images = [file for file in files if names_an_image(file)]
+    if not images:
+        raise InputError(f"{str(root)!r} holds no file that ends in {', '.join(IMAGE_ENDINGS)}.")
+    if others := [str(file) for file in files if not names_an_image(file)]:
+        message = f"Files that are not images are left out ({len(others)}): {listing(others, 4)}."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    columns = {"task": ["".join(file.parts[:-1][:1]) for file in images]}
+    if labelled:
+        depth = Counter(len(file.parts) for file in images).most_common(1)[0][0]
+        if strays := [f for f in images if len(f.parts) != depth or depth not in (2, 3)]:
+            raise InputError(
+                f"{str(root / strays[0])!r} is out of place: every image must be at "
+                f"task/class/image below {str(root)!r}, or every one at class/image."
+            )
+        columns = (columns if depth == 3 else {}) | {"y": [file.parent.name for file in images]}
+    table = pd.DataFrame(columns | {"x": [file.as_posix() for file in images]})
+    table.attrs.update(input="x", folder=str(root), own_labels=True)
+    return table
+
+
+def from_dataset(dataset: Any) -> pd.DataFrame:
+    """Turn items ``(input, label)`` or ``(input, label, task)`` into ``x``, ``y`` and ``task``.
+
+    Each item is read once for its label. Its input is read again when it is needed.
+    """
+    streamed = isinstance(dataset, IterableDataset)
+    items = dataset if streamed else (dataset[position] for position in range(len(dataset)))
+    inputs, rest = [], []
+    for position, item in enumerate(items):
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            raise InputError(f"Item {position} is not (input, label) or (input, label, task).")
+        if any(np.size(each) != 1 for each in map(np.asarray, item[1:])):
+            raise InputError(f"Item {position} must have a single label, and a single task.")
+        inputs.append(item[0] if streamed else Example(dataset, position))
+        rest.append(
+            dict(zip(("y", "task"), (np.asarray(v).item() for v in item[1:]), strict=False))
+        )
+    if not inputs:
+        raise InputError("The dataset has no items.")
+    table = pd.DataFrame(rest).assign(x=np.fromiter(inputs, dtype=object))
+    table.attrs["input"] = "x"
+    return table
+
+
+def renamed(table: pd.DataFrame, columns: Columns, encoding: Encoding | None) -> pd.DataFrame:
+    """Give the columns of a source that has no names of its own a model's names."""
+    if "input" not in table.attrs:
+        return table
+    own = table.attrs["input"]
+    raw = encoding.input.name if encoding and encoding.input else columns.input or own
+    names = {"task": columns.task, "y": columns.target, own: raw}
+    table = table.rename(columns={old: new for old, new in names.items() if new not in table})
+    table.attrs["input"] = raw
+    return table
+
+
+def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
+    """Walk in order of name, through links too, but not round a loop of them."""
+    if folder.resolve() in above:
+        return []
+    found = []
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
+            found += _files(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
+    return found
+
+
+def from_arrays(arrays: Mapping[str, Any], *, raw: bool = False) -> pd.DataFrame:
+    """Turn ``x`` ``(n, ...)``, ``y`` and ``task`` into the columns ``x0, x1, ..., y, task``.
+
+    With ``raw``, images and texts stay whole, in the one column ``x``.
+    """
+    if "x" not in arrays:
+        raise InputError(f"The arrays must include 'x'; there are {list(arrays)}.")
+    x = arrays["x"]
+    if raw and is_raw(x):
+        table = pd.DataFrame({"x": np.fromiter(x, dtype=object)})
+        table.attrs["input"] = "x"
+    else:
+        x = np.atleast_1d(np.asarray(x))
+        table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
+        table.attrs["array_width"] = table.shape[1]
+    for name in ("y", "task"):
+        if name in arrays:
+            values = np.asarray(arrays[name])
+            if values.shape not in ((len(x),), (len(x), 1)):
+                raise InputError(f"{name!r} has shape {values.shape}, but 'x' has {len(x)} rows.")
+            values = values.reshape(-1)
+            table[name] = np.char.decode(values) if values.dtype.kind == "S" else values
+    return table

@@ -1,0 +1,176 @@
+"""Holding out rows of each task."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.data import dates, parsing
+from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.errors import InputError, InputWarning, listing, require, require_count
+
+
+class Split(NamedTuple):
+    """Positions of the training and held-out rows, task by task in the order to visit them."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which rows are held out, where a random choice would leak. Name at most one column.
+
+    Attributes:
+        time: Of numbers or dates. Each task's latest rows are held out.
+        after: Hold out all rows later than this time instead.
+        group: Rows with one value here are held out together, whatever their task.
+        column: Says which rows are held out.
+        test: Its values that mean so.
+    """
+
+    time: str | None = None
+    after: Any = None
+    group: str | None = None
+    column: str | None = None
+    test: Sequence[Any] | str = ("test",)
+
+    def __post_init__(self) -> None:
+        named = [name for name in (self.time, self.group, self.column) if name is not None]
+        require(len(named) < 2, "data.split", named, "by only one of time, group and column")
+        require(self.after is None or self.time is not None, "data.split.time", None, "a column")
+
+    @property
+    def unlearned(self) -> list[str]:
+        """The columns that are no features."""
+        return [str(name) for name in (self.group, self.column) if name is not None]
+
+    def in_order(self, table: pd.DataFrame, locale: parsing.Locale) -> pd.DataFrame:
+        """Sort a table by time, if it has one."""
+        if self.time is None:
+            return table
+        return table.iloc[np.argsort(self._times(table, locale)[0], kind="stable")]
+
+    def held_out(
+        self,
+        table: pd.DataFrame,
+        names: pd.Series,
+        fraction: float,
+        seed: int,
+        locale: parsing.Locale,
+    ) -> np.ndarray | None:
+        """Mark the held-out rows of a table that is in order. ``None`` leaves that to chance."""
+        _check_fraction("test_fraction", fraction)
+        if self.column is not None:
+            return self._marked(parsing.find_column(table, str(self.column)))
+        if self.group is not None:
+            column = parsing.texts(parsing.find_column(table, str(self.group)))
+            parsing.refuse(column, column == "", "names no group")
+            return column.isin(_drawn(column, fraction, seed, 10)).to_numpy(bool)
+        if self.time is None:
+            return None
+        times, after = self._times(table, locale)
+        if after is not None:
+            if times[-1] <= after:
+                raise InputError(f"No row is later than data.split.after, {self.after!r}.")
+            return times > after
+        held = np.zeros(len(times), bool)
+        for rows in rows_by_name(names).values():
+            # Rows of the same moment stay together.
+            held[rows] = times[rows] > times[rows[_n_kept(len(rows), fraction) - 1]]
+        return held
+
+    def _marked(self, column: pd.Series) -> np.ndarray:
+        wanted = self.test if isinstance(self.test, list | tuple) else [self.test]
+        text, plain = parsing.texts(column), set(map(parsing.plain_name, wanted))
+        found = [value for value in text.unique() if parsing.plain_name(value) in plain]
+        if not found:
+            raise InputError(
+                f"No row of {column.name!r} says {listing(wanted)}. In data.split.test, name which "
+                f"are held out of {listing(text.unique())}."
+            )
+        return text.isin(found).to_numpy(bool)
+
+    def _times(self, table: pd.DataFrame, locale: parsing.Locale) -> tuple[np.ndarray, Any]:
+        """Return the rows' times and ``after``, in the same unit."""
+        column = parsing.find_column(table, str(self.time))
+        after = pd.Series(["" if self.after is None else str(self.after)], name="data.split.after")
+        if parsing.looks_numeric(column):
+            times, (last,) = parsing.numbers(column, locale.decimal), parsing.numbers(after, ".")
+        else:
+            times, (last,) = dates.days(column, locale.dates), dates.days(after, locale.dates)
+        parsing.refuse(
+            parsing.texts(column), np.isnan(times), "is no time, and the split needs one"
+        )
+        return times, None if self.after is None else last
+
+
+def split_rows(
+    names: pd.Series,
+    test_fraction: float,
+    seed: int,
+    *,
+    held_out: np.ndarray | None = None,
+    max_rows: int | None = None,
+    shuffle: bool = False,
+) -> Split:
+    """Hold out a random share of each task's rows, rounded up, but never its only row.
+
+    Args:
+        names: Each row's task.
+        test_fraction: The share to hold out.
+        seed: Fixes the rows and the order.
+        held_out: Marks the rows to hold out, in place of a random share.
+        max_rows: The most training rows to keep of a task.
+        shuffle: Visit the tasks in random order, not in order of first appearance.
+    """
+    _check_fraction("test_fraction", test_fraction)
+    require_count("seed", seed, least=0)
+    if max_rows is not None:
+        require_count("max_rows", max_rows)
+    random = np.random.default_rng(seed)
+    parts, lost = [], []
+    for name, rows in rows_by_name(names).items():
+        mixed = rows[random.permutation(len(rows))]
+        if held_out is None:
+            train, test = np.split(mixed, [_n_kept(len(rows), test_fraction)])
+        else:
+            train, test = mixed[~held_out[mixed]], mixed[held_out[mixed]]
+        if len(train):
+            parts.append((np.sort(train[:max_rows]), np.sort(test)))
+        else:
+            lost.append(name)
+    if not parts:
+        raise InputError("data.split holds out every row, and leaves none to learn.")
+    if lost:
+        message = f"{len(lost):,} tasks have only held-out rows, and are left out: {listing(lost)}."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    if shuffle:
+        parts = [parts[index] for index in random.permutation(len(parts))]
+    return Split(*(np.concatenate(side) for side in zip(*parts, strict=True)))
+
+
+def evaluation_names(names: pd.Series, fraction: float, seed: int) -> list[str]:
+    """Draw the tasks to set aside, in random order. At least one is left to learn."""
+    _check_fraction("evaluation_fraction", fraction)
+    return _drawn(names, fraction, seed, 6)
+
+
+def _drawn(values: pd.Series, fraction: float, *key: int) -> list[str]:
+    distinct = values.unique().tolist()
+    count = min(max(int(len(distinct) * fraction), int(fraction > 0)), len(distinct) - 1)
+    return [distinct[i] for i in np.random.default_rng(key).permutation(len(distinct))[:count]]
+
+
+def _n_kept(n_rows: int, fraction: float) -> int:
+    return max(n_rows - math.ceil(round(n_rows * fraction, 9)), 1)
+
+
+def _check_fraction(name: str, value: Any) -> None:
+    require(
+        isinstance(value, int | float) and 0 <= value < 1, name, value, "at least 0 and below 1"
+    )

@@ -1,0 +1,172 @@
+"""The baselines: one shares nothing, and the other everything."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
+from torch_lifelong.core.linear import Linear
+from torch_lifelong.core.state import Records, Rows, Slot, with_earlier_rows
+from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.ridge import fit_linear
+
+GROWTH = 0.1
+
+
+class _Weights(NamedTuple):
+    weights: Tensor
+
+
+class Isolated(Learner[tuple[Rows, Linear]]):
+    """A ridge or logistic regression per task, with its penalty chosen by the evidence.
+
+    This is what transfer has to beat. With no task given it knows only the average target,
+    or how often each label occurs.
+
+    Cost: it keeps every row, to refit a task that returns. Time per task does not grow.
+
+    >>> learner = Isolated()
+    >>> _ = learner.learn(Task("leeds", [[i] for i in range(9)], range(0, 18, 2)))
+    >>> learner.predict("leeds", [[10]]).round().tolist()
+    [20.0]
+    """
+
+    keeps_rows = True
+    is_baseline = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = Records(Rows)
+        self.frames = Records(Moments)
+        self.fits = Records(_Weights)
+
+    def fit_task(self, task: Task) -> tuple[Predictor, tuple[Rows, Linear]]:
+        """Fit all of the task's rows."""
+        whole = with_earlier_rows(task, self.rows.get(task.name))
+        fit = Linear(*fit_linear(whole.x, whole.targets(), task.kind == "regression"), task.kind)
+        return fit, (Rows(whole.x, whole.y), fit)
+
+    def absorb(self, task: Task, statistics: tuple[Rows, Linear]) -> None:
+        """Keep the rows and their fit."""
+        rows, fit = statistics
+        self.rows[task.name] = rows
+        self.frames[task.name] = fit.moments
+        self.fits[task.name] = _Weights(fit.weights)
+
+    def predictor(self, name: str | None) -> Predictor:
+        """Return the task's own fit."""
+        if name is not None:
+            return Linear(self.frames[name], self.fits[name].weights, self.kind)
+        if self.kind == "multiclass":
+            position = {label: index for index, label in enumerate(self.classes(None))}
+            labels = [
+                rows.y.new_tensor([position[label] for label in self.classes(known)])[rows.y]
+                for known, rows in self.rows.items()
+            ]
+            counts = torch.cat(labels).bincount(minlength=len(position)).double()
+            average = counts / counts.sum()
+        else:
+            average = torch.cat([rows.y for rows in self.rows.values()]).double().mean()
+        return lambda x: average.expand(x.shape[0], *average.shape).clone()
+
+
+class _Fit(NamedTuple):
+    weights: Tensor  # (p, columns)
+    waiting: Tensor  # () rows that have arrived since
+
+
+class _Statistics(NamedTuple):
+    moments: Moments
+    fit: _Fit
+    n_updates: int
+
+
+class Pooled(Learner[_Statistics]):
+    """One ridge or logistic regression for all tasks, with its penalty chosen by the evidence.
+
+    Use it to see whether the tasks differ at all.
+
+    Cost: it keeps every row, and refits when they have grown by a tenth, so that the average
+    time per task does not grow. ``consolidate`` brings the last rows in.
+
+    >>> learner = Pooled()
+    >>> _ = learner.learn(Task("leeds", [[i] for i in range(9)], range(0, 18, 2)))
+    >>> learner.predict(None, [[10]]).round().tolist()
+    [20.0]
+    """
+
+    keeps_rows = True
+    is_baseline = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows = Records(Rows)
+        self.frame = Slot(Moments)
+        self.fit = Slot(_Fit)
+
+    def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
+        """Refit with the task's rows if that is due."""
+        statistics = self._grown(task)
+        weights = self._columns(
+            statistics.fit.weights, self._labels_with(task), task.classes, task.kind
+        )
+        return Linear(statistics.moments, weights, task.kind), statistics
+
+    def absorb(self, task: Task, statistics: _Statistics) -> None:
+        """Keep the rows and the fit."""
+        if statistics.n_updates != self.n_updates:
+            statistics = self._grown(task)
+        whole = with_earlier_rows(task, self.rows.get(task.name))
+        self.rows[task.name] = Rows(whole.x, whole.y)
+        self.frame.put(statistics.moments)
+        self.fit.put(statistics.fit)
+
+    def consolidate(self) -> None:
+        """Refit on all rows."""
+        if self.kind and self.fit.value.waiting:
+            with no_grad_or_autocast(self.anchor.device):
+                statistics = self._refit(self._kept(self.kind), self.classes(None))
+            self.frame.put(statistics.moments)
+            self.fit.put(statistics.fit)
+
+    def predictor(self, name: str | None) -> Predictor:
+        """Return the one model, on the task's classes."""
+        labels, classes = self.classes(None), self.classes(name)
+        weights = self._columns(self.fit.value.weights, labels, classes, self.kind)
+        return Linear(self.frame.value, weights, self.kind)
+
+    def components(self) -> dict[str, Tensor]:
+        """Return the model's slopes."""
+        labels = self.classes(None) if self.kind == "multiclass" else ("all tasks",)
+        return dict(zip(map(str, labels), self.fit.value.weights[1:].T, strict=False))
+
+    def _grown(self, task: Task) -> _Statistics:
+        if fit := self.fit.peek():
+            waiting = fit.waiting + len(task)
+            if waiting < GROWTH * self.frame.value.n_rows:
+                return _Statistics(self.frame.value, _Fit(fit.weights, waiting), self.n_updates)
+        return self._refit([*self._kept(task.kind), task], self._labels_with(task))
+
+    def _kept(self, kind: Kind) -> list[Task]:
+        return [rows.as_task(name, kind, self.classes(name)) for name, rows in self.rows.items()]
+
+    def _refit(self, tasks: Sequence[Task], labels: tuple[Label, ...]) -> _Statistics:
+        kind = tasks[0].kind
+        if kind == "multiclass":
+            tasks = [task.with_classes(labels) for task in tasks]
+        x = torch.cat([task.x for task in tasks])
+        targets = torch.cat([task.targets() for task in tasks])
+        moments, weights = fit_linear(x, targets, kind == "regression")
+        return _Statistics(moments, _Fit(weights, x.new_zeros(())), self.n_updates)
+
+    @staticmethod
+    def _columns(
+        weights: Tensor, labels: tuple[Label, ...], classes: tuple[Label, ...], kind: Kind | None
+    ) -> Tensor:
+        if kind != "multiclass":
+            return weights
+        padded = torch.nn.functional.pad(weights, (0, len(labels) - weights.shape[1]))
+        return padded[:, [labels.index(label) for label in classes]]

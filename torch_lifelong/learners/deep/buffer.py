@@ -1,0 +1,59 @@
+"""A bounded store of past tasks' inputs, with the scores that their heads gave them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.state import Records
+from torch_lifelong.numerics.summary import stack_padded
+from torch_lifelong.utils.random import RandomStream
+
+
+class Exemplars(NamedTuple):
+    """Some of a task's rows, the classes taking turns, so that any first few are balanced."""
+
+    inputs: Tensor  # (n, ...) as the extractor prepared them
+    targets: Tensor  # (n, columns)
+    scores: Tensor  # (n, columns)
+
+
+class ReplayBuffer(Records[Exemplars]):
+    """Holds at most ``capacity`` rows, shared evenly. With more tasks than that, the oldest go."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(Exemplars)
+        self.capacity = capacity
+
+    def quota(self, name: str) -> int:
+        """Return how many rows each task may keep, once this one is among them."""
+        return max(self.capacity // (len(self) + (name not in self)), min(self.capacity, 1))
+
+    def keep(self, name: str, exemplars: Exemplars) -> None:
+        """Store a task's rows, and make room for them."""
+        quota = self.quota(name)
+        self[name] = exemplars
+        for place, each in enumerate(reversed(list(self))):
+            if place >= self.capacity:
+                del self[each]
+            elif len(self[each].inputs) > quota:
+                self[each] = Exemplars(*(field[:quota] for field in self[each]))
+
+
+def in_turns(labels: Tensor, draws: RandomStream) -> Tensor:
+    """Shuffle rows so that each label has one before any has two, and so on."""
+    order = draws.uniform(len(labels)).argsort()
+    return order[turns(labels[order]).argsort(stable=True)]
+
+
+def turns(labels: Tensor) -> Tensor:
+    """Return ``(n,)``, how many earlier rows have the same label."""
+    ranked, order = labels.sort(stable=True)
+    first = torch.searchsorted(ranked, ranked)
+    return (torch.arange(len(labels), device=labels.device) - first)[order.argsort()]
+
+
+def joined(first: Tensor, second: Tensor) -> Tensor:
+    """Put rows end to end, padding the shorter ones (such as texts) with zeros."""
+    both = stack_padded([first, second])
+    return torch.cat([both[0, : len(first)], both[1, : len(second)]])

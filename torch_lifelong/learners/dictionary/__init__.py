@@ -1,0 +1,1 @@
+"""Learners whose tasks are sparse mixes of shared components."""

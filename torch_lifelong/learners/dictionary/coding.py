@@ -1,0 +1,43 @@
+"""Sparse codes of one task on a basis whose first column is a shared mean."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_lifelong.numerics.lasso import lasso
+from torch_lifelong.numerics.linalg import cholesky
+
+
+class Coder(NamedTuple):
+    """The loss of codes ``s`` for each column ``z`` of the response.
+
+    ``|factor (mean + L s) - z|^2 / 2 + ridge |L s|^2 / 2 + sparsity |s|_1``. Up to a constant
+    this is ELLA's ``(theta - L s)' D (theta - L s) + mu |s|_1``, without solving for theta.
+    """
+
+    factor: Tensor  # (..., r, d)
+    response: Tensor  # (..., r, columns)
+    sparsity: float
+    ridge: float
+
+    def codes(self, basis: Tensor, with_mean: bool) -> Tensor:
+        """Return ``(1 + k, columns)`` for ``basis`` ``(d, 1 + k)``; the first row is the mean's."""
+        mean, components = basis.tensor_split([1], 1)
+        seen = self.factor @ components
+        gram = (seen.mT @ seen).add_(components.T @ components, alpha=self.ridge)
+        linear = (self.response - self.factor @ mean).mT @ seen
+        codes = lasso(gram, linear, self.sparsity)
+        return pad(codes.mT, (0, 0, 1, 0), value=float(with_mean))
+
+    def residual(self, basis: Tensor, codes: Tensor) -> Tensor:
+        """Return ``(r, columns)``, the part of the response that the codes leave."""
+        return self.response - self.factor @ (basis @ codes)
+
+    def redraw(self, basis: Tensor, codes: Tensor, dead: Tensor) -> Tensor:
+        """Fill dead columns, one per column of the task, with ridge fits of what codes leave."""
+        factor = cholesky(self.factor @ self.factor.T, self.ridge)
+        fits = self.factor.T @ torch.cholesky_solve(self.residual(basis, codes), factor)
+        indices = dead.nonzero()[: fits.shape[1], 0]
+        return basis.index_copy(1, indices, fits[:, : indices.shape[0]])

@@ -1,0 +1,326 @@
+"""ELLA: every task's slopes are a sparse mix of a few shared components."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.linear import Linear, average_task, moments_of
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.state import Records, Slot, Summaries, rounded
+from torch_lifelong.core.task import Kind, Task
+from torch_lifelong.errors import require_count, require_positive
+from torch_lifelong.learners.dictionary.basis_system import Coded, System
+from torch_lifelong.learners.dictionary.penalties import Penalties, Units
+from torch_lifelong.learners.dictionary.selection import BasisJudge
+from torch_lifelong.numerics.basis import FactorStack
+from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary
+from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.ridge import WIDE, fixed_ridge, weigh_variances, with_intercept
+from torch_lifelong.numerics.summary import Summary, merge, summarise
+
+# A component is dead when it adds less than this to the log likelihood of all tasks together.
+DEAD = 0.1
+# The noise estimate follows roughly the last ten tasks, as the basis improves.
+NOISE_MEMORY = 0.9
+# The prior variance of the logits under which a multiclass task is summarised. It is tighter, as
+# one curvature for all classes extrapolates badly from an overfitted mode.
+SOFTMAX_VARIANCE = 4.0
+
+
+class _Shared(NamedTuple):
+    basis: Tensor  # (d, 1 + k) in raw units; column 0 is the shared mean
+    drawn: Tensor  # (1 + k,) the update at which each column was last drawn
+    residuals: Tensor  # (2,) recent squared residuals, and their degrees of freedom
+
+
+class _Code(NamedTuple):
+    codes: Tensor  # (1 + k, columns)
+    made: Tensor  # () the update that made them
+
+
+class _Statistics(NamedTuple):
+    own: Moments  # of the new rows alone
+    summary: Summary  # of all of the task's rows
+    n_updates: int  # the rest holds only until the next update
+    moments: Moments
+    scale: Tensor  # the frame's inverse scale
+    basis: Tensor  # standardised, with dead components redrawn
+    dead: Tensor | None  # marks those, if there were any
+    codes: Tensor
+    residuals: Tensor
+
+
+class ELLA(Learner[_Statistics]):
+    """Slopes are a shared mean plus a sparse mix of components; intercepts are each task's own.
+
+    Use it when tasks fall along a few directions that you want to see, or when there are
+    hundreds of features. The basis sees each task's code as it was on arrival, and old tasks
+    improve through the components. Penalties are relative to the data's noise and spread.
+
+    Cost: it keeps a summary per task and no rows. Time per task grows until the tasks have
+    ``d k^2`` summary rows in all, and is constant from then on.
+
+    Reference: Ruvolo and Eaton, "ELLA: An Efficient Lifelong Learning Algorithm" (2013).
+
+    Args:
+        n_components: The number of components, k.
+        sparsity: The weight of a code's l1 norm, against the task's negative log likelihood.
+        ridge: The pull of a task's slopes toward the shared mean.
+        basis_penalty: The weight of the components' squared norm, per task.
+        shared_mean: Whether to learn a mean. Without it, tasks are pulled toward zero.
+        tolerance: The share of the residual that a task brings which the iterative basis solver
+            may leave. The next solve starts from there, so errors do not add up.
+
+    >>> learner = ELLA(n_components=1)
+    >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0], [1.0, 3.0]])
+    >>> for size in (1, 3, 2, 5, 4, 6):
+    ...     _ = learner.learn(Task(f"size {size}", x, size * (x[:, 0] - x[:, 1])))
+    >>> learner.predict("size 4", [[1, 0]]).round().tolist()
+    [4.0]
+    """
+
+    def __init__(
+        self,
+        n_components: int = 5,
+        *,
+        sparsity: float = 2.0,
+        ridge: float = 0.1,
+        basis_penalty: float = 0.2,
+        shared_mean: bool = True,
+        tolerance: float = 0.1,
+    ) -> None:
+        super().__init__()
+        require_count("n_components", n_components)
+        require_positive("tolerance", tolerance)
+        self.n_components = n_components
+        self.sparsity = sparsity
+        self.ridge = ridge
+        self.basis_penalty = basis_penalty
+        self.shared_mean = shared_mean
+        self.tolerance = tolerance
+        self._penalties = Penalties(sparsity, ridge, basis_penalty)
+        self.frame = Slot(Moments)
+        self.shared = Slot(_Shared)
+        self.system = Slot(System)
+        self.summaries = Summaries()
+        self.codes = Records(_Code)
+        self._stack: FactorStack | None = None  # a cache of the records
+
+    def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
+        """Summarise the task and code it on the present basis."""
+        old, targets = self.summaries.get(task.name), task.targets()
+        if task.kind == "regression":
+            new = summarise(task.x, targets)
+            own = Moments(new.n_rows, new.origin, new.rows[1:, 1:].square().sum(0) / len(task))
+            moments, summary = own.merge(self.frame.peek()), merge(old, new)
+        else:
+            own = moments_of(task)
+            moments = own.merge(self.frame.peek())
+            mean = pad(self._basis(moments)[:, :1], (0, 0, 1, 0)).expand(-1, targets.shape[1])
+            total = LOGIT_VARIANCE / self.ridge if task.kind == "binary" else SOFTMAX_VARIANCE
+            slopes = total / max(moments.n_features, 1)
+            root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * moments.n_features).sqrt()
+            root = root * (not _by_indicators(moments, task.kind))
+            summary = extend_summary(old, task.x, targets, moments, mean, root)
+        summary = rounded(summary)
+        statistics = self._code(moments, own, summary, task.kind == "regression")
+        fit = partial(
+            self._fit, moments, summary, statistics.basis, statistics.residuals, task.kind
+        )
+        return lambda x: fit()(x), statistics
+
+    def absorb(self, task: Task, statistics: _Statistics) -> None:
+        """Put the task's terms in place of its old ones, and solve for the basis."""
+        regression = task.kind == "regression"
+        if statistics.n_updates != self.n_updates:
+            moments = statistics.own.merge(self.frame.peek())
+            statistics = self._code(moments, statistics.own, statistics.summary, regression)
+        moments, scale = statistics.moments, statistics.scale
+        system = self.system.peek() or System.empty(statistics.basis)
+        drawn = self.shared.value.drawn if self.names else torch.zeros_like(statistics.codes[:, 0])
+        new = _coded(statistics.summary, statistics.codes)
+        stack = self._stack
+        if task.name in self:
+            system, stack = system.plus(self._stored(task.name, drawn), -1), None
+        if statistics.dead is not None:
+            drawn = torch.where(statistics.dead, self.n_updates, drawn)
+            if system.products[statistics.dead].any():
+                system, stack = system.without(statistics.dead), None
+        system = system.plus(new)
+
+        def all_tasks() -> Iterator[Coded]:
+            for name in dict.fromkeys([*self.names, task.name]):
+                yield new if name == task.name else self._stored(name, drawn)
+
+        if not system.is_dense:
+            if stack is None or stack.rows.device != self.anchor.device:
+                stack = FactorStack.of(coded.term() for coded in all_tasks())
+            else:
+                stack = stack.extended(new.term())
+            if system.outgrown_by(stack):
+                system, stack = system.made_dense(all_tasks()), None
+
+        n_tasks = len(self.names) + (task.name not in self)
+        units = _units(moments, statistics.residuals, regression)
+        system, basis = system.solve(
+            stack,
+            scale,
+            self._penalties.on_basis(system.products, n_tasks, units),
+            start=statistics.basis,
+            n_tasks=n_tasks,
+            n_updates=self.n_updates + 1,
+            tolerance=self.tolerance,
+        )
+
+        self._stack = stack
+        self.frame.put(moments)
+        self.system.put(system)
+        self.shared.put(_Shared(scale.unsqueeze(1) * basis, drawn, statistics.residuals))
+        self.summaries[task.name] = statistics.summary
+        self.codes[task.name] = _Code(statistics.codes, basis.new_full((), self.n_updates))
+
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and learn the basis afresh from the others' summaries.
+
+        Merely taking their terms out would leave the components that they drew.
+        """
+
+        def absorb(task: Task, summary: Summary) -> None:
+            regression = task.kind == "regression"
+            own = Moments.of_summary(summary, task.width, regression)
+            self.absorb(task, self._code(own.merge(self.frame.peek()), own, summary, regression))
+
+        self._relearn(names, self.summaries, absorb)
+
+    def shared_size(self, n_features: int, columns: int) -> int:
+        """Count the curvature and its spectrum. The system is never larger than the summaries."""
+        return 4 * n_features**2 + (1 + self.n_components) * (n_features + columns)
+
+    def predictor(self, name: str | None) -> Linear:
+        """Return the task's code on today's basis; with no task, the average task."""
+        if name is None:
+            return average_task(self, self.predictor)
+        moments, residuals = self.frame.value, self.shared.value.residuals
+        return self._fit(moments, self.summaries[name], self._basis(moments), residuals, self.kind)
+
+    def components(self) -> dict[str, Tensor]:
+        """Return the mean, and the living components at the typical size of their codes."""
+        moments = self.frame.value
+        usage = self.system.value.products.diagonal().clamp_min(0) / len(self.names)
+        basis = self._basis(moments)
+        found = {"mean": basis[:, 0]} if self.shared_mean and self.kind != "multiclass" else {}
+        for index in range(1, 1 + self.n_components):
+            if basis[:, index].any():
+                found[f"part {index}"] = basis[:, index] * usage[index].sqrt()
+        return found
+
+    @property
+    def warm_up(self) -> int:
+        """The number of tasks that first fill the basis."""
+        return self.n_components
+
+    def misfit(self, probes: Probes) -> Tensor:
+        """Return the loss per row that each candidate's best code leaves."""
+        return self._judge(probes)[0].misfit(probes)
+
+    def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
+        """Return the nats that each candidate would add on the basis, or on the targets."""
+        (judge, units), system = self._judge(probes), self.system.value
+        tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
+        penalty = self._penalties.on_basis(system.products, len(self.names) + 1, units)
+        covariance = system.covariance(tasks, judge.moments.inverse_scale(), penalty)
+        return judge.gain(covariance, probes, targets)
+
+    def set_extra_state(self, state: Any) -> None:
+        """Drop the cache when a state is loaded."""
+        super().set_extra_state(state)
+        self._stack = None
+
+    def _judge(self, probes: Probes) -> tuple[BasisJudge, Units]:
+        moments = probes.widen(self.frame.value)
+        units = _units(moments, self.shared.value.residuals, self.kind == "regression")
+        penalties = self._penalties.on_codes(units)
+        return BasisJudge(moments, self._basis(moments), *penalties, self.shared_mean), units
+
+    def _basis(self, moments: Moments) -> Tensor:
+        """Return the basis for features standardised by ``moments``."""
+        if shared := self.shared.peek():
+            return shared.basis * moments.variance[:-1, None].sqrt()
+        return moments.mean.new_zeros(moments.n_features, 1 + self.n_components)
+
+    def _code(
+        self, moments: Moments, own: Moments, summary: Summary, regression: bool
+    ) -> _Statistics:
+        shared, basis = self.shared.peek(), self._basis(moments)
+        residuals = shared.residuals if shared else basis.new_zeros(2)
+        units = _units(moments, residuals, regression)
+        usage = self.system.value.products.diagonal() if shared else 0
+        gains = basis.square().sum(0) * usage * moments.n_rows
+        dead = gains <= 2 * DEAD * units.noise * len(self.names)
+        dead[0] = False
+
+        scale, (factor, response) = moments.inverse_scale(), _slopes(summary, moments.n_features)
+        coder = self._penalties.coder(factor * scale, response, units)
+        if any_dead := bool(dead.any()):
+            basis = basis * ~dead
+            basis = coder.redraw(basis, coder.codes(basis, self.shared_mean), dead)
+        codes = coder.codes(basis, self.shared_mean)
+        dof = max(float(summary.n_rows) - 1 - int(codes[1:].count_nonzero()), 0)
+        squares = float(coder.residual(basis, codes).square().sum()) if dof else 0
+        residuals = residuals.new_tensor([squares, dof]).add_(residuals, alpha=NOISE_MEMORY)
+        redrawn = dead if any_dead else None
+        return _Statistics(
+            own, summary, self.n_updates, moments, scale, basis, redrawn, codes, residuals
+        )
+
+    def _fit(
+        self,
+        moments: Moments,
+        summary: Summary,
+        basis: Tensor,
+        residuals: Tensor,
+        kind: Kind | None,
+    ) -> Linear:
+        """Code a task afresh, and add as much of what the code leaves as the evidence supports."""
+        units = _units(moments, residuals, kind == "regression")
+        design, response = moments.standardise(summary)
+        coder = self._penalties.coder(design[1:, 1:], response[1:], units)
+        codes = coder.codes(basis, self.shared_mean)
+        left = coder.residual(basis, codes)
+        if _by_indicators(moments, kind):
+            own = fixed_ridge(coder.factor, left, summary.n_rows)
+        else:
+            dof = summary.n_rows - 1 if kind == "regression" else None
+            own = weigh_variances(coder.factor, left, dof)[0]
+        return Linear(moments, with_intercept(design, response, basis @ codes + own), kind)
+
+    def _stored(self, name: str, drawn: Tensor) -> Coded:
+        codes, made = self.codes[name]
+        return _coded(self.summaries[name], codes * (drawn <= made)[:, None])
+
+
+def _by_indicators(moments: Moments, kind: Kind | None) -> bool:
+    """Tell whether to expand the loss at zero, which regresses on the labels' indicators.
+
+    Wide rows can always be separated, so their mode would only echo the prior.
+    """
+    return kind == "multiclass" and moments.n_features > WIDE
+
+
+def _units(moments: Moments, residuals: Tensor, regression: bool) -> Units:
+    return Units.of(moments.n_features, moments.variance[-1] if regression else None, residuals)
+
+
+def _slopes(summary: Summary, n_features: int) -> tuple[Tensor, Tensor]:
+    """Return a summary's factor and response. Without its first row, the intercept is free."""
+    _, factor, response = summary.rows[1:].tensor_split([1, 1 + n_features], 1)
+    return factor, response
+
+
+def _coded(summary: Summary, codes: Tensor) -> Coded:
+    return Coded(*_slopes(summary, len(summary.origin) - codes.shape[1]), codes)

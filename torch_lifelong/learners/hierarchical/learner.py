@@ -1,0 +1,392 @@
+"""The default learner: a random-coefficients model, learned one task at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.bandit import Bandit
+from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate, no_grad_or_autocast
+from torch_lifelong.core.linear import moments_of
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.task import Kind, Label, Task, as_labels
+from torch_lifelong.errors import InputError, require, require_count
+from torch_lifelong.learners.hierarchical.em import Member, column_labels, label_means, refresh
+from torch_lifelong.learners.hierarchical.low_rank import LowRank, LowRankPosterior
+from torch_lifelong.learners.hierarchical.population import (
+    Population,
+    Residuals,
+    log_evidence,
+    marginalise,
+)
+from torch_lifelong.learners.hierarchical.posterior import (
+    Posterior,
+    Prior,
+    no_residuals,
+    own_residuals,
+)
+from torch_lifelong.learners.hierarchical.selection import mean_gain, prior_misfit
+from torch_lifelong.learners.hierarchical.thompson import Episode
+from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.logistic import extend_summary
+from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.summary import Summary, merge, stack_padded, summarise
+
+FIRST_STEPS = 12
+
+
+class _Statistics(NamedTuple):
+    moments: Moments  # of the new rows alone
+    member: Member  # of all of the task's rows
+    prior: Prior
+    n_updates: int  # the prior and the residuals hold only until the next update
+
+
+class _Cursor(NamedTuple):
+    position: Tensor
+
+
+class Hierarchical(Learner[_Statistics | Summary]):
+    """Each task's weights are a draw from a Gaussian whose mean and covariance are learned.
+
+    Start here: there is nothing to tune, results do not depend on the units of the data, and it
+    gives intervals and predicts for tasks that it has never seen. A task's model is its
+    posterior under today's prior, so old tasks improve as new ones arrive.
+
+    Cost: it keeps no rows, only a summary of at most ``d + 2`` rows' size per task. Time per
+    task does not grow with the number of tasks.
+
+    Reference: Laird and Ware, "Random-effects models for longitudinal data" (1982).
+
+    Args:
+        refresh: How many task summaries each update re-reads.
+        full_width: The most features that get a full covariance, at ``d^3`` operations a summary;
+            for multiclass tasks, half of it. Wider tasks get one of low rank, and no re-reading.
+
+    >>> learner = Hierarchical()
+    >>> for level in range(5):
+    ...     _ = learner.learn(Task(str(level), [[0], [1], [2]], [level, level + 2, level + 4]))
+    >>> _ = learner.learn(Task("one row", [[0]], [3]))
+    >>> learner.predict("one row", [[2]]).round().tolist()
+    [7.0]
+    """
+
+    def __init__(self, refresh: int = 16, full_width: int = 200) -> None:
+        super().__init__()
+        require_count("refresh", refresh, least=2)
+        require_count("full_width", full_width)
+        self.refresh, self.full_width = refresh, full_width
+        self.wide = LowRank()
+        self.frame = Slot(Moments)
+        self.population = Slot(Population)
+        self.cursor = Slot(_Cursor)
+        self.summaries = Records(Summary)
+        self.residuals = Records(Residuals)
+        self.means = Records(Summary)  # per label: the evidence on its mean, and its task count
+
+    def fit_task(self, task: Task) -> tuple[Predictor, _Statistics | Summary]:
+        """Summarise the task, and find its posterior under the present prior."""
+        if self.is_wide(task.width, task.kind):
+            return self.wide.solve(task)
+        own = moments_of(task)
+        moments = own.merge(self.frame.peek())
+        population, prior = self._meet(task, moments)
+        member = _member(task, summary := self._summary(task, prior), prior)
+        if not self.names:
+            population, _, (member,) = self._refit(task, moments, population, [member])
+            prior = self._prior(moments, population, task.kind, task.classes).for_newcomer()
+        return Posterior(prior, summary, member.residuals), _Statistics(
+            own, member, prior, self.n_updates
+        )
+
+    def absorb(self, task: Task, statistics: _Statistics | Summary) -> None:
+        """Keep the summary, and re-estimate the prior from it and a few older ones."""
+        if isinstance(statistics, Summary):
+            self.wide.absorb(task, statistics)
+            return
+        moments = statistics.moments.merge(self.frame.peek())
+        population, prior, member = self.population.peek(), statistics.prior, statistics.member
+        if population is None or statistics.n_updates != self.n_updates:
+            population, prior = self._meet(task, moments)
+            member = _member(task, member.summary, prior)
+        if self.names and task.name not in self:
+            scale = member.residuals.ratio(prior.noise).rsqrt()
+            design, response = (part * scale for part in moments.standardise(member.summary))
+            covariances = population.spreads + (prior.covariance - population.covariance())
+            fit = log_evidence(marginalise(design, response, covariances), prior.mean, prior.noise)
+            evidence = population.evidence + fit
+            population = population._replace(evidence=evidence - evidence.max())
+
+        start = int(self.cursor.value.position) if self.names else 0
+        turns = range(start, start + min(self.refresh - 1, len(self.names)))
+        older = [self.names[turn % len(self.names)] for turn in turns]
+        batch = {task.name: member} | {
+            name: Member(
+                self.summaries[name],
+                column_labels(task.kind, self.classes(name)),
+                self.residuals[name],
+            )
+            for name in older
+            if name != task.name
+        }
+        population, means, members = self._refit(task, moments, population, list(batch.values()))
+
+        self.frame.put(moments)
+        self.population.put(population)
+        self.cursor.put(_Cursor(task.y.new_tensor(turns.stop % max(len(self.names), 1))))
+        self.summaries[task.name] = member.summary
+        for name, refreshed in zip(batch, members, strict=True):
+            self.residuals[name] = refreshed.residuals
+        for label, summary in means.items():
+            self.means[label] = summary
+
+    def start(
+        self,
+        name: str,
+        arms: Sequence[Label] | None = None,
+        *,
+        kind: Kind | None = None,
+        seed: int = 0,
+    ) -> Episode:
+        """Begin a contextual bandit, which ``update(episode.solution())`` learns like any task.
+
+        Args:
+            name: Of the task. A known one goes on from its summary.
+            arms: Labels to choose among, of which one is right, as in a multiclass task; by
+                default the known ones. Without arms, each action comes as a row of features.
+            kind: For a learner's first task: ``"binary"`` if such rows earn 0 or 1.
+            seed: Fixes the draws, together with the name and the number of updates.
+
+        >>> learner = Hierarchical()
+        >>> episode = learner.start("leeds")
+        >>> for _ in range(30):
+        ...     row = episode.act([[1, 0], [0, 1]])
+        ...     episode.observe([2.0, 5.0][row])
+        >>> learner.update(episode.solution())
+        >>> learner.start("york").act([[1, 0], [0, 1]])
+        1
+        """
+        kind = kind or ("multiclass" if arms is not None else self.kind or "regression")
+        if arms is not None and {kind, self.kind} - {"multiclass", None}:
+            raise InputError("Arms need a multiclass learner. Give each action a row instead.")
+        self.check_kind(kind)
+        classes: tuple[Label, ...] = (0, 1) if kind == "binary" else ()
+        if self.names and (arms is None or name in self):
+            classes = self.classes(name if name in self else None)
+        offered = None if arms is None else as_labels(arms, name)
+        if kind == "multiclass":
+            classes = tuple(dict.fromkeys([*classes, *(offered or ())]))
+            require(bool(classes) and offered != [], "arms", arms, "one or more labels")
+        return Episode(self, name, kind, classes, offered, seed)
+
+    def play(self, bandit: Bandit, seed: int = 0) -> tuple[Solution[Any], Tensor]:
+        """Play all rounds; return the solution to learn from, and each round's regret."""
+        if bandit.kind == "multiclass":
+            return self.start(bandit.name, bandit.classes, seed=seed).play(bandit)
+        self.check_kind(bandit.kind)
+        return Episode(self, bandit.name, bandit.kind, bandit.classes, None, seed).play(bandit)
+
+    def afresh(self) -> Self:
+        """Return a learner with these settings that has learned nothing."""
+        return type(self)(self.refresh, self.full_width).to(self.anchor.device)
+
+    def belief(
+        self, name: str, kind: Kind, classes: tuple[Label, ...], new: Task | None
+    ) -> Posterior:
+        """Return a task's posterior with any new rows, under a newcomer's prior."""
+        if new is None:
+            prior = self._prior(
+                self.frame.value, self.population.value, kind, classes
+            ).for_newcomer()
+            if name not in self:
+                return Posterior(prior, None, no_residuals(prior))
+            known, added = prior.mean.tensor_split([len(self.classes(name)) or 1], 1)
+            found = Posterior(
+                prior._replace(mean=known), self.summaries[name], self.residuals[name]
+            )
+            found.weights = torch.cat([found.weights, added], 1)
+            return found
+        task = self.validate_task(new)
+        prior = self._meet(task, moments_of(task).merge(self.frame.peek()))[1]
+        member = _member(task, self._summary(task, prior), prior)
+        return Posterior(prior, member.summary, member.residuals)
+
+    def is_wide(self, n_features: int, kind: Kind | None) -> bool:
+        """Tell whether such tasks get a covariance of low rank."""
+        return n_features * (1 + (kind == "multiclass")) > self.full_width
+
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and learn the prior afresh from the others' summaries."""
+
+        def absorb(task: Task, summary: Summary) -> None:
+            own = Moments.of_summary(summary, task.width, task.kind == "regression")
+            prior = self._meet(task, own.merge(self.frame.peek()))[1]
+            self.absorb(
+                task, _Statistics(own, _member(task, summary, prior), prior, self.n_updates)
+            )
+
+        if self.wide.frame:
+            self._relearn(names, self.wide.summaries, self.wide.relearn)
+        else:
+            self._relearn(names, self.summaries, absorb)
+
+    def shared_size(self, n_features: int, columns: int) -> int:
+        """Count a batch of summaries for each label, unless the tasks are wide."""
+        if self.is_wide(n_features, "multiclass" if columns > 1 else None):
+            return 10 * n_features * (columns + 10)
+        return self.refresh * columns * (2 * columns + 4 * (n_features + 2) ** 2)
+
+    def predictor(self, name: str | None) -> Posterior | LowRankPosterior:
+        """Return the task's posterior under today's prior, or the prior itself."""
+        if self.wide.frame:
+            return self.wide.posterior(name, self.kind, self.classes(name))
+        prior = self._prior(self.frame.value, self.population.value, self.kind, self.classes(name))
+        if name is None:
+            return Posterior(prior, None, no_residuals(prior))
+        return Posterior(prior, self.summaries[name], self.residuals[name])
+
+    def predict_interval(
+        self, name: str | None, x: Any, level: float = 0.9
+    ) -> tuple[Tensor, Tensor]:
+        """Return the lower and upper ends ``(n,)`` of a central predictive interval.
+
+        For regression it holds a new row's target with probability ``level``. For a binary
+        task it holds the probability of the positive class.
+        """
+        require(0 < level < 1, "level", level, "between 0 and 1")
+        self._require(name)
+        if self.kind == "multiclass":
+            raise InputError("Intervals are for regression and binary tasks.")
+        with no_grad_or_autocast(self.anchor.device):
+            posterior = self.predictor(name)
+        ends = evaluate(
+            lambda rows: posterior.interval(rows, level), x, self.n_features, self.anchor.device
+        )
+        return ends[0], ends[1]
+
+    def components(self) -> dict[str, Tensor]:
+        """Return the mean slopes, and the main directions in which tasks' slopes differ."""
+        if self.wide.frame:
+            axes = self.wide.bands.value.axes[:3]
+            return {f"axis {rank}": axis for rank, axis in enumerate(axes, 1)}
+        moments, population = self.frame.value, self.population.value
+        classes = self.classes(None)[:8]
+        mean = self._prior(moments, population, self.kind, classes).mean
+        names = [f"mean of {label}" for label in classes] if self.kind == "multiclass" else ["mean"]
+        found = dict(zip(names, mean[1:].T, strict=True))
+        covariance = population.covariance()[1:, 1:] * population.noise
+        found["spread"] = covariance.diagonal().sqrt()
+        variances, directions = torch.linalg.eigh(covariance)
+        for rank in range(1, min(3, moments.n_features) + 1):
+            if variances[-rank] > 1.5 * variances.median():
+                found[f"direction {rank}"] = directions[:, -rank] * variances[-rank].sqrt()
+        return found
+
+    @property
+    def warm_up(self) -> int:
+        """One task gives it a prior."""
+        return 1
+
+    def misfit(self, probes: Probes) -> Tensor:
+        """Return how far each candidate lies from the prior, per row."""
+        if self.wide.frame:
+            return self.wide.misfit(probes.tasks)
+        return prior_misfit(self._priors(probes), probes)
+
+    def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
+        """Return the nats that each candidate would add on the mean, or on the targets."""
+        if self.wide.frame:
+            return self.wide.information_gain(probes.tasks, targets and targets.tasks)
+        return mean_gain(self._priors(probes), probes, targets)
+
+    def many_solver(
+        self, tasks: Sequence[Task], xs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]] | None:
+        """Summarise new regression tasks once, and then solve them all in one batch."""
+        if tasks[0].kind != "regression" or tasks[0].x.shape[1] > self.full_width:
+            return None
+        tasks = [self.validate_task(task) for task in tasks]
+        frames = Moments(*map(torch.stack, zip(*map(moments_of, tasks), strict=True)))
+        summaries = Probes.of(tasks).summaries
+        rows = stack_padded([x.to(summaries.rows) for x in xs])
+
+        def solve(own: Moments, summary: Summary, x: Tensor) -> Tensor:
+            prior = self._meet(tasks[0], own.merge(self.frame.value))[1]
+            return Posterior(prior, summary, own_residuals(prior, summary, batched=True))(x)
+
+        def solve_all() -> list[Tensor]:
+            with no_grad_or_autocast(self.anchor.device):
+                found = torch.vmap(solve)(frames, summaries, rows)
+            return [values[: len(x)].to(x) for values, x in zip(found, xs, strict=True)]
+
+        return solve_all
+
+    def _priors(self, probes: Probes) -> list[Prior]:
+        moments, population = probes.widen(self.frame.value), self.population.value
+        found = {
+            each: self._prior(moments, population, self.kind, each) for each in set(probes.classes)
+        }
+        return [found[classes] for classes in probes.classes]
+
+    def _prior(
+        self,
+        moments: Moments,
+        population: Population,
+        kind: Kind | None,
+        classes: tuple[Label, ...],
+    ) -> Prior:
+        evidence = [self.means.get(label) for label in column_labels(kind, classes)]
+        means, mean_covariances = label_means(moments, population, evidence)
+        return Prior(
+            moments,
+            means.T,
+            population.covariance(),
+            mean_covariances.mean(0),
+            population.noise,
+            kind,
+        )
+
+    def _meet(self, task: Task, moments: Moments) -> tuple[Population, Prior]:
+        """Return what is believed of all tasks, and of these rows before they are learned."""
+        population = self.population.peek() or Population.initial(
+            moments, task.kind == "regression"
+        )
+        return population, self._prior(moments, population, task.kind, task.classes).for_newcomer()
+
+    def _summary(self, task: Task, prior: Prior) -> Summary:
+        """Summarise a task's new rows together with its earlier ones."""
+        old = self.summaries.get(task.name)
+        if task.kind == "regression":
+            return merge(old, summarise(task.x, task.targets()))
+        root = cholesky(prior.covariance.clone(), 1e-12)
+        return extend_summary(
+            old, task.x, task.targets(), prior.moments, prior.mean, root, task.certainty
+        )
+
+    def _refit(
+        self, task: Task, moments: Moments, population: Population, members: list[Member]
+    ) -> tuple[Population, dict[str, Summary], list[Member]]:
+        """Refresh the population from ``members``, the first of which is ``task``."""
+        before = column_labels(task.kind, self.classes(task.name)) if task.name in self else ()
+        arrivals = set(members[0].labels) - set(before)
+        n_tasks = len(self.names) + (task.name not in self)
+        # While all tasks fit in one batch the prior is still far from settled, so iterate.
+        steps = max(FIRST_STEPS // (self.n_updates + 1), 1)
+        for _ in range(steps):
+            population, means, members = refresh(
+                moments,
+                population,
+                members,
+                self.means,
+                arrivals,
+                n_tasks,
+                task.kind == "regression",
+            )
+        return population, means, members
+
+
+def _member(task: Task, summary: Summary, prior: Prior) -> Member:
+    residuals = own_residuals(prior, summary) if task.kind == "regression" else no_residuals(prior)
+    return Member(summary, column_labels(task.kind, task.classes), residuals)

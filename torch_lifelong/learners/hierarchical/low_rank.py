@@ -1,0 +1,236 @@
+"""The hierarchical learner for tasks with hundreds or thousands of features.
+
+Labels are regressed on as indicators, so summaries are exact. The slopes' covariance is in bands.
+A share of it belongs to each label's mean, which a Kalman step updates once per task.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from torch_lifelong.core.linear import link
+from torch_lifelong.core.state import Records, Slot, Summaries, rounded
+from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.learners.hierarchical.em import column_labels
+from torch_lifelong.numerics.bands import SIGNAL, Bands
+from torch_lifelong.numerics.information import half_logdet
+from torch_lifelong.numerics.linalg import cholesky, whiten
+from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.ridge import with_intercept
+from torch_lifelong.numerics.summary import Summary, merge, summarise
+
+# Candidates for the share of the slopes' variance that is common to all tasks with a label.
+SHARES = (0.7, 0.97, 0.0)
+
+
+class _Mean(NamedTuple):
+    slopes: Tensor  # (shares, d)
+    information: Tensor  # (shares, bands), per axis
+
+
+class _Evidence(NamedTuple):
+    nats: Tensor  # (shares,) of each task before it was learned
+
+
+class _Prior(NamedTuple):
+    moments: Moments
+    bands: Bands
+    means: Tensor  # (d, columns)
+    covariance: Tensor  # (bands,) of tasks about the means
+    mean_covariance: Tensor  # (bands,) of the means
+    kind: Kind | None
+
+    def standardised(self, summary: Summary) -> tuple[Tensor, Tensor]:
+        """Place a summary. Indicators are stretched to a variance near 1, however many."""
+        design, response = self.moments.standardise(summary)
+        return design, response * response.shape[1] ** 0.5
+
+
+class LowRankPosterior:
+    """A task's slopes under a prior, with a free intercept. ``new`` adds the means' doubt."""
+
+    def __init__(self, prior: _Prior, summary: Summary | None, new: bool) -> None:
+        self.prior, self.summary = prior, summary
+        self.weights = pad(prior.means, (0, 0, 1, 0))
+        if summary is not None:
+            design, response = prior.standardised(summary)
+            rows, self.centre = design[1:, 1:], design[0, 1:] / design[0, 0]
+            self.variances = prior.covariance + prior.mean_covariance * new
+            gain = prior.bands.times(self.variances, rows)
+            factor = cholesky(gain @ rows.T)
+            self.gain = whiten(factor, gain)
+            self.errors = whiten(factor, response[1:] - rows @ prior.means)
+            self.weights = with_intercept(design, response, prior.means + self.gain.T @ self.errors)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Predict rows ``(n, d)``."""
+        if self.prior.kind == "regression":
+            return self.scores(x)[:, 0]
+        return self._linked(self.scores(x), self.variance(x) + self.prior.bands.noise)
+
+    def scores(self, x: Tensor) -> Tensor:
+        """Return ``(n, columns)``."""
+        return self.prior.moments.design(x) @ self.weights + self.prior.moments.mean[-1]
+
+    def variance(self, x: Tensor) -> Tensor:
+        """Return ``(n, 1)``, the variance of the scores."""
+        moments, bands = self.prior.moments, self.prior.bands
+        if self.summary is None:
+            return torch.ones_like(x[:, :1]) * moments.variance[-1]
+        rows = moments.design(x)[:, 1:] - self.centre
+        before = (bands.times(self.variances, rows) * rows).sum(1, keepdim=True)
+        left = (before - (rows @ self.gain.T).square().sum(1, keepdim=True)).clamp_min(0)
+        return bands.noise * (left + 1 / self.summary.n_rows)
+
+    def interval(self, x: Tensor, level: float) -> Tensor:
+        """Return ``(2, n)``, the ends of a central interval for each row."""
+        scores, variance = self.scores(x), self.variance(x)
+        total = variance + self.prior.bands.noise
+        quantiles = torch.special.ndtri(x.new_tensor([1 - level, 1 + level]) / 2)[:, None, None]
+        if self.prior.kind == "regression":
+            return (scores + quantiles * total.sqrt())[..., 0]
+        return self._linked(scores + quantiles * variance.sqrt(), total)
+
+    def _linked(self, scores: Tensor, variance: Tensor) -> Tensor:
+        """Apply Bayes' rule to indicators with Gaussian errors."""
+        return link((scores - 0.5) * scores.shape[-1] ** 0.5 / variance, self.prior.kind)
+
+
+class LowRank(nn.Module):
+    """The state and steps of ``Hierarchical`` on wide tasks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frame = Slot(Moments)
+        self.bands = Slot(Bands)
+        self.evidence = Slot(_Evidence)
+        self.means = Records(_Mean)
+        self.summaries = Summaries()
+
+    def solve(self, task: Task) -> tuple[LowRankPosterior, Summary]:
+        """Summarise all of a task's rows, and solve it."""
+        old, new = self.summaries.get(task.name), summarise(task.x, task.targets())
+        if old is not None:  # earlier rows are of none of the new classes
+            more = (0, len(new.origin) - len(old.origin))
+            old = Summary(pad(old.origin, more), pad(old.rows, more), old.n_rows)
+        summary = rounded(merge(old, new, len(new.origin) - task.x.shape[1]))
+        prior = self._prior(self._moments_with(task), task.kind, task.classes)
+        return LowRankPosterior(prior, summary, new=True), summary
+
+    def absorb(self, task: Task, summary: Summary) -> None:
+        """Keep a summary. A task that returns teaches again only when its rows have doubled."""
+        moments, rows = self._moments_with(task), int(summary.n_rows)
+        if rows.bit_length() > (rows - len(task)).bit_length():
+            self.teach(moments, summary, task.kind, task.classes, len(self.summaries))
+        self.frame.put(moments)
+        self.summaries[task.name] = summary
+
+    def relearn(self, task: Task, summary: Summary) -> None:
+        """Learn a task from its summary alone."""
+        own = Moments.of_summary(summary, task.width, task.kind != "multiclass")
+        moments = own.merge(self.frame.peek())
+        self.teach(moments, summary, task.kind, task.classes, len(self.summaries))
+        self.frame.put(moments)
+        self.summaries[task.name] = summary
+
+    def teach(
+        self, moments: Moments, summary: Summary, kind: Kind, classes: tuple[Label, ...], turn: int
+    ) -> None:
+        """Update the bands, the labels' means, and the evidence for each share."""
+        prior, labels = self._prior(moments, kind, classes), column_labels(kind, classes)
+        design, response = prior.standardised(summary)
+        rows, response = design[1:, 1:], response[1:]
+        grams = prior.bands.grams(rows)
+        bands = prior.bands.refitted(grams, response, summary.n_rows - 1, turn / (turn + 1))
+
+        means, nats = self._means(moments, bands, labels), self._nats(rows)
+        covariances, mean_covariances = _variances(bands, means)
+        factors = cholesky(torch.tensordot(covariances + mean_covariances, grams, 1))
+        errors = response - rows @ means.slopes.permute(1, 2, 0)
+        residuals = torch.cholesky_solve(errors, factors)
+        nats = nats - (errors * residuals).sum((1, 2)) / (2 * bands.noise)
+        nats = nats - len(labels) * factors.diagonal(dim1=1, dim2=2).log().sum(1)
+        pulls = residuals.mT @ rows
+        moves = torch.stack(
+            [bands.times(*each) for each in zip(mean_covariances, pulls, strict=True)], 1
+        )
+        inverses = torch.cholesky_inverse(cholesky(torch.tensordot(covariances, grams, 1)))
+        gained = inverses.flatten(1) @ grams.flatten(1).T / bands.dimensions()
+        # The axes come from each task alone, or a large mean would be all that they held.
+        alone = torch.cholesky_solve(response, cholesky(torch.tensordot(bands.variances, grams, 1)))
+
+        self.bands.put(bands.turned(bands.times(bands.variances, alone.T @ rows)))
+        self.evidence.put(_Evidence(nats - nats.max()))
+        for label, *mean in zip(
+            labels, means.slopes + moves, means.information + gained, strict=True
+        ):
+            self.means[label] = _Mean(*mean)
+
+    def posterior(
+        self, name: str | None, kind: Kind | None, classes: tuple[Label, ...]
+    ) -> LowRankPosterior:
+        """Return a known task's posterior under today's prior, or the prior itself."""
+        summary = None if name is None else self.summaries[name]
+        return LowRankPosterior(self._prior(self.frame.value, kind, classes), summary, new=False)
+
+    def misfit(self, tasks: Sequence[Task]) -> Tensor:
+        """Return each task's squared Mahalanobis distance from the prior, per row."""
+        squares = [self.solve(task)[0].errors.square().sum() / len(task) for task in tasks]
+        return torch.stack(squares) / self.bands.value.noise
+
+    def information_gain(self, tasks: Sequence[Task], targets: Sequence[Task] | None) -> Tensor:
+        """Return what each task tells of the means, or of the targets' labels through them."""
+
+        def gain(*some: Task) -> Tensor:
+            prior = self._prior(self.frame.value, some[0].kind, some[0].classes)
+            parts = []
+            for task in some:
+                rows = prior.moments.design(task.x)[:, 1:]
+                rows = rows - rows.mean(0)
+                parts.append(
+                    whiten(cholesky(prior.bands.times(prior.covariance, rows) @ rows.T), rows)
+                )
+            seen = torch.cat(parts)
+            return prior.means.shape[1] * half_logdet(
+                prior.bands.times(prior.mean_covariance, seen) @ seen.T
+            )
+
+        own = torch.stack([gain(task) for task in tasks])
+        if targets is None:
+            return own
+        joint = torch.stack([torch.stack([gain(task, each) for task in tasks]) for each in targets])
+        return (own + torch.stack([gain(each) for each in targets])[:, None] - joint).sum(0)
+
+    def _moments_with(self, task: Task) -> Moments:
+        y = None if task.kind == "multiclass" else task.targets()[:, 0]
+        return Moments.of(task.x, y).merge(self.frame.peek())
+
+    def _nats(self, like: Tensor) -> Tensor:
+        return self.evidence.value.nats if self.evidence else like.new_zeros(len(SHARES))
+
+    def _means(self, moments: Moments, bands: Bands, labels: tuple[str, ...]) -> _Mean:
+        zeros = moments.mean.new_zeros
+        blank = _Mean(
+            zeros(len(SHARES), moments.n_features), zeros(len(SHARES), len(bands.variances))
+        )
+        found = (self.means.get(label) or blank for label in labels)
+        return _Mean(*map(torch.stack, zip(*found, strict=True)))
+
+    def _prior(self, moments: Moments, kind: Kind | None, classes: tuple[Label, ...]) -> _Prior:
+        variance = moments.variance[-1] + (kind != "regression")
+        bands = self.bands.peek() or Bands.initial(moments.n_features, variance)
+        if kind == "multiclass":  # the evidence takes many sparse indicators for noise
+            bands = bands._replace(variances=bands.variances.clamp_min(SIGNAL / moments.n_features))
+        means = self._means(moments, bands, column_labels(kind, classes))
+        weights = self._nats(variance).softmax(0)
+        covariance, mean_covariance = (weights @ each for each in _variances(bands, means))
+        return _Prior(moments, bands, (weights @ means.slopes).T, covariance, mean_covariance, kind)
+
+
+def _variances(bands: Bands, means: _Mean) -> tuple[Tensor, Tensor]:
+    """Return the tasks' spread and the means' average doubt, both ``(shares, bands)``."""
+    common = bands.variances * bands.noise.new_tensor(SHARES)[:, None]
+    return bands.variances - common, (common / (1 + common * means.information)).mean(0)

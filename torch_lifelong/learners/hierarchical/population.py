@@ -1,0 +1,221 @@
+"""Empirical Bayes for task weights ``w ~ N(mean, noise * spread)``, from task summaries.
+
+Variances are relative to the noise, and weights live in a frame's design, so nothing here
+depends on the units of the data. Each column label has its own mean, with a zero-mean prior.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.numerics.linalg import cholesky, whiten
+from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE
+from torch_lifelong.numerics.moments import TINY, Moments
+
+# Candidate 0 of the spread has one variance for the intercept and one for all slopes. The
+# others are full matrices, shrunk toward it with the weight of this many tasks per dimension.
+SHRINKAGE = (8.0, 1.0, 0.05)
+# What is believed before any task, and the weight of that belief in degrees of freedom.
+INTERCEPT_SPREAD, SLOPES_SPREAD, SLOPES_MEAN, BELIEF = 0.5, 0.5, 2.0, 1.0
+# The prior variance of the mean level, over the target's.
+WIDE = 1e3
+# In a task's own noise variance, the typical one counts as this many rows.
+TYPICAL_NOISE_ROWS = 12.0
+
+
+class Residuals(NamedTuple):
+    """What a regression task's posterior leaves unexplained. Fields may be batched."""
+
+    squares: Tensor
+    freedom: Tensor
+
+    def ratio(self, noise: Tensor) -> Tensor:
+        """Return the task's noise variance over the typical one."""
+        return (self.squares / noise + TYPICAL_NOISE_ROWS) / (self.freedom + TYPICAL_NOISE_ROWS)
+
+
+class Population(NamedTuple):
+    """What all tasks have in common, and the running totals that it is estimated from."""
+
+    spreads: Tensor  # (candidates, p, p)
+    evidence: Tensor  # (candidates,) log likelihood of each task before it was learned
+    mean_prior: Tensor  # (p,) variances
+    noise: Tensor  # () of a typical task
+    moments: Tensor  # (candidates - 1, p, p) expected outer products of deviations
+    squares: Tensor  # (3,) of the intercepts' deviations, the slopes' and the residuals
+    freedom: Tensor  # (3,) the degrees of freedom that go with ``squares``
+    columns: Tensor  # () how many weight vectors are in the totals
+
+    @classmethod
+    def initial(cls, moments: Moments, regression: bool) -> "Population":
+        """Return the belief before any task, given the first task's frame."""
+        like, p = moments.mean, moments.n_features + 1
+        covariance = _diagonal(
+            like.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / max(p - 1, 1)]), p
+        )
+        intercept = WIDE if regression else INTERCEPT_VARIANCE
+        return cls(
+            spreads=covariance.diag().repeat(1 + len(SHRINKAGE), 1, 1),
+            evidence=like.new_zeros(1 + len(SHRINKAGE)),
+            mean_prior=_diagonal(like.new_tensor([intercept, SLOPES_MEAN / max(p - 1, 1)]), p),
+            noise=moments.variance[-1] / 2 + TINY if regression else like.new_ones(()),
+            moments=like.new_zeros(len(SHRINKAGE), p, p),
+            squares=like.new_zeros(3),
+            freedom=like.new_zeros(3),
+            columns=like.new_zeros(()),
+        )
+
+    def covariance(self) -> Tensor:
+        """Return ``(p, p)``, the candidates averaged by their evidence."""
+        return torch.tensordot(self.evidence.softmax(0), self.spreads, 1)
+
+
+class Whitened(NamedTuple):
+    """Summaries with the task's own deviation integrated out: unit-noise rows about the mean."""
+
+    factor: Tensor  # (..., r, r), of design spread design' + I
+    design: Tensor  # (..., r, p)
+    response: Tensor  # (..., r, columns)
+
+
+def marginalise(design: Tensor, response: Tensor, covariance: Tensor) -> Whitened:
+    """Integrate deviations ``N(0, spread)`` out of placed summaries. Batch shapes broadcast."""
+    factor = cholesky(design @ covariance @ design.mT)
+    rows = whiten(factor, torch.cat([design, response], -1))
+    return Whitened(factor, rows[..., : design.shape[-1]], rows[..., design.shape[-1] :])
+
+
+def mean_posterior(design: Tensor, response: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+    """Solve generalised least squares from whitened rows ``(labels, r, p)``.
+
+    Returns the means ``(labels, p)`` and their covariances ``(labels, p, p)``.
+    """
+    root = whiten(cholesky(design.mT @ design, 1 / prior), torch.ones_like(prior).diag_embed())
+    covariance = root.mT @ root
+    return (covariance @ (design.mT @ response))[..., 0], covariance
+
+
+def log_evidence(rows: Whitened, mean: Tensor, noise: Tensor) -> Tensor:
+    """Return a task's log marginal likelihood, up to a constant, under each spread."""
+    misfit = (rows.response - rows.design @ mean).square().sum((-2, -1)) / noise
+    return -misfit / 2 - mean.shape[-1] * rows.factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+
+def accumulate(
+    population: Population,
+    rows: Whitened,
+    means: Tensor,
+    mean_covariances: Tensor,
+    columns: Tensor,
+    n_rows: Tensor,
+    ratios: Tensor,
+    keep: float,
+) -> tuple[Population, Residuals]:
+    """Take the expectation step on a batch of tasks, and fold it into the running totals.
+
+    Args:
+        population: The present estimate.
+        rows: ``(candidates, tasks, ...)``, whitened under each of its spreads.
+        means: ``(tasks, p, columns)``, zero in padded columns.
+        mean_covariances: ``(tasks, p, p)``, the means' covariances summed over each task's columns.
+        columns: ``(tasks,)``, how many columns each task has.
+        n_rows: ``(tasks,)``.
+        ratios: ``(tasks,)``, each task's noise over the typical one, by which its rows are scaled.
+        keep: The share of the old totals that the batch does not replace.
+    """
+    covariances, leader = population.spreads, int(population.evidence.argmax())
+    errors = rows.response - rows.design @ means
+    pulls = (rows.design.mT @ errors).transpose(1, 2).flatten(2)
+    scatter = pulls @ pulls.mT
+    # The part of a task that went into the mean tells nothing about deviations (as in REML).
+    leverage = rows.design @ mean_covariances @ rows.design.mT
+    free = columns[:, None, None] * rows.design - leverage @ rows.design
+    precision = rows.design.flatten(1, 2).mT @ free.flatten(1, 2)
+
+    full = covariances[1:]
+    moments = full @ (scatter[1:] - population.noise * precision[1:]) @ full
+    moments = (moments + moments.mT) / 2 + population.noise * columns.sum() * full
+
+    # MacKay's fixed point, squares over degrees of freedom, is far quicker than EM for scalars.
+    variances = covariances[0].diagonal()
+    squares = _grouped(variances.square() * scatter[0].diagonal())
+    dof = _grouped(variances * precision[0].diagonal()).clamp_min(0)
+    residuals = torch.linalg.solve_triangular(rows.factor[leader].mT, errors[leader], upper=True)
+    used = (rows.design[leader] @ covariances[leader] * free[leader]).sum((1, 2))
+    used = used + leverage[leader].diagonal(dim1=-2, dim2=-1).sum(1)
+    left = Residuals(ratios * residuals.square().sum((1, 2)), (n_rows - used).clamp_min(0))
+    # These weights make the typical noise the scale of a Student model, which outliers cannot move.
+    weights = 1 / (left.ratio(population.noise) * (1 + left.freedom / TYPICAL_NOISE_ROWS))
+    squares = torch.cat([squares, (weights @ left.squares)[None]])
+    dof = torch.cat([dof, (weights @ left.freedom)[None]])
+    updated = population._replace(
+        moments=moments.add(population.moments, alpha=keep),
+        squares=squares.add(population.squares, alpha=keep),
+        freedom=dof.add(population.freedom, alpha=keep),
+        columns=columns.sum().add(population.columns, alpha=keep),
+    )
+    return updated, left
+
+
+def maximise(
+    population: Population,
+    means: Tensor,
+    mean_covariances: Tensor,
+    target_variance: Tensor | None,
+    levels: Tensor | None = None,
+) -> Population:
+    """Re-estimate the variances from the running totals.
+
+    Args:
+        population: Holds the totals.
+        means: ``(labels, p)``.
+        mean_covariances: ``(labels, p, p)``, the covariances of the means.
+        target_variance: Sets the noise's floor. ``None`` for logits, whose noise is 1.
+        levels: A rough variance of the intercepts, which is believed if it is the larger.
+    """
+    p = means.shape[1]
+    slopes = max(p - 1, 1)
+    noise, level = population.noise, population.mean_prior[:1]
+    if target_variance is not None:
+        # With fewer rows than features the deviations could swallow all noise; a prior stops that.
+        unshared = noise * (1 + population.spreads[0].diagonal()[1:].sum())
+        noise = (population.squares[2] + 0.01 * unshared) / (population.freedom[2] + 0.01)
+        noise = noise + 1e-11 * target_variance + TINY
+        level = WIDE * (1 + target_variance / noise)[None]
+
+    belief = BELIEF * means.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / slopes])
+    if levels is not None:
+        belief[0] = belief[0].maximum(BELIEF * levels / noise)
+    variances = (population.squares[:2] / noise + belief) / (population.freedom[:2] + BELIEF)
+    simple = _diagonal(variances, p).diag()
+    weight = p * means.new_tensor(SHRINKAGE)[:, None, None]
+    full = (population.moments / noise + weight * simple) / (population.columns + weight)
+
+    prior = population.mean_prior
+    found = (1 - mean_covariances.diagonal(dim1=-2, dim2=-1) / prior)[:, 1:].sum()
+    size = (means[:, 1:].square().sum() / noise + BELIEF * SLOPES_MEAN / slopes) / (found + BELIEF)
+    return population._replace(
+        spreads=torch.cat([simple[None], full]),
+        mean_prior=torch.cat([level, size.expand(p - 1)]),
+        noise=noise,
+    )
+
+
+def level_variance(design: Tensor, errors: Tensor, n_rows: Tensor) -> Tensor:
+    """Estimate by a median how much tasks' levels differ, beyond what their own scatter explains.
+
+    Without it, a spread that starts far too small stays so, as each task's offset is taken for
+    noise of its own. ``errors`` ``(tasks, r)`` are the summaries' residuals about the mean.
+    """
+    scatter = errors[:, 1:].square().sum(1) / (n_rows - 1).clamp_min(1)
+    excess = (errors[:, 0].square() - scatter) / design[:, 0, 0].square()
+    return (excess * (n_rows > 1)).quantile(0.5)
+
+
+def _diagonal(pair: Tensor, p: int) -> Tensor:
+    return torch.cat([pair[:1], pair[1].expand(p - 1)])
+
+
+def _grouped(values: Tensor) -> Tensor:
+    return torch.stack([values[0], values[1:].sum()])

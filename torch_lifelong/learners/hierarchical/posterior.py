@@ -1,0 +1,129 @@
+"""One task's Gaussian posterior under the hierarchical learner's prior."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.linear import link
+from torch_lifelong.core.task import Kind
+from torch_lifelong.learners.hierarchical.population import (
+    TYPICAL_NOISE_ROWS,
+    Residuals,
+    marginalise,
+)
+from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.summary import Summary
+from torch_lifelong.utils.random import RandomStream
+
+NOISE_STEPS = 4
+
+
+class Prior(NamedTuple):
+    """Weights ``N(mean, noise * (spread + doubt))`` in a frame."""
+
+    moments: Moments
+    mean: Tensor  # (p, columns)
+    covariance: Tensor  # (p, p) of tasks about the mean
+    mean_covariance: Tensor  # (p, p) of the mean itself
+    noise: Tensor
+    kind: Kind | None
+
+    def for_newcomer(self) -> "Prior":
+        """Return the prior of a task that is not part of the mean, so that both errors add up."""
+        return self._replace(
+            covariance=self.covariance + self.mean_covariance,
+            mean_covariance=torch.zeros_like(self.mean_covariance),
+        )
+
+
+class Posterior:
+    """A prior, conditioned on a task's summary if there is one.
+
+    Args:
+        prior: What is believed of all tasks.
+        summary: The task's rows.
+        residuals: Its last ones, which set its noise.
+    """
+
+    def __init__(self, prior: Prior, summary: Summary | None, residuals: Residuals) -> None:
+        self.prior, self.dof = prior, residuals.freedom
+        self.ratio = residuals.ratio(prior.noise)
+        if summary is None:
+            self.standardised, self.n_rows = (prior.covariance[:0], prior.mean[:0]), prior.noise * 0
+        else:
+            self.standardised, self.n_rows = prior.moments.standardise(summary), summary.n_rows
+        design, response = (part * self.ratio.rsqrt() for part in self.standardised)
+        self.rows = marginalise(design, response, prior.covariance)
+        self.gain = self.rows.design @ prior.covariance
+        self.weights = prior.mean + self.gain.T @ (
+            self.rows.response - self.rows.design @ prior.mean
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Predict rows ``(n, d)``."""
+        design = self.prior.moments.design(x)
+        scores = design @ self.weights + self.prior.moments.mean[-1]
+        if self.prior.kind == "binary":
+            # MacKay's probit approximation averages the sigmoid over the posterior.
+            scores = scores * (1 + math.pi / 8 * self.variance(design)[:, None]).rsqrt()
+        return link(scores, self.prior.kind)
+
+    def drawn_scores(self, x: Tensor, draws: RandomStream) -> Tensor:
+        """Score rows ``(n, d)`` by one draw of the weights. The prior must be a newcomer's."""
+        covariance = self.prior.covariance
+        root = cholesky(covariance - self.gain.T @ self.gain, 1e-10 * covariance.diagonal())
+        deviations = self.prior.noise.sqrt() * root @ draws.normal(*self.weights.shape)
+        return self.prior.moments.design(x) @ (self.weights + deviations)
+
+    def residuals(self) -> Residuals:
+        """Return what the weights leave of a regression task."""
+        design, response = self.standardised
+        dof = (self.n_rows - (self.gain * self.rows.design).sum()).clamp_min(0)
+        return Residuals((response - design @ self.weights).square().sum(), dof)
+
+    def variance(self, design: Tensor) -> Tensor:
+        """Return ``(n,)``, the variance of each row's score over the typical noise."""
+        seen = design @ self.gain.T
+        unseen = design - seen @ self.rows.design
+        own = (design @ self.prior.covariance * design).sum(1) - seen.square().sum(1)
+        return (own + (unseen @ self.prior.mean_covariance * unseen).sum(1)).clamp_min(0)
+
+    def interval(self, x: Tensor, level: float) -> Tensor:
+        """Return ``(2, n)``, the ends of a central interval for each row."""
+        from scipy.special import ndtri, stdtrit  # slow to import
+
+        moments, design = self.prior.moments, self.prior.moments.design(x)
+        scores = design @ self.weights + moments.mean[-1]
+        variance = self.variance(design)
+        if self.prior.kind == "regression":
+            variance = self.prior.noise * (self.ratio + variance)
+            trusted = self.dof + TYPICAL_NOISE_ROWS if self.n_rows else moments.n_rows
+            quantile = stdtrit(float(trusted.clamp_max(moments.n_rows)), (1 + level) / 2)
+        else:
+            quantile = ndtri((1 + level) / 2)
+        half = float(quantile) * variance.sqrt()[:, None]
+        return link(torch.stack([scores - half, scores + half]), self.prior.kind)
+
+
+def no_residuals(prior: Prior) -> Residuals:
+    """Return the residuals of no rows, which leave a task the typical noise."""
+    return Residuals(torch.zeros_like(prior.noise), torch.zeros_like(prior.noise))
+
+
+def own_residuals(prior: Prior, summary: Summary, batched: bool = False) -> Residuals:
+    """Find a regression task's own noise, by a few rounds of fitting with the last estimate.
+
+    Under ``torch.vmap``, ``batched`` makes a task that has settled wait for the others.
+    """
+    residuals, going = no_residuals(prior), torch.ones_like(prior.noise, dtype=torch.bool)
+    for _ in range(NOISE_STEPS):
+        new = Posterior(prior, summary, residuals).residuals()
+        rising = new.ratio(prior.noise) >= 1.5 * residuals.ratio(prior.noise)
+        residuals = Residuals(*(a.where(going, b) for a, b in zip(new, residuals, strict=True)))
+        going = going & rising
+        if not batched and not going:
+            break
+    return residuals

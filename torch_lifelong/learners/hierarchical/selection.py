@@ -1,0 +1,48 @@
+"""How the two Gaussian learners score candidate tasks."""
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.learners.hierarchical.population import marginalise
+from torch_lifelong.learners.hierarchical.posterior import Prior
+from torch_lifelong.numerics.information import given, half_logdet
+
+
+def prior_misfit(priors: list[Prior], probes: Probes) -> Tensor:
+    """Return each probe's squared Mahalanobis distance from its prior, per row."""
+    design, response = probes.standardised(priors[0].moments)
+    means = torch.stack([_widened(prior.mean, response.shape[-1]) for prior in priors])
+    covariances = torch.stack([prior.covariance + prior.mean_covariance for prior in priors])
+    errors = marginalise(design, response - design @ means, covariances).response
+    return errors.square().sum((1, 2)) / (priors[0].noise * probes.summaries.n_rows)
+
+
+def mean_gain(priors: list[Prior], probes: Probes, targets: Probes | None) -> Tensor:
+    """Return what each probe tells of the prior's mean, or of the targets' weights."""
+    moments, covariance = priors[0].moments, priors[0].covariance
+    rows = marginalise(*probes.standardised(moments), covariance).design
+    mean_covariances = torch.stack([prior.mean_covariance for prior in priors])
+    gain = half_logdet(rows @ mean_covariances @ rows.mT)
+    if targets is not None:
+        left = torch.zeros_like(gain)
+        for target in marginalise(*targets.standardised(moments), covariance).design:
+            # A target's weights are this view of the mean, plus a deviation of its own.
+            view = (
+                torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
+                - covariance @ target.T @ target
+            )
+            shared = all(prior is priors[0] for prior in priors)
+            rest = torch.stack(
+                [
+                    given(mean_covariance, view, view @ covariance)
+                    for mean_covariance in mean_covariances[: 1 if shared else None]
+                ]
+            )
+            left += half_logdet(rows @ rest @ rows.mT)
+        gain = len(targets.classes) * gain - left
+    return gain * probes.columns.sum(1)
+
+
+def _widened(mean: Tensor, columns: int) -> Tensor:
+    return torch.nn.functional.pad(mean, (0, columns - mean.shape[1]))

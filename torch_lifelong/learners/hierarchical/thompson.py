@@ -1,0 +1,178 @@
+"""Thompson sampling within one contextual-bandit task."""
+
+import zlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.bandit import Bandit
+from torch_lifelong.core.learner import Solution, no_grad_or_autocast
+from torch_lifelong.core.task import Kind, Label, Task, as_numbers, check_finite
+from torch_lifelong.errors import InputError, listing, require, require_count
+from torch_lifelong.learners.hierarchical.posterior import Posterior
+from torch_lifelong.utils.random import RandomStream
+
+if TYPE_CHECKING:
+    from torch_lifelong.learners.hierarchical.learner import Hierarchical
+
+# The posterior is found afresh when the rounds have grown by this factor, at a cost linear in all.
+STALENESS = 1.05
+# Until this many rows are known, of any task, there is no scale and actions are random.
+FEW_ROWS = 3
+
+
+class _Imputed(Task):
+    """A multiclass task whose labels are known only as probabilities ``chances``."""
+
+    chances: Tensor
+
+    def targets(self) -> Tensor:
+        return self.chances.to(self.x)
+
+
+class Episode:
+    """Draws weights from a task's posterior, and takes the action that they favour.
+
+    ``Hierarchical.start`` makes one, and documents it. It changes nothing in the learner.
+    """
+
+    def __init__(
+        self,
+        learner: "Hierarchical",
+        name: str,
+        kind: Kind,
+        classes: tuple[Label, ...],
+        arms: Sequence[Label] | None,
+        seed: int,
+    ) -> None:
+        require(isinstance(name, str), "A task's name", name, "a string")
+        require_count("seed", seed, least=0)
+        self.learner, self.name, self.kind, self.classes = learner, name, kind, classes
+        self._arms = arms
+        key = zlib.crc32(ascii(name).encode())
+        self._draws = RandomStream(learner.anchor.double(), seed, learner.n_updates, key)
+        self._rows: list[Tensor] = []
+        self._actions: list[Label] = []
+        self._rewards: list[float] = []
+        self._pending: tuple[Tensor, Label] | None = None
+        self._posterior: Posterior | None = None
+        self._n_fitted = 0
+        self._receipts: list[list[bool]] = []
+
+    def act(self, x: Any, among: Sequence[Label] | None = None) -> Label:
+        """Choose an action. One that was never given a reward is forgotten.
+
+        Args:
+            x: With arms, the context ``(d,)``. Otherwise each action's features ``(actions, d)``.
+            among: The arms on offer; by default, those that it started with.
+
+        Returns:
+            An arm, or else the index of a row of ``x``.
+        """
+        rows, has_arms = self._checked(x), self.kind == "multiclass"
+        among = self._arms if among is None else list(among)
+        if among is not None and not (has_arms and among and set(among) <= set(self.classes)):
+            raise InputError(f"among must be some of the arms {listing(self.classes)}.")
+        with no_grad_or_autocast(rows.device):
+            scores = rows.new_zeros(len(self.classes) if has_arms else len(rows))
+            if posterior := self._present():
+                scores = posterior.drawn_scores(rows, self._draws).flatten()
+        if among is not None:
+            scores[[arm not in among for arm in self.classes]] = -torch.inf
+        action = int((self._draws.uniform(len(scores)) * (scores == scores.max())).argmax())
+        row, choice = (rows[0], self.classes[action]) if has_arms else (rows[action], action)
+        self._pending = (row.clone(), choice)
+        return choice
+
+    def observe(self, reward: Any) -> None:
+        """Take the reward of the last action: any number, or 0 or 1 for a classifier."""
+        self._catch_up()
+        if self._pending is None:
+            raise InputError("This reward answers no action. Call act first, once for each reward.")
+        value = as_numbers(reward, "A reward").reshape(-1)
+        require(len(value) == 1, "A reward", reward, "one number")
+        check_finite(value, "The reward")
+        if self.kind != "regression" and float(value) not in (0, 1):
+            raise InputError(
+                f"A {self.kind} learner takes rewards of 0 or 1, not {float(value):g}. For others, "
+                "use a regression learner, and give each action a row of features."
+            )
+        (row, action), self._pending = self._pending, None
+        self._rows.append(row)
+        self._actions.append(action)
+        self._rewards.append(float(value))
+
+    def solution(self) -> Solution[Any]:
+        """Return what the rewards have taught, for ``learner.update``."""
+        self._catch_up()
+        if not self._rewards:
+            raise InputError(f"Episode {self.name!r} has had no reward yet.")
+        solution = self.learner.solve(self._task())
+        self._receipts.append(solution._receipt)
+        return solution
+
+    def play(self, bandit: Bandit) -> tuple[Solution[Any], Tensor]:
+        """Play all of a bandit's rounds; return the solution, and each round's regret."""
+        actions = []
+        for context, rewards in zip(bandit.contexts, bandit.rewards.tolist(), strict=True):
+            action = self.act(context)
+            actions.append(bandit.classes.index(action) if self._arms else int(action))
+            self.observe(rewards[actions[-1]])
+        return self.solution(), bandit.regrets(actions)
+
+    def _checked(self, x: Any) -> Tensor:
+        self._catch_up()
+        rows, has_arms = as_numbers(x, "x"), self.kind == "multiclass"
+        given, rows = tuple(rows.shape), rows[None] if has_arms and rows.ndim == 1 else rows
+        known = self.learner.n_features if self.learner.names else None
+        n_features = len(self._rows[0]) if self._rows else known
+        fits = rows.ndim == 2 and (len(rows) == 1 if has_arms else len(rows) > 0)
+        if not fits or n_features not in (None, rows.shape[1]):
+            wanted = f"({n_features or 'd'},)" if has_arms else f"(actions, {n_features or 'd'})"
+            hint = "" if has_arms else " For a context and a set of arms, start with arms=[...]."
+            raise InputError(f"x must have shape {wanted}, not {given}.{hint}")
+        if self.learner.is_wide(rows.shape[1], self.kind):
+            raise InputError(f"For a bandit on {rows.shape[1]} features, raise full_width.")
+        check_finite(rows, "x")
+        return rows.to(self.learner.anchor.device, torch.float64)
+
+    def _catch_up(self) -> None:
+        """Refuse to go on once learned, and follow any arms that the task has gained meanwhile."""
+        if any(self._receipts):
+            raise InputError(f"Episode {self.name!r} has been learned. Start another to go on.")
+        if self.kind == "multiclass" and self.name in self.learner:
+            classes = tuple(dict.fromkeys(self.learner.classes(self.name) + self.classes))
+            if classes != self.classes:
+                self.classes, self._posterior = classes, None
+
+    def _present(self) -> Posterior | None:
+        learner, n_rounds = self.learner, len(self._rewards)
+        if not learner.names and n_rounds < FEW_ROWS:
+            return None
+        if self._posterior is None or n_rounds > self._n_fitted * STALENESS:
+            task = self._task() if n_rounds else None
+            self._posterior = learner.belief(self.name, self.kind, self.classes, task)
+            self._n_fitted = n_rounds
+        return self._posterior
+
+    def _task(self) -> Task:
+        """Return the rows that were chosen. A miss is shared among the other arms, as in EM."""
+        x = torch.stack(self._rows)
+        rewards = x.new_tensor(self._rewards)
+        if self.kind == "regression":
+            return Task(self.name, x, rewards)
+        if self.kind == "binary":
+            labels = [self.classes[int(each)] for each in self._rewards]
+            return Task(self.name, x, labels, self.kind, self.classes)
+        task = _Imputed(self.name, x, self._actions, self.kind, self.classes)
+        chosen = Task.targets(task)
+        even = 1 / len(self.classes)
+        believed = self._posterior(x) + 1e-12 if self._posterior else torch.full_like(chosen, even)
+        others = (1 - chosen) * believed
+        others = others / others.sum(1, keepdim=True).clamp_min(1e-300)
+        task.chances = torch.lerp(others, chosen, rewards[:, None])
+        # A miss tells as much as it surprises.
+        task.certainty = (chosen * believed).sum(1).clamp_min(even).maximum(rewards)
+        return task

@@ -1,0 +1,123 @@
+"""One task's predictor as a ``torch.export`` program, which needs only torch to run."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from torch_lifelong.core.capabilities import TrainsExtractor
+from torch_lifelong.core.learner import Predictor
+from torch_lifelong.data.columns import InputColumn
+from torch_lifelong.data.encoder import Encoding
+from torch_lifelong.errors import InputError, suggestion
+from torch_lifelong.extractors import Extractor
+from torch_lifelong.extractors.several import members_of
+from torch_lifelong.learners import Learner
+from torch_lifelong.utils.files import replacing
+
+DESCRIPTION = "description.json"
+# Torch takes a size of 0 or 1 in an example for a constant.
+N_EXAMPLES = 3
+
+
+class _Program(nn.Module):
+    """Takes a batch for each extractor if there is an input column, and then the other columns."""
+
+    def __init__(
+        self,
+        frozen: Sequence[Extractor],
+        learner: Learner[Any],
+        encoding: Encoding,
+        task: str | None,
+    ) -> None:
+        super().__init__()
+        self.frozen, self.has_input = nn.ModuleList(frozen), encoding.input is not None
+        self.trained = learner.extractor if isinstance(learner, TrainsExtractor) else None
+        make = learner.on_features if isinstance(learner, TrainsExtractor) else learner.predictor
+        self.predictor: Predictor = make(task)
+        units = [(each.centre, each.scale) for each in encoding.features for _ in each.names]
+        self.units = torch.tensor(units, dtype=torch.float64) if units else None
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        raw, columns = list(inputs), []
+        if self.units is not None:
+            columns = [(raw.pop().double() - self.units[:, 0]) / self.units[:, 1]]
+        if not self.has_input:
+            raw, columns = columns * max(len(self.frozen), 1), []
+        if self.frozen:
+            raw = [each(batch) for each, batch in zip(self.frozen, raw, strict=True)]
+        if self.frozen or self.trained is None:
+            raw = [torch.cat([part.flatten(1).double() for part in raw + columns], 1)]
+        return self.predictor(raw[0] if self.trained is None else self.trained(raw[0]).double())
+
+
+def export(
+    learner: Learner[Any],
+    extractor: Extractor | None,
+    encoding: Encoding,
+    task: str | None,
+    path: Path,
+) -> dict[str, Any]:
+    """Write the program. Its description, which is returned, goes inside as an extra file."""
+    if task is not None and task not in learner:
+        raise InputError(f"The model has no task {task!r}. {suggestion(task, learner.names)}")
+    if learner.takes_raw_inputs and not isinstance(learner, TrainsExtractor):
+        raise InputError(f"{type(learner).__name__} over extractors cannot be exported.")
+    frozen = list(members_of(extractor).values()) if extractor else []
+    examples: list[Tensor] = []
+    if encoding.input:
+        items = _items(encoding.input)
+        readers = frozen or ([learner.extractor] if isinstance(learner, TrainsExtractor) else [])
+        examples = [each.prepare(items) for each in readers] or [torch.tensor(np.stack(items))]
+        if not all(isinstance(each, Tensor) for each in examples):
+            raise InputError("To be exported, an Extractor must prepare its inputs as a tensor.")
+    free = (0, -1) if encoding.input and encoding.input.type == "text" else (0,)
+    axes = [{axis % each.ndim for axis in free} for each in examples]
+    if not (encoding.names or encoding.input):
+        raise InputError("The model has no inputs, so there is nothing to export.")
+    if encoding.names:
+        examples.append(torch.zeros(N_EXAMPLES, len(encoding.names), dtype=torch.float64))
+        axes.append({0})
+
+    description = {
+        "task": task,
+        "kind": learner.kind,
+        "classes": list(learner.classes(task)),
+        "inputs": [
+            {
+                "shape": [None if axis in own else size for axis, size in enumerate(each.shape)],
+                "dtype": str(each.dtype),
+            }
+            for each, own in zip(examples, axes, strict=True)
+        ],
+        "columns": encoding.names,
+    }
+    with torch.no_grad():
+        shapes = tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes)
+        try:
+            program = torch.export.export(
+                _Program(frozen, learner, encoding, task), tuple(examples), dynamic_shapes=(shapes,)
+            )
+        except RuntimeError as error:
+            raise InputError(f"torch.export failed: {str(error).splitlines()[0]}") from error
+    # Copies that own their storage, which the writer wants, and that ask for no gradients.
+    for held in (program.constants, program.state_dict):
+        for name, value in held.items():
+            own = value.detach().clone(memory_format=torch.contiguous_format)
+            held[name] = nn.Parameter(own, False) if isinstance(value, nn.Parameter) else own
+    with replacing(path) as file:
+        torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
+    return description
+
+
+def _items(column: InputColumn) -> list[Any]:
+    if column.type == "text":
+        return ["an example " * length for length in range(1, N_EXAMPLES + 1)]
+    if column.type == "image":
+        return [Image.new("RGB", (256, 256))] * N_EXAMPLES
+    return [np.zeros(column.shape, column.dtype)] * N_EXAMPLES
