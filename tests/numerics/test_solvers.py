@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from torch_lifelong.numerics import basis
 from torch_lifelong.numerics.lasso import lasso, pivot
-from torch_lifelong.numerics.logistic import Memory, laplace_summary, posterior_mode
+from torch_lifelong.numerics.logistic import Memory, posterior_mode, working_response
+from torch_lifelong.numerics.summary import summarise
 
 seeds = st.integers(0, 10_000)
 
@@ -95,7 +96,7 @@ def test_the_logistic_mode_is_where_autograd_finds_no_slope(rows, columns):
 def test_a_binary_summary_has_the_gradient_and_hessian_of_its_rows():
     draw = normal(2)
     x, y, weights = draw(40, 3), (draw(40, 1) > 0).double(), draw(4)
-    summary = laplace_summary(x, y, (weights[0] + x @ weights[1:])[:, None])
+    summary = summarise(x, *working_response((weights[0] + x @ weights[1:])[:, None], y))
     rows = summary.about(torch.zeros_like(summary.origin))
 
     def exact(w):

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError, require, require_count
 
 
@@ -33,7 +34,7 @@ class Bandit:
         if task.is_raw:
             raise InputError("A bandit needs features: give its images or texts an extractor.")
         x, rewards = task.x, task.targets()
-        if task.kind != "multiclass":
+        if not task.likelihood.per_class:
             n_actions = min(n_actions, len(task))
             x, rewards = (each.unfold(0, n_actions, n_actions).mT for each in (x, rewards))
             rewards = rewards[..., 0]

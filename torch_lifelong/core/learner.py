@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from torch_lifelong.core.inputs import as_inputs, is_raw
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
 from torch_lifelong.core.state import Records, from_bytes, to_bytes, transaction
-from torch_lifelong.core.task import KINDS, Kind, Label, Task, as_numbers, check_finite
+from torch_lifelong.core.task import KINDS, Label, Task, as_numbers, check_finite
 from torch_lifelong.errors import InputError, listing
 
 Predictor: TypeAlias = Callable[[Tensor], Tensor]
@@ -86,6 +87,11 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         self._entries: dict[str, _Entry] = {}
         self._labels: dict[Label, None] = {}
 
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of its tasks; Gaussian before the first."""
+        return LIKELIHOODS[self.kind or "regression"]
+
     @abstractmethod
     def fit_task(self, task: Task) -> tuple[Predictor, Statistics]:
         """Solve a task without changing any state; return its predictor and its statistics."""
@@ -144,7 +150,7 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
     def classes(self, name: str | None) -> tuple[Label, ...]:
         """Return a task's labels in column order; for ``None``, those of all tasks."""
         self._require(name)
-        if name is None and self.kind == "multiclass":
+        if name is None and self.likelihood.per_class:
             return tuple(self._labels)
         return self._entries[self.names[0] if name is None else name].classes
 
@@ -202,7 +208,7 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
             self._require(name)
         entries, records = dict(self._entries), copy(kept)
         x = self.anchor.new_empty(0, self.n_features, dtype=torch.float64)
-        y = x.new_empty(0, dtype=x.dtype if self.kind == "regression" else torch.long)
+        y = x.new_empty(0, dtype=torch.long if self.likelihood.has_classes else x.dtype)
         blank = Task.__new__(Task).replace(kind=self.kind, x=x, y=y)
         with transaction(self), no_grad_or_autocast(x.device):
             for each in self.modules():
@@ -255,7 +261,7 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
                 )
             task = task.with_classes(classes)
         device = self.anchor.device
-        y = task.y.to(device, torch.float64 if task.kind == "regression" else torch.long)
+        y = task.y.to(device, torch.long if task.likelihood.has_classes else torch.float64)
         x = task.x if task.is_raw else task.x.to(device, torch.float64).contiguous()
         return task.replace(x=x, y=y)
 

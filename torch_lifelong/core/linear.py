@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.learner import Learner
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.likelihoods import Likelihood
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.numerics.moments import Moments
 
 
@@ -18,30 +19,23 @@ class Linear:
 
     moments: Moments
     weights: Tensor
-    kind: Kind | None
+    likelihood: Likelihood
 
     def __call__(self, x: Tensor) -> Tensor:
         """Predict rows ``(n, d)``."""
-        return link(self.moments.design(x) @ self.weights + self.moments.mean[-1], self.kind)
-
-
-def link(scores: Tensor, kind: Kind | None) -> Tensor:
-    """Turn scores ``(..., n, columns)`` into what ``predict`` returns."""
-    if kind == "multiclass":
-        return scores.softmax(-1)
-    return scores[..., 0].sigmoid() if kind == "binary" else scores[..., 0]
+        return self.likelihood.mean(self.moments.design(x) @ self.weights + self.moments.mean[-1])
 
 
 def moments_of(task: Task) -> Moments:
     """Measure one task's rows."""
-    return Moments.of(task.x, task.y if task.kind == "regression" else None)
+    return Moments.of(task.x, task.y if task.likelihood.is_gaussian else None)
 
 
 def average_task(learner: Learner[Any], linear: Callable[[str], Linear]) -> Linear:
     """Average the weights of all tasks, which share a frame; each class over those that have it."""
     fits = {name: linear(name) for name in learner.names}
     first = fits[learner.names[0]]
-    if learner.kind != "multiclass":
+    if not learner.likelihood.per_class:
         return replace(first, weights=torch.stack([fit.weights for fit in fits.values()]).mean(0))
     columns: dict[Label, list[Tensor]] = {label: [] for label in learner.classes(None)}
     for name, fit in fits.items():

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.task import Label, Task
-from torch_lifelong.numerics.logistic import laplace_summary
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.ridge import fit_classifier
 from torch_lifelong.numerics.summary import Summary, stack, summarise
@@ -28,9 +27,9 @@ class Probes(NamedTuple):
 
     @classmethod
     def of(cls, tasks: Sequence[Task]) -> "Probes":
-        """Fit each task alone. The tasks are as ``Learner.admit`` returns them."""
+        """Fit each task alone. The tasks are as ``Learner.validate_task`` returns them."""
         summaries = stack([_own_fit(task) for task in tasks])
-        sizes = [len(task.classes) if task.kind == "multiclass" else 1 for task in tasks]
+        sizes = [task.n_columns for task in tasks]
         columns = summaries.rows.new_tensor([[i < n for i in range(max(sizes))] for n in sizes])
         return cls(summaries, columns, list(tasks))
 
@@ -68,9 +67,8 @@ class Probes(NamedTuple):
 
 
 def _own_fit(task: Task) -> Summary:
-    targets = task.targets()
-    if task.kind == "regression":
-        return summarise(task.x, targets)
-    moments = Moments.of(task.x)
-    logits = moments.design(task.x) @ fit_classifier(task.x, targets, moments)
-    return laplace_summary(task.x, targets, logits)
+    scores = targets = task.targets()
+    if not task.likelihood.is_gaussian:
+        moments = Moments.of(task.x)
+        scores = moments.design(task.x) @ fit_classifier(task.x, targets, moments)
+    return summarise(task.x, *task.likelihood.expand(scores, targets))

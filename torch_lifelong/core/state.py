@@ -10,7 +10,8 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError
 from torch_lifelong.numerics.summary import Summary
 
@@ -34,7 +35,8 @@ class Records(nn.Module, Generic[Record]):
 
     Shapes may differ between records. The state dict packs each field into one flat tensor,
     so ten thousand tasks save as quickly as their bytes allow. Records follow ``.to(device)``
-    but keep their dtype. Treat them as immutable: replace a record to change it.
+    but keep their dtype. Treat them as immutable: replace a record to change it. ``nbytes`` is
+    a running total of their size.
 
     >>> class Line(NamedTuple):
     ...     slope: Tensor
@@ -51,16 +53,18 @@ class Records(nn.Module, Generic[Record]):
         super().__init__()
         self._record: Any = record
         self._records: dict[str, Record] = {}
+        self.nbytes = 0
         self.register_buffer("anchor", torch.empty(0, device="cpu"), persistent=False)
 
     def __getitem__(self, name: str) -> Record:
         return self._records[name]
 
     def __setitem__(self, name: str, record: Record) -> None:
+        self.nbytes += _size(record) - _size(self._records.get(name, ()))
         self._records[name] = self._record(*map(_own, record))
 
     def __delitem__(self, name: str) -> None:
-        del self._records[name]
+        self.nbytes -= _size(self._records.pop(name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._records
@@ -77,7 +81,7 @@ class Records(nn.Module, Generic[Record]):
 
     def clear(self) -> None:
         """Drop all records. A shallow copy keeps them."""
-        self._records = {}
+        self._records, self.nbytes = {}, 0
 
     def values(self) -> ValuesView[Record]:
         """Return the records in the order first stored."""
@@ -114,9 +118,13 @@ class Records(nn.Module, Generic[Record]):
             sizes = [shape[index] for shape in shapes.values()]
             parts = state_dict[key].to(self.anchor.device).split([math.prod(s) for s in sizes])
             fields.append([part.view(size) for part, size in zip(parts, sizes, strict=True)])
-        self._records = {}
+        self.clear()
         for name, record in zip(shapes, zip(*fields, strict=True), strict=True):
             self[name] = self._record(*record)
+
+
+def _size(record: tuple[Any, ...]) -> int:
+    return sum(field.nbytes for field in record)
 
 
 def _own(tensor: Tensor) -> Tensor:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.inputs import Inputs, as_inputs, is_raw
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Likelihood
+from torch_lifelong.core.likelihoods import Kind as Kind
 from torch_lifelong.errors import InputError, listing
 
-Kind: TypeAlias = Literal["regression", "binary", "multiclass"]
 Label: TypeAlias = str | int | float | bool
-KINDS: tuple[Kind, ...] = get_args(Kind)
+KINDS: tuple[Kind, ...] = tuple(LIKELIHOODS)
 
 # Squares of larger values, summed over rows, would overflow float64.
 LARGEST = 1e100
@@ -59,9 +60,9 @@ class Task:
         self.x: Any = as_inputs(x) if is_raw(x) else as_numbers(x, f"x of task {name!r}")
         device = self.x.device if isinstance(self.x, Tensor) else "cpu"
         self.classes: tuple[Label, ...] = ()
-        if kind == "regression":
+        if not self.likelihood.has_classes:
             if classes is not None:
-                raise InputError(f"Task {name!r} has classes, so its kind cannot be regression.")
+                raise InputError(f"Task {name!r} has classes, so its kind cannot be {kind}.")
             self.y = as_numbers(y, f"y of task {name!r}").to(device)
             if self.y.shape[1:] == (1,):
                 self.y = self.y[:, 0]
@@ -78,6 +79,16 @@ class Task:
     def is_raw(self) -> bool:
         """Whether ``x`` holds raw inputs, and not features."""
         return isinstance(self.x, Inputs)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of its kind."""
+        return LIKELIHOODS[self.kind]
+
+    @property
+    def n_columns(self) -> int:
+        """The number of scores that a row has."""
+        return len(self.classes) if self.likelihood.per_class else 1
 
     def check(self) -> None:
         """Refuse a task with no rows, mismatched shapes or a value that is not finite."""
@@ -125,9 +136,7 @@ class Task:
     def targets(self) -> Tensor:
         """Return ``y`` as ``(n, columns)``: one column, or one per class if multiclass."""
         dtype = torch.float64 if self.is_raw else self.x.dtype
-        if self.kind == "multiclass":
-            return torch.nn.functional.one_hot(self.y, len(self.classes)).to(dtype)
-        return self.y.to(dtype)[:, None]
+        return self.likelihood.targets(self.y, len(self.classes)).to(dtype)
 
 
 def as_numbers(values: Any, what: str) -> Tensor:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.task import Kind, as_numbers
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import as_numbers
 from torch_lifelong.errors import InputError, listing, require, require_positive
 from torch_lifelong.heads.losses import Loss, LossChoice, as_loss
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.task import Kind
+from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.errors import InputError
 
 LossChoice: TypeAlias = str | Callable[[Tensor, Tensor], Tensor] | None

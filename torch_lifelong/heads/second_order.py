@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.task import Kind
+from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.errors import require, require_positive
 from torch_lifelong.heads.base import Head, Lanes, flat_batch, is_built_in
 from torch_lifelong.heads.losses import LossChoice

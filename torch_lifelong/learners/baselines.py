@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
+from torch_lifelong.core.likelihoods import Kind, Likelihood
 from torch_lifelong.core.linear import Linear
 from torch_lifelong.core.state import Records, Rows, Slot, with_earlier_rows
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.ridge import fit_linear
 
@@ -46,7 +47,9 @@ class Isolated(Learner[tuple[Rows, Linear]]):
     def fit_task(self, task: Task) -> tuple[Predictor, tuple[Rows, Linear]]:
         """Fit all of the task's rows."""
         whole = with_earlier_rows(task, self.rows.get(task.name))
-        fit = Linear(*fit_linear(whole.x, whole.targets(), task.kind == "regression"), task.kind)
+        fit = Linear(
+            *fit_linear(whole.x, whole.targets(), task.likelihood.is_gaussian), task.likelihood
+        )
         return fit, (Rows(whole.x, whole.y), fit)
 
     def absorb(self, task: Task, statistics: tuple[Rows, Linear]) -> None:
@@ -59,8 +62,8 @@ class Isolated(Learner[tuple[Rows, Linear]]):
     def predictor(self, name: str | None) -> Predictor:
         """Return the task's own fit."""
         if name is not None:
-            return Linear(self.frames[name], self.fits[name].weights, self.kind)
-        if self.kind == "multiclass":
+            return Linear(self.frames[name], self.fits[name].weights, self.likelihood)
+        if self.likelihood.per_class:
             position = {label: index for index, label in enumerate(self.classes(None))}
             labels = [
                 rows.y.new_tensor([position[label] for label in self.classes(known)])[rows.y]
@@ -111,9 +114,9 @@ class Pooled(Learner[_Statistics]):
         """Refit with the task's rows if that is due."""
         statistics = self._grown(task)
         weights = self._columns(
-            statistics.fit.weights, self._labels_with(task), task.classes, task.kind
+            statistics.fit.weights, self._labels_with(task), task.classes, task.likelihood
         )
-        return Linear(statistics.moments, weights, task.kind), statistics
+        return Linear(statistics.moments, weights, task.likelihood), statistics
 
     def absorb(self, task: Task, statistics: _Statistics) -> None:
         """Keep the rows and the fit."""
@@ -135,12 +138,12 @@ class Pooled(Learner[_Statistics]):
     def predictor(self, name: str | None) -> Predictor:
         """Return the one model, on the task's classes."""
         labels, classes = self.classes(None), self.classes(name)
-        weights = self._columns(self.fit.value.weights, labels, classes, self.kind)
-        return Linear(self.frame.value, weights, self.kind)
+        weights = self._columns(self.fit.value.weights, labels, classes, self.likelihood)
+        return Linear(self.frame.value, weights, self.likelihood)
 
     def components(self) -> dict[str, Tensor]:
         """Return the model's slopes."""
-        labels = self.classes(None) if self.kind == "multiclass" else ("all tasks",)
+        labels = self.classes(None) if self.likelihood.per_class else ("all tasks",)
         return dict(zip(map(str, labels), self.fit.value.weights[1:].T, strict=False))
 
     def _grown(self, task: Task) -> _Statistics:
@@ -154,19 +157,22 @@ class Pooled(Learner[_Statistics]):
         return [rows.as_task(name, kind, self.classes(name)) for name, rows in self.rows.items()]
 
     def _refit(self, tasks: Sequence[Task], labels: tuple[Label, ...]) -> _Statistics:
-        kind = tasks[0].kind
-        if kind == "multiclass":
+        likelihood = tasks[0].likelihood
+        if likelihood.per_class:
             tasks = [task.with_classes(labels) for task in tasks]
         x = torch.cat([task.x for task in tasks])
         targets = torch.cat([task.targets() for task in tasks])
-        moments, weights = fit_linear(x, targets, kind == "regression")
+        moments, weights = fit_linear(x, targets, likelihood.is_gaussian)
         return _Statistics(moments, _Fit(weights, x.new_zeros(())), self.n_updates)
 
     @staticmethod
     def _columns(
-        weights: Tensor, labels: tuple[Label, ...], classes: tuple[Label, ...], kind: Kind | None
+        weights: Tensor,
+        labels: tuple[Label, ...],
+        classes: tuple[Label, ...],
+        likelihood: Likelihood,
     ) -> Tensor:
-        if kind != "multiclass":
+        if not likelihood.per_class:
             return weights
         padded = torch.nn.functional.pad(weights, (0, len(labels) - weights.shape[1]))
         return padded[:, [labels.index(label) for label in classes]]

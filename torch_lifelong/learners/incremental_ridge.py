@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.likelihoods import Gaussian
 from torch_lifelong.core.linear import Linear, average_task, moments_of
 from torch_lifelong.core.state import Records, Slot
 from torch_lifelong.core.task import Task
@@ -105,7 +106,7 @@ class IncrementalRidge(Learner[Summary]):
         design, response = moments.standardise(summary)
         metric = self._metric(moments).average
         slopes = metric_slopes(metric, design[1:, 1:], response[1:], summary.n_rows)
-        return Linear(moments, with_intercept(design, response, slopes), "regression")
+        return Linear(moments, with_intercept(design, response, slopes), Gaussian())
 
 
 def metric_slopes(metric: Tensor, factor: Tensor, target: Tensor, n_rows: Tensor) -> Tensor:

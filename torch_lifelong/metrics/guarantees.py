@@ -86,7 +86,7 @@ def transfer_risk(
     if not learner.is_fitted:
         raise InputError("The bound is of a fitted learner: call consolidate() first.")
     broken = {
-        "it is computed for regression, not for labels": learner.kind != "regression",
+        "it is computed for regression, not for labels": not learner.likelihood.is_gaussian,
         "the subspace is a point estimate, while the bound is of a distribution over priors "
         "(learner.prior=centre)": learner.prior != "centre",
         "the prior must be fixed before the data, but its units come from the data "

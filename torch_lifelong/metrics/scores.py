@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.learners import Learner
 
 
@@ -26,7 +27,7 @@ MEASURES: dict[Kind, Measure] = {
 
 def score(predictions: Tensor, classes: tuple[Label, ...], test: Task) -> float:
     """Score predictions, whose columns are ``classes``, by the measure for the task's kind."""
-    if test.kind == "regression":
+    if test.likelihood.is_gaussian:
         return float((predictions - test.y).square().mean().sqrt())
     if test.kind == "binary":
         return area_under_curve(predictions, test.y == int(classes[1] == test.classes[1]))

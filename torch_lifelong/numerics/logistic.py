@@ -82,13 +82,13 @@ def posterior_mode(
     return mean + (root[:, None] * shift if root.ndim == 1 else root @ shift)
 
 
-def laplace_summary(
-    x: Tensor, targets: Tensor, logits: Tensor, shares: Tensor | float = 1.0
-) -> Summary:
-    """Summarise rows by the quadratic that has their loss's gradient at ``logits``."""
+def working_response(
+    logits: Tensor, targets: Tensor, shares: Tensor | float = 1.0
+) -> tuple[Tensor, Tensor]:
+    """Return the response and row weights of the quadratic with the loss's gradient there."""
     chances = probabilities(logits)
     weight = shares * row_curvature(chances)
-    return summarise(x, logits + (targets - chances) / weight[:, None], weight)
+    return logits + (targets - chances) / weight[:, None], weight
 
 
 def extend_summary(
@@ -107,7 +107,7 @@ def extend_summary(
     design = moments.design(x)
     memory = None if old is None else Memory(*moments.standardise(old))
     weights = posterior_mode(design, targets, mean, root, memory)
-    new = laplace_summary(x, targets, design @ weights, shares)
+    new = summarise(x, *working_response(design @ weights, targets, shares))
     if old is None or memory is None:
         return new
     # The old rows say nothing of a new class, so they are made to agree with its weights.

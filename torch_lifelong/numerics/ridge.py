@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from torch_lifelong.numerics.bands import SIGNAL
 from torch_lifelong.numerics.linalg import cholesky
-from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, laplace_summary, posterior_mode
+from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, posterior_mode, working_response
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.summary import Summary, summarise
 
@@ -71,7 +71,7 @@ def fit_classifier(x: Tensor, targets: Tensor, moments: Moments) -> Tensor:
     design = moments.design(x)
     zero = x.new_zeros(moments.n_features + 1, targets.shape[1])
     if len(x) < moments.n_features or (moments.n_features > WIDE and targets.shape[1] > 1):
-        summary = laplace_summary(x, targets, torch.zeros_like(targets))
+        summary = summarise(x, *working_response(torch.zeros_like(targets), targets))
         factor, response = moments.standardise(summary)
         slopes = fixed_ridge(factor[1:, 1:], response[1:], summary.n_rows)
         return with_intercept(factor, response, slopes)
@@ -84,7 +84,8 @@ def fit_classifier(x: Tensor, targets: Tensor, moments: Moments) -> Tensor:
 
     weights = mode(x.new_tensor(4 / max(moments.n_features, 1)))
     for _ in range(2):
-        factor, response = moments.standardise(laplace_summary(x, targets, design @ weights))
+        summary = summarise(x, *working_response(design @ weights, targets))
+        factor, response = moments.standardise(summary)
         weights = mode(weigh_variances(factor[1:, 1:], response[1:], None)[1])
     return weights
 

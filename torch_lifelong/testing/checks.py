@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import torch
 
 from torch_lifelong.core.capabilities import JudgesCandidates
+from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.probes import Probes
-from torch_lifelong.core.task import KINDS, Kind, Task
+from torch_lifelong.core.task import KINDS, Task
 from torch_lifelong.learners import Isolated, Learner
 from torch_lifelong.metrics.scores import MEASURES, score
 from torch_lifelong.testing.fixtures import (

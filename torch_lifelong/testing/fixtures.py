@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from torch_lifelong.core.task import Kind, Task
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Task
 from torch_lifelong.learners import Learner
 
 WIDTH = 8

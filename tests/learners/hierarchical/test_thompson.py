@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
+from torch_lifelong.core.likelihoods import Gaussian
 from torch_lifelong import Task, load
 from torch_lifelong.core.bandit import Bandit
 from torch_lifelong.core.task import KINDS
@@ -79,7 +80,7 @@ def test_an_episode_leaves_the_summary_of_its_chosen_rows():
 
 def test_draws_have_the_posteriors_mean_and_variance():
     *tasks, last = related_tasks("regression")
-    belief = taught(Hierarchical(), tasks).belief("new", "regression", (), last[:4])
+    belief = taught(Hierarchical(), tasks).belief("new", Gaussian(), (), last[:4])
     draws, moments = RandomStream(last.x, 0), belief.prior.moments
     scores = torch.stack([belief.drawn_scores(last.x, draws) for _ in range(2000)])[..., 0]
     variance = belief.prior.noise * belief.variance(moments.design(last.x))

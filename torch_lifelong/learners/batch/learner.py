@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import Linear, moments_of
 from torch_lifelong.core.state import Record, Records, Slot
-from torch_lifelong.core.task import Kind, Task
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.batch.quadratics import LogLosses, Quadratics, ridge_slopes, settle
 from torch_lifelong.numerics.moments import Moments
@@ -77,7 +78,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
     def fit_task(self, task: Task) -> tuple[Predictor, Summary]:
         """Solve the task on the last fit."""
         old = self.tasks.get(task.name)
-        if task.kind == "regression":
+        if task.likelihood.is_gaussian:
             kept = merge(old, summarise(task.x, task.targets()))
         else:
             rows = pad(torch.cat([task.x, task.targets()], 1), (1, 0), value=1.0)
@@ -85,14 +86,14 @@ class BatchLearner(Learner[Summary], Generic[Record]):
             kept = Summary(torch.zeros_like(rows[0, 1:]), rows, rows.new_tensor(len(rows)))
         moments = self.fitted_frame.peek() or moments_of(task).merge(self.frame.peek())
         shared = self.shared.peek()
-        return lambda x: self._solve(kept, task.kind, moments, shared)(x), kept
+        return lambda x: self._solve(kept, task.likelihood, moments, shared)(x), kept
 
     def absorb(self, task: Task, statistics: Summary) -> None:
         """Keep the task, and refit if the setting asks for that."""
         moments = moments_of(task).merge(self.frame.peek())
         if self.setting == "batch_within_online":
             tasks = dict(self.tasks.items()) | {task.name: statistics}
-            self._refit(list(tasks.values()), task.kind, moments, self.n_updates + 1)
+            self._refit(list(tasks.values()), task.likelihood, moments, self.n_updates + 1)
         self.frame.put(moments)
         self.tasks[task.name] = statistics
 
@@ -100,7 +101,9 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         """Fit all tasks, unless that has been done since the last one came."""
         if self.kind and not self.is_fitted:
             with no_grad_or_autocast(self.anchor.device):
-                self._refit(list(self.tasks.values()), self.kind, self.frame.value, self.n_updates)
+                self._refit(
+                    list(self.tasks.values()), self.likelihood, self.frame.value, self.n_updates
+                )
 
     @property
     def is_fitted(self) -> bool:
@@ -112,27 +115,29 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         """Solve a task on the last fit; with no task, return the average task."""
         moments, shared = self.fitted_frame.peek() or self.frame.value, self.shared.peek()
         if name is not None:
-            return self._solve(self.tasks[name], self.kind, moments, shared)
+            return self._solve(self.tasks[name], self.likelihood, moments, shared)
         if progress := self.progress.peek():
-            return Linear(moments, progress.average, self.kind)
+            return Linear(moments, progress.average, self.likelihood)
         weights = torch.stack([self.predictor(each).weights for each in self.names])
-        return Linear(moments, weights.mean(0), self.kind)
+        return Linear(moments, weights.mean(0), self.likelihood)
 
     def _solve(
-        self, task: Summary, kind: Kind | None, moments: Moments, shared: Record | None
+        self, task: Summary, likelihood: Likelihood, moments: Moments, shared: Record | None
     ) -> Linear:
         if shared is not None:
-            losses = _losses([task], kind, moments)
+            losses = _losses([task], likelihood, moments)
             weights = _solved(losses, lambda tasks: self.weights(shared, tasks))[0]
-        elif kind == "regression":
+        elif likelihood.is_gaussian:
             weights = fit_regression(task, moments)
         else:
             weights = fit_classifier(task.rows[:, 1:-1], task.rows[:, -1:], moments)
-        return Linear(moments, weights, kind)
+        return Linear(moments, weights, likelihood)
 
-    def _refit(self, kept: Sequence[Summary], kind: Kind, moments: Moments, n_updates: int) -> None:
+    def _refit(
+        self, kept: Sequence[Summary], likelihood: Likelihood, moments: Moments, n_updates: int
+    ) -> None:
         moments = self.working_moments(moments)
-        losses, progress = _losses(kept, kind, moments), self.progress.peek()
+        losses, progress = _losses(kept, likelihood, moments), self.progress.peek()
         if progress and n_updates < RESTART * progress.started:
             shared, started = self.shared.value, progress.started
             weights = _solved(losses, lambda tasks: self.weights(shared, tasks))
@@ -155,9 +160,9 @@ class BatchLearner(Learner[Summary], Generic[Record]):
 
 
 def _losses(
-    tasks: Sequence[Summary], kind: Kind | None, moments: Moments
+    tasks: Sequence[Summary], likelihood: Likelihood, moments: Moments
 ) -> Quadratics | LogLosses:
-    return (Quadratics if kind == "regression" else LogLosses).of(tasks, moments)
+    return (Quadratics if likelihood.is_gaussian else LogLosses).of(tasks, moments)
 
 
 def _solved(losses: Quadratics | LogLosses, solve: Callable[[Quadratics], Tensor]) -> Tensor:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from torch_lifelong.core.learner import Learner, Predictor
-from torch_lifelong.core.linear import link
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.state import Records, transaction
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError, require, require_count, require_positive
 from torch_lifelong.extractors import MLP, Concatenated
 from torch_lifelong.extractors.base import as_extractor, check_precision, mixed_precision
@@ -106,7 +106,7 @@ class Deep(Learner[None]):
             inputs, targets = self._rows(task)
             return self._fit(task.name, self._features(inputs), targets)
 
-        return lambda x: self._predictor(head(self.n_updates), task.kind)(x), None
+        return lambda x: self._predictor(head(self.n_updates), task.likelihood)(x), None
 
     def absorb(self, task: Task, statistics: None) -> None:
         """Train the extractor, and keep the task's head and some of its rows."""
@@ -118,14 +118,16 @@ class Deep(Learner[None]):
             self._train(task, inputs, targets, draws)
             z = self._divided(inputs)
             head = self._fit(task.name, z, targets)
-            kept = in_turns(_groups(targets, task.kind), draws)[: self.exemplars.quota(task.name)]
+            kept = in_turns(_groups(targets, task.likelihood), draws)[
+                : self.exemplars.quota(task.name)
+            ]
             self.heads[task.name] = head
             stored = inputs[kept].to(z.device)
             self.exemplars.keep(task.name, Exemplars(stored, targets[kept], head(z[kept])))
 
     def predictor(self, name: str | None) -> Predictor:
         """Return a task's head on today's features; with no task, the average of all heads."""
-        return self._predictor(self._head(name), self.kind)
+        return self._predictor(self._head(name), self.likelihood)
 
     def features(self, x: Any) -> Tensor:
         """Return today's features ``(n, d)`` of raw inputs or rows."""
@@ -137,13 +139,13 @@ class Deep(Learner[None]):
 
     def on_features(self, name: str | None) -> Predictor:
         """Return ``predictor(name)`` as a function of the extractor's output."""
-        return self._linked(self._head(name), self.kind)
+        return self._linked(self._head(name), self.likelihood)
 
     def objectives(
         self, task: Task, inputs: Tensor, targets: Tensor, draws: RandomStream
     ) -> Iterator[tuple[Tensor, Objective]]:
         """Yield, for each step, a batch and its loss as a function of its features."""
-        groups = _groups(targets, task.kind)
+        groups = _groups(targets, task.likelihood)
         for rows in self.batches(groups, draws):
             turn, chosen = turns(groups[rows]), targets[rows]
             sizes = groups[rows].bincount()[groups[rows]]
@@ -158,8 +160,8 @@ class Deep(Learner[None]):
                 total = z.new_zeros(())
                 for mask in masks:
                     scores = RidgeHead.fit(z[mask], y[mask], penalty)(z[~mask])
-                    found = logits(scores, sharpness, task.kind)
-                    total = total + loss(found, y[~mask], task.kind, y.var()) / SPLITS
+                    found = logits(scores, sharpness, task.likelihood)
+                    total = total + loss(found, y[~mask], task.likelihood, y.var()) / SPLITS
                 return total
 
             yield inputs[rows], objective
@@ -179,7 +181,7 @@ class Deep(Learner[None]):
             for group in optimiser.param_groups:
                 group["lr"] = self.lr * 0.5 ** (self.n_updates / (self.half_life or math.inf))
             for own in self.objectives(task, inputs, targets, draws):
-                parts = [own, self._replayed(older, task.kind, draws)] if older else [own]
+                parts = [own, self._replayed(older, task.likelihood, draws)] if older else [own]
                 optimiser.step(lambda parts=parts: self._gradients(parts, parameters, task.name))
             optimiser.zero_grad()
 
@@ -201,7 +203,7 @@ class Deep(Learner[None]):
         return total.detach()
 
     def _replayed(
-        self, older: list[str], kind: Kind, draws: RandomStream
+        self, older: list[str], likelihood: Likelihood, draws: RandomStream
     ) -> tuple[Tensor, Objective]:
         name = older[int(draws.uniform(1) * len(older))]
         inputs, _, scores = self.exemplars[name]
@@ -258,23 +260,25 @@ class Deep(Learner[None]):
     def _average(self) -> RidgeHead:
         columns: dict[Label | None, list[Tensor]] = {}
         for name in self.names:
-            head, many = self._head(name), self.kind == "multiclass"
+            head, many = self._head(name), self.likelihood.per_class
             weights = torch.cat([head.slopes, head.level[None]]).T
             for label, column in zip(self.classes(name) if many else [None], weights, strict=True):
                 columns.setdefault(label, []).append(column)
-        labels = self.classes(None) if self.kind == "multiclass" else [None]
+        labels = self.classes(None) if self.likelihood.per_class else [None]
         means = torch.stack([torch.stack(columns[label]).mean(0) for label in labels], 1)
         return RidgeHead(means[:-1], means[-1])
 
-    def _predictor(self, head: RidgeHead, kind: Kind | None) -> Predictor:
-        linked = self._linked(head, kind)
+    def _predictor(self, head: RidgeHead, likelihood: Likelihood) -> Predictor:
+        linked = self._linked(head, likelihood)
         return lambda x: linked(self.features(x))
 
-    def _linked(self, head: RidgeHead, kind: Kind | None) -> Predictor:
+    def _linked(self, head: RidgeHead, likelihood: Likelihood) -> Predictor:
         sharpness = self.logs[0, 1].detach().exp()
-        return lambda z: link(logits(head(z), sharpness, kind), kind)
+        return lambda z: likelihood.mean(logits(head(z), sharpness, likelihood))
 
 
-def _groups(targets: Tensor, kind: Kind) -> Tensor:
+def _groups(targets: Tensor, likelihood: Likelihood) -> Tensor:
     """Return each row's class, on the CPU; in a regression, all are of one."""
-    return (targets[:, 0].long() if kind == "binary" else targets.argmax(1)).cpu()
+    return (
+        targets.argmax(1) if likelihood.per_class else targets[:, 0].long() * likelihood.has_classes
+    ).cpu()

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from torch_lifelong.core.task import Kind
+from torch_lifelong.core.likelihoods import Likelihood
 
 
 class RidgeHead(NamedTuple):
@@ -39,15 +38,12 @@ class RidgeHead(NamedTuple):
         return RidgeHead(self.slopes + change.slopes, self.level + change.level)
 
 
-def logits(scores: Tensor, sharpness: Tensor, kind: Kind | None) -> Tensor:
+def logits(scores: Tensor, sharpness: Tensor, likelihood: Likelihood) -> Tensor:
     """Turn fitted indicators into logits. A regression's scores stay as they are."""
-    return scores if kind == "regression" else sharpness * (scores - 0.5)
+    return scores if likelihood.is_gaussian else sharpness * (scores - 0.5)
 
 
-def loss(logits: Tensor, targets: Tensor, kind: Kind, variance: Tensor) -> Tensor:
+def loss(logits: Tensor, targets: Tensor, likelihood: Likelihood, variance: Tensor) -> Tensor:
     """Return the mean log loss, or the mean squared error over the targets' ``variance``."""
-    if kind == "regression":
-        return (logits - targets).square().mean() / (variance + 1e-12)
-    return (cross_entropy if kind == "multiclass" else binary_cross_entropy_with_logits)(
-        logits, targets
-    )
+    mean = -likelihood.log_prob(logits, targets).mean()
+    return 2 * mean / (variance + 1e-12) if likelihood.is_gaussian else mean

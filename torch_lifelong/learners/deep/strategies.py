@@ -41,8 +41,8 @@ class FineTuning(Deep):
         for rows in self.batches(inputs.new_zeros(len(targets), dtype=torch.long), draws):
 
             def objective(z: Tensor, y: Tensor = targets[rows]) -> Tensor:
-                found = logits(RidgeHead(weights[:-1], weights[-1])(z), sharpness, task.kind)
-                return loss(found, y, task.kind, targets.var(correction=0))
+                found = logits(RidgeHead(weights[:-1], weights[-1])(z), sharpness, task.likelihood)
+                return loss(found, y, task.likelihood, targets.var(correction=0))
 
             yield inputs[rows], objective
             if weights.grad is not None and weights.grad.isfinite().all():

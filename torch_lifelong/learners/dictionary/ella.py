@@ -9,10 +9,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import Linear, average_task, moments_of
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.state import Records, Slot, Summaries, rounded
-from torch_lifelong.core.task import Kind, Task
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.dictionary.basis_system import Coded, System
 from torch_lifelong.learners.dictionary.penalties import Penalties, Units
@@ -114,7 +115,7 @@ class ELLA(Learner[_Statistics]):
     def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
         """Summarise the task and code it on the present basis."""
         old, targets = self.summaries.get(task.name), task.targets()
-        if task.kind == "regression":
+        if task.likelihood.is_gaussian:
             new = summarise(task.x, targets)
             own = Moments(new.n_rows, new.origin, new.rows[1:, 1:].square().sum(0) / len(task))
             moments, summary = own.merge(self.frame.peek()), merge(old, new)
@@ -122,21 +123,21 @@ class ELLA(Learner[_Statistics]):
             own = moments_of(task)
             moments = own.merge(self.frame.peek())
             mean = pad(self._basis(moments)[:, :1], (0, 0, 1, 0)).expand(-1, targets.shape[1])
-            total = LOGIT_VARIANCE / self.ridge if task.kind == "binary" else SOFTMAX_VARIANCE
+            total = SOFTMAX_VARIANCE if task.likelihood.per_class else LOGIT_VARIANCE / self.ridge
             slopes = total / max(moments.n_features, 1)
             root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * moments.n_features).sqrt()
-            root = root * (not _by_indicators(moments, task.kind))
+            root = root * (not _by_indicators(moments, task.likelihood))
             summary = extend_summary(old, task.x, targets, moments, mean, root)
         summary = rounded(summary)
-        statistics = self._code(moments, own, summary, task.kind == "regression")
+        statistics = self._code(moments, own, summary, task.likelihood.is_gaussian)
         fit = partial(
-            self._fit, moments, summary, statistics.basis, statistics.residuals, task.kind
+            self._fit, moments, summary, statistics.basis, statistics.residuals, task.likelihood
         )
         return lambda x: fit()(x), statistics
 
     def absorb(self, task: Task, statistics: _Statistics) -> None:
         """Put the task's terms in place of its old ones, and solve for the basis."""
-        regression = task.kind == "regression"
+        regression = task.likelihood.is_gaussian
         if statistics.n_updates != self.n_updates:
             moments = statistics.own.merge(self.frame.peek())
             statistics = self._code(moments, statistics.own, statistics.summary, regression)
@@ -191,7 +192,7 @@ class ELLA(Learner[_Statistics]):
         """
 
         def absorb(task: Task, summary: Summary) -> None:
-            regression = task.kind == "regression"
+            regression = task.likelihood.is_gaussian
             own = Moments.of_summary(summary, task.width, regression)
             self.absorb(task, self._code(own.merge(self.frame.peek()), own, summary, regression))
 
@@ -206,14 +207,16 @@ class ELLA(Learner[_Statistics]):
         if name is None:
             return average_task(self, self.predictor)
         moments, residuals = self.frame.value, self.shared.value.residuals
-        return self._fit(moments, self.summaries[name], self._basis(moments), residuals, self.kind)
+        return self._fit(
+            moments, self.summaries[name], self._basis(moments), residuals, self.likelihood
+        )
 
     def components(self) -> dict[str, Tensor]:
         """Return the mean, and the living components at the typical size of their codes."""
         moments = self.frame.value
         usage = self.system.value.products.diagonal().clamp_min(0) / len(self.names)
         basis = self._basis(moments)
-        found = {"mean": basis[:, 0]} if self.shared_mean and self.kind != "multiclass" else {}
+        found = {"mean": basis[:, 0]} if self.shared_mean and not self.likelihood.per_class else {}
         for index in range(1, 1 + self.n_components):
             if basis[:, index].any():
                 found[f"part {index}"] = basis[:, index] * usage[index].sqrt()
@@ -243,7 +246,7 @@ class ELLA(Learner[_Statistics]):
 
     def _judge(self, probes: Probes) -> tuple[BasisJudge, Units]:
         moments = probes.widen(self.frame.value)
-        units = _units(moments, self.shared.value.residuals, self.kind == "regression")
+        units = _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
         penalties = self._penalties.on_codes(units)
         return BasisJudge(moments, self._basis(moments), *penalties, self.shared_mean), units
 
@@ -284,32 +287,32 @@ class ELLA(Learner[_Statistics]):
         summary: Summary,
         basis: Tensor,
         residuals: Tensor,
-        kind: Kind | None,
+        likelihood: Likelihood,
     ) -> Linear:
         """Code a task afresh, and add as much of what the code leaves as the evidence supports."""
-        units = _units(moments, residuals, kind == "regression")
+        units = _units(moments, residuals, likelihood.is_gaussian)
         design, response = moments.standardise(summary)
         coder = self._penalties.coder(design[1:, 1:], response[1:], units)
         codes = coder.codes(basis, self.shared_mean)
         left = coder.residual(basis, codes)
-        if _by_indicators(moments, kind):
+        if _by_indicators(moments, likelihood):
             own = fixed_ridge(coder.factor, left, summary.n_rows)
         else:
-            dof = summary.n_rows - 1 if kind == "regression" else None
+            dof = summary.n_rows - 1 if likelihood.is_gaussian else None
             own = weigh_variances(coder.factor, left, dof)[0]
-        return Linear(moments, with_intercept(design, response, basis @ codes + own), kind)
+        return Linear(moments, with_intercept(design, response, basis @ codes + own), likelihood)
 
     def _stored(self, name: str, drawn: Tensor) -> Coded:
         codes, made = self.codes[name]
         return _coded(self.summaries[name], codes * (drawn <= made)[:, None])
 
 
-def _by_indicators(moments: Moments, kind: Kind | None) -> bool:
+def _by_indicators(moments: Moments, likelihood: Likelihood) -> bool:
     """Tell whether to expand the loss at zero, which regresses on the labels' indicators.
 
     Wide rows can always be separated, so their mode would only echo the prior.
     """
-    return kind == "multiclass" and moments.n_features > WIDE
+    return likelihood.per_class and moments.n_features > WIDE
 
 
 def _units(moments: Moments, residuals: Tensor, regression: bool) -> Units:

@@ -178,7 +178,7 @@ class EXP3(Learner[_Statistics]):
         else:
             member = self.member_of(name)
         predict, own = solvers[member].predictor(name), solvers[member].classes(name)
-        if own == self.classes(name) or self.kind != "multiclass":
+        if own == self.classes(name) or not self.likelihood.per_class:
             return lambda x: predict(self._features(member, x))
         indices = [[float(label == each) for each in self.classes(name)] for label in own]
         to_classes = self.anchor.double().new_tensor(indices)

@@ -27,7 +27,7 @@ def held_out_losses(
     size = min(max(round(share * len(task)), 1), len(task) - 1)
     train, test = task[order[size:]], task[order[:size]]
     guesses = torch.stack([each.solve(train).predict(test.x) for each in learners])
-    if test.kind == "regression":
+    if test.likelihood.is_gaussian:
         worst = WORST_SQUARE * task.y.var() + TINY
         squares = ((guesses - test.y).square() / worst).nan_to_num(1e100, 1e100).clamp_max(1e100)
         return squares.clamp_max(1).mean(1), -len(test) / 2 * (squares.mean(1) + 1e-30).log()

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from torch_lifelong.core.learner import Learner, Predictor, Solution
+from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.state import Records, Slot, transaction
-from torch_lifelong.core.task import KINDS, Kind, Task
+from torch_lifelong.core.task import KINDS, Task
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.baselines import Isolated
 from torch_lifelong.learners.dictionary.ella import ELLA

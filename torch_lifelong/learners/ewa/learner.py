@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate
-from torch_lifelong.core.linear import link
+from torch_lifelong.core.likelihoods import Kind, Likelihood
 from torch_lifelong.core.state import Records
-from torch_lifelong.core.task import KINDS, Kind, Task
+from torch_lifelong.core.task import KINDS, Task
 from torch_lifelong.errors import InputError, listing, require, require_count, require_positive
 from torch_lifelong.heads import Head, OnlineRidge
 from torch_lifelong.learners.ewa.dual import Dual
@@ -185,7 +185,7 @@ class EWALL(Learner[_Statistics]):
             torch.stack(sizes),
             identity,
         )
-        answer = self._answer(head, task.kind, len(task.classes))
+        answer = self._answer(head, task.likelihood, len(task.classes))
         statistics = _Statistics(before.undo(answer(scores)), trial.memory, after, record)
         return lambda x: after.undo(answer(used @ trial.score(x))), statistics
 
@@ -204,14 +204,14 @@ class EWALL(Learner[_Statistics]):
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the task's heads under today's posterior; with no task, the recent tasks' mean."""
-        if name is None and self.kind == "multiclass":
+        if name is None and self.likelihood.per_class:
             return self._over_all_classes()
         if name is None:
             recent = [self.predictor(known) for known in self.names[-RECENT:]]
             return lambda x: torch.stack([predict(x) for predict in recent]).mean(0)
         head, scale = self.head_for(self.kind), self.scales.tasks[name]
         used, score = self._used(self.weights()), self.committee.scorer(head, name)
-        answer = self._answer(head, self.kind, len(self.classes(name)))
+        answer = self._answer(head, self.likelihood, len(self.classes(name)))
         return lambda x: scale.undo(answer(used @ score(x)))
 
     def head_for(self, kind: Kind | None) -> Head:
@@ -273,11 +273,11 @@ class EWALL(Learner[_Statistics]):
         )
         return 2 / self.largest_loss(head) * math.sqrt(size / cast(int, self.horizon))
 
-    def _answer(self, head: Head, kind: Kind | None, n_classes: int) -> Predictor:
-        if kind == "regression" or not isinstance(self.committee, Dual):
+    def _answer(self, head: Head, likelihood: Likelihood, n_classes: int) -> Predictor:
+        if likelihood.is_gaussian or not isinstance(self.committee, Dual):
             return head.criterion.link
-        columns = n_classes if kind == "multiclass" else 1
-        return lambda scores: link(SHARPNESS * (scores.view(-1, columns) - 0.5), kind)
+        columns = n_classes if likelihood.per_class else 1
+        return lambda scores: likelihood.mean(SHARPNESS * (scores.view(-1, columns) - 0.5))
 
     def _over_all_classes(self) -> Predictor:
         place = {label: index for index, label in enumerate(self.classes(None))}

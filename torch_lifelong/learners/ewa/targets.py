@@ -25,7 +25,7 @@ class TargetScales(nn.Module):
         The last two are one object unless the scale moved from row to row.
         """
         y, identity = task.targets().flatten(), Scale.identity(task.x)
-        if not (self.enabled and task.kind == "regression"):
+        if not (self.enabled and task.likelihood.is_gaussian):
             return y, identity, identity
         own = None if afresh else self.tasks.get(task.name)
         scale = own or self.revealed.peek() or identity

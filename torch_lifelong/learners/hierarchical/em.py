@@ -10,8 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.state import Records
-from torch_lifelong.core.task import Kind, Label
+from torch_lifelong.core.task import Label
 from torch_lifelong.learners.hierarchical.population import (
     Population,
     Residuals,
@@ -33,9 +34,9 @@ class Member(NamedTuple):
     residuals: Residuals
 
 
-def column_labels(kind: Kind | None, classes: tuple[Label, ...]) -> tuple[str, ...]:
+def column_labels(likelihood: Likelihood, classes: tuple[Label, ...]) -> tuple[str, ...]:
     """Name a task's columns: each has its own mean, matched by this name across tasks."""
-    return tuple(map(repr, classes)) if kind == "multiclass" else ("",)
+    return tuple(map(repr, classes)) if likelihood.per_class else ("",)
 
 
 def label_means(

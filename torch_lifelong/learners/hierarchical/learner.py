@@ -8,10 +8,11 @@ from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
 from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate, no_grad_or_autocast
+from torch_lifelong.core.likelihoods import Kind, Likelihood
 from torch_lifelong.core.linear import moments_of
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.state import Records, Slot
-from torch_lifelong.core.task import Kind, Label, Task, as_labels
+from torch_lifelong.core.task import Label, Task, as_labels
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.hierarchical.em import Member, column_labels, label_means, refresh
 from torch_lifelong.learners.hierarchical.low_rank import LowRank, LowRankPosterior
@@ -88,7 +89,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
 
     def fit_task(self, task: Task) -> tuple[Predictor, _Statistics | Summary]:
         """Summarise the task, and find its posterior under the present prior."""
-        if self.is_wide(task.width, task.kind):
+        if self.is_wide(task.width, task.likelihood.per_class):
             return self.wide.solve(task)
         own = moments_of(task)
         moments = own.merge(self.frame.peek())
@@ -96,7 +97,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         member = _member(task, summary := self._summary(task, prior), prior)
         if not self.names:
             population, _, (member,) = self._refit(task, moments, population, [member])
-            prior = self._prior(moments, population, task.kind, task.classes).for_newcomer()
+            prior = self._prior(moments, population, task.likelihood, task.classes).for_newcomer()
         return Posterior(prior, summary, member.residuals), _Statistics(
             own, member, prior, self.n_updates
         )
@@ -125,7 +126,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         batch = {task.name: member} | {
             name: Member(
                 self.summaries[name],
-                column_labels(task.kind, self.classes(name)),
+                column_labels(task.likelihood, self.classes(name)),
                 self.residuals[name],
             )
             for name in older
@@ -193,12 +194,12 @@ class Hierarchical(Learner[_Statistics | Summary]):
         return type(self)(self.refresh, self.full_width).to(self.anchor.device)
 
     def belief(
-        self, name: str, kind: Kind, classes: tuple[Label, ...], new: Task | None
+        self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
     ) -> Posterior:
         """Return a task's posterior with any new rows, under a newcomer's prior."""
         if new is None:
             prior = self._prior(
-                self.frame.value, self.population.value, kind, classes
+                self.frame.value, self.population.value, likelihood, classes
             ).for_newcomer()
             if name not in self:
                 return Posterior(prior, None, no_residuals(prior))
@@ -213,15 +214,15 @@ class Hierarchical(Learner[_Statistics | Summary]):
         member = _member(task, self._summary(task, prior), prior)
         return Posterior(prior, member.summary, member.residuals)
 
-    def is_wide(self, n_features: int, kind: Kind | None) -> bool:
+    def is_wide(self, n_features: int, per_class: bool) -> bool:
         """Tell whether such tasks get a covariance of low rank."""
-        return n_features * (1 + (kind == "multiclass")) > self.full_width
+        return n_features * (1 + per_class) > self.full_width
 
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the prior afresh from the others' summaries."""
 
         def absorb(task: Task, summary: Summary) -> None:
-            own = Moments.of_summary(summary, task.width, task.kind == "regression")
+            own = Moments.of_summary(summary, task.width, task.likelihood.is_gaussian)
             prior = self._meet(task, own.merge(self.frame.peek()))[1]
             self.absorb(
                 task, _Statistics(own, _member(task, summary, prior), prior, self.n_updates)
@@ -234,15 +235,17 @@ class Hierarchical(Learner[_Statistics | Summary]):
 
     def shared_size(self, n_features: int, columns: int) -> int:
         """Count a batch of summaries for each label, unless the tasks are wide."""
-        if self.is_wide(n_features, "multiclass" if columns > 1 else None):
+        if self.is_wide(n_features, columns > 1):
             return 10 * n_features * (columns + 10)
         return self.refresh * columns * (2 * columns + 4 * (n_features + 2) ** 2)
 
     def predictor(self, name: str | None) -> Posterior | LowRankPosterior:
         """Return the task's posterior under today's prior, or the prior itself."""
         if self.wide.frame:
-            return self.wide.posterior(name, self.kind, self.classes(name))
-        prior = self._prior(self.frame.value, self.population.value, self.kind, self.classes(name))
+            return self.wide.posterior(name, self.likelihood, self.classes(name))
+        prior = self._prior(
+            self.frame.value, self.population.value, self.likelihood, self.classes(name)
+        )
         if name is None:
             return Posterior(prior, None, no_residuals(prior))
         return Posterior(prior, self.summaries[name], self.residuals[name])
@@ -257,7 +260,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         """
         require(0 < level < 1, "level", level, "between 0 and 1")
         self._require(name)
-        if self.kind == "multiclass":
+        if self.likelihood.per_class:
             raise InputError("Intervals are for regression and binary tasks.")
         with no_grad_or_autocast(self.anchor.device):
             posterior = self.predictor(name)
@@ -273,8 +276,8 @@ class Hierarchical(Learner[_Statistics | Summary]):
             return {f"axis {rank}": axis for rank, axis in enumerate(axes, 1)}
         moments, population = self.frame.value, self.population.value
         classes = self.classes(None)[:8]
-        mean = self._prior(moments, population, self.kind, classes).mean
-        names = [f"mean of {label}" for label in classes] if self.kind == "multiclass" else ["mean"]
+        mean = self._prior(moments, population, self.likelihood, classes).mean
+        names = [f"mean of {label}" for label in classes] if self.likelihood.per_class else ["mean"]
         found = dict(zip(names, mean[1:].T, strict=True))
         covariance = population.covariance()[1:, 1:] * population.noise
         found["spread"] = covariance.diagonal().sqrt()
@@ -305,7 +308,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         self, tasks: Sequence[Task], xs: Sequence[Tensor]
     ) -> Callable[[], list[Tensor]] | None:
         """Summarise new regression tasks once, and then solve them all in one batch."""
-        if tasks[0].kind != "regression" or tasks[0].x.shape[1] > self.full_width:
+        if not tasks[0].likelihood.is_gaussian or tasks[0].x.shape[1] > self.full_width:
             return None
         tasks = [self.validate_task(task) for task in tasks]
         frames = Moments(*map(torch.stack, zip(*map(moments_of, tasks), strict=True)))
@@ -326,7 +329,8 @@ class Hierarchical(Learner[_Statistics | Summary]):
     def _priors(self, probes: Probes) -> list[Prior]:
         moments, population = probes.widen(self.frame.value), self.population.value
         found = {
-            each: self._prior(moments, population, self.kind, each) for each in set(probes.classes)
+            each: self._prior(moments, population, self.likelihood, each)
+            for each in set(probes.classes)
         }
         return [found[classes] for classes in probes.classes]
 
@@ -334,10 +338,10 @@ class Hierarchical(Learner[_Statistics | Summary]):
         self,
         moments: Moments,
         population: Population,
-        kind: Kind | None,
+        likelihood: Likelihood,
         classes: tuple[Label, ...],
     ) -> Prior:
-        evidence = [self.means.get(label) for label in column_labels(kind, classes)]
+        evidence = [self.means.get(label) for label in column_labels(likelihood, classes)]
         means, mean_covariances = label_means(moments, population, evidence)
         return Prior(
             moments,
@@ -345,20 +349,22 @@ class Hierarchical(Learner[_Statistics | Summary]):
             population.covariance(),
             mean_covariances.mean(0),
             population.noise,
-            kind,
+            likelihood,
         )
 
     def _meet(self, task: Task, moments: Moments) -> tuple[Population, Prior]:
         """Return what is believed of all tasks, and of these rows before they are learned."""
         population = self.population.peek() or Population.initial(
-            moments, task.kind == "regression"
+            moments, task.likelihood.is_gaussian
         )
-        return population, self._prior(moments, population, task.kind, task.classes).for_newcomer()
+        return population, self._prior(
+            moments, population, task.likelihood, task.classes
+        ).for_newcomer()
 
     def _summary(self, task: Task, prior: Prior) -> Summary:
         """Summarise a task's new rows together with its earlier ones."""
         old = self.summaries.get(task.name)
-        if task.kind == "regression":
+        if task.likelihood.is_gaussian:
             return merge(old, summarise(task.x, task.targets()))
         root = cholesky(prior.covariance.clone(), 1e-12)
         return extend_summary(
@@ -369,7 +375,9 @@ class Hierarchical(Learner[_Statistics | Summary]):
         self, task: Task, moments: Moments, population: Population, members: list[Member]
     ) -> tuple[Population, dict[str, Summary], list[Member]]:
         """Refresh the population from ``members``, the first of which is ``task``."""
-        before = column_labels(task.kind, self.classes(task.name)) if task.name in self else ()
+        before = (
+            column_labels(task.likelihood, self.classes(task.name)) if task.name in self else ()
+        )
         arrivals = set(members[0].labels) - set(before)
         n_tasks = len(self.names) + (task.name not in self)
         # While all tasks fit in one batch the prior is still far from settled, so iterate.
@@ -382,11 +390,13 @@ class Hierarchical(Learner[_Statistics | Summary]):
                 self.means,
                 arrivals,
                 n_tasks,
-                task.kind == "regression",
+                task.likelihood.is_gaussian,
             )
         return population, means, members
 
 
 def _member(task: Task, summary: Summary, prior: Prior) -> Member:
-    residuals = own_residuals(prior, summary) if task.kind == "regression" else no_residuals(prior)
-    return Member(summary, column_labels(task.kind, task.classes), residuals)
+    residuals = (
+        own_residuals(prior, summary) if task.likelihood.is_gaussian else no_residuals(prior)
+    )
+    return Member(summary, column_labels(task.likelihood, task.classes), residuals)

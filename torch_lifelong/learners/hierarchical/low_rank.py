@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from torch_lifelong.core.linear import link
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.state import Records, Slot, Summaries, rounded
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.learners.hierarchical.em import column_labels
 from torch_lifelong.numerics.bands import SIGNAL, Bands
 from torch_lifelong.numerics.information import half_logdet
@@ -41,7 +41,7 @@ class _Prior(NamedTuple):
     means: Tensor  # (d, columns)
     covariance: Tensor  # (bands,) of tasks about the means
     mean_covariance: Tensor  # (bands,) of the means
-    kind: Kind | None
+    likelihood: Likelihood
 
     def standardised(self, summary: Summary) -> tuple[Tensor, Tensor]:
         """Place a summary. Indicators are stretched to a variance near 1, however many."""
@@ -67,7 +67,7 @@ class LowRankPosterior:
 
     def __call__(self, x: Tensor) -> Tensor:
         """Predict rows ``(n, d)``."""
-        if self.prior.kind == "regression":
+        if self.prior.likelihood.is_gaussian:
             return self.scores(x)[:, 0]
         return self._linked(self.scores(x), self.variance(x) + self.prior.bands.noise)
 
@@ -90,13 +90,13 @@ class LowRankPosterior:
         scores, variance = self.scores(x), self.variance(x)
         total = variance + self.prior.bands.noise
         quantiles = torch.special.ndtri(x.new_tensor([1 - level, 1 + level]) / 2)[:, None, None]
-        if self.prior.kind == "regression":
+        if self.prior.likelihood.is_gaussian:
             return (scores + quantiles * total.sqrt())[..., 0]
         return self._linked(scores + quantiles * variance.sqrt(), total)
 
     def _linked(self, scores: Tensor, variance: Tensor) -> Tensor:
         """Apply Bayes' rule to indicators with Gaussian errors."""
-        return link((scores - 0.5) * scores.shape[-1] ** 0.5 / variance, self.prior.kind)
+        return self.prior.likelihood.mean((scores - 0.5) * scores.shape[-1] ** 0.5 / variance)
 
 
 class LowRank(nn.Module):
@@ -117,30 +117,38 @@ class LowRank(nn.Module):
             more = (0, len(new.origin) - len(old.origin))
             old = Summary(pad(old.origin, more), pad(old.rows, more), old.n_rows)
         summary = rounded(merge(old, new, len(new.origin) - task.x.shape[1]))
-        prior = self._prior(self._moments_with(task), task.kind, task.classes)
+        prior = self._prior(self._moments_with(task), task.likelihood, task.classes)
         return LowRankPosterior(prior, summary, new=True), summary
 
     def absorb(self, task: Task, summary: Summary) -> None:
         """Keep a summary. A task that returns teaches again only when its rows have doubled."""
         moments, rows = self._moments_with(task), int(summary.n_rows)
         if rows.bit_length() > (rows - len(task)).bit_length():
-            self.teach(moments, summary, task.kind, task.classes, len(self.summaries))
+            self.teach(moments, summary, task.likelihood, task.classes, len(self.summaries))
         self.frame.put(moments)
         self.summaries[task.name] = summary
 
     def relearn(self, task: Task, summary: Summary) -> None:
         """Learn a task from its summary alone."""
-        own = Moments.of_summary(summary, task.width, task.kind != "multiclass")
+        own = Moments.of_summary(summary, task.width, not task.likelihood.per_class)
         moments = own.merge(self.frame.peek())
-        self.teach(moments, summary, task.kind, task.classes, len(self.summaries))
+        self.teach(moments, summary, task.likelihood, task.classes, len(self.summaries))
         self.frame.put(moments)
         self.summaries[task.name] = summary
 
     def teach(
-        self, moments: Moments, summary: Summary, kind: Kind, classes: tuple[Label, ...], turn: int
+        self,
+        moments: Moments,
+        summary: Summary,
+        likelihood: Likelihood,
+        classes: tuple[Label, ...],
+        turn: int,
     ) -> None:
         """Update the bands, the labels' means, and the evidence for each share."""
-        prior, labels = self._prior(moments, kind, classes), column_labels(kind, classes)
+        prior, labels = (
+            self._prior(moments, likelihood, classes),
+            column_labels(likelihood, classes),
+        )
         design, response = prior.standardised(summary)
         rows, response = design[1:, 1:], response[1:]
         grams = prior.bands.grams(rows)
@@ -170,11 +178,13 @@ class LowRank(nn.Module):
             self.means[label] = _Mean(*mean)
 
     def posterior(
-        self, name: str | None, kind: Kind | None, classes: tuple[Label, ...]
+        self, name: str | None, likelihood: Likelihood, classes: tuple[Label, ...]
     ) -> LowRankPosterior:
         """Return a known task's posterior under today's prior, or the prior itself."""
         summary = None if name is None else self.summaries[name]
-        return LowRankPosterior(self._prior(self.frame.value, kind, classes), summary, new=False)
+        return LowRankPosterior(
+            self._prior(self.frame.value, likelihood, classes), summary, new=False
+        )
 
     def misfit(self, tasks: Sequence[Task]) -> Tensor:
         """Return each task's squared Mahalanobis distance from the prior, per row."""
@@ -185,7 +195,7 @@ class LowRank(nn.Module):
         """Return what each task tells of the means, or of the targets' labels through them."""
 
         def gain(*some: Task) -> Tensor:
-            prior = self._prior(self.frame.value, some[0].kind, some[0].classes)
+            prior = self._prior(self.frame.value, some[0].likelihood, some[0].classes)
             parts = []
             for task in some:
                 rows = prior.moments.design(task.x)[:, 1:]
@@ -205,7 +215,7 @@ class LowRank(nn.Module):
         return (own + torch.stack([gain(each) for each in targets])[:, None] - joint).sum(0)
 
     def _moments_with(self, task: Task) -> Moments:
-        y = None if task.kind == "multiclass" else task.targets()[:, 0]
+        y = None if task.likelihood.per_class else task.targets()[:, 0]
         return Moments.of(task.x, y).merge(self.frame.peek())
 
     def _nats(self, like: Tensor) -> Tensor:
@@ -219,15 +229,19 @@ class LowRank(nn.Module):
         found = (self.means.get(label) or blank for label in labels)
         return _Mean(*map(torch.stack, zip(*found, strict=True)))
 
-    def _prior(self, moments: Moments, kind: Kind | None, classes: tuple[Label, ...]) -> _Prior:
-        variance = moments.variance[-1] + (kind != "regression")
+    def _prior(
+        self, moments: Moments, likelihood: Likelihood, classes: tuple[Label, ...]
+    ) -> _Prior:
+        variance = moments.variance[-1] + (not likelihood.is_gaussian)
         bands = self.bands.peek() or Bands.initial(moments.n_features, variance)
-        if kind == "multiclass":  # the evidence takes many sparse indicators for noise
+        if likelihood.per_class:  # the evidence takes many sparse indicators for noise
             bands = bands._replace(variances=bands.variances.clamp_min(SIGNAL / moments.n_features))
-        means = self._means(moments, bands, column_labels(kind, classes))
+        means = self._means(moments, bands, column_labels(likelihood, classes))
         weights = self._nats(variance).softmax(0)
         covariance, mean_covariance = (weights @ each for each in _variances(bands, means))
-        return _Prior(moments, bands, (weights @ means.slopes).T, covariance, mean_covariance, kind)
+        return _Prior(
+            moments, bands, (weights @ means.slopes).T, covariance, mean_covariance, likelihood
+        )
 
 
 def _variances(bands: Bands, means: _Mean) -> tuple[Tensor, Tensor]:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.linear import link
-from torch_lifelong.core.task import Kind
+from torch_lifelong.core.likelihoods import Bernoulli, Likelihood
 from torch_lifelong.learners.hierarchical.population import (
     TYPICAL_NOISE_ROWS,
     Residuals,
@@ -29,7 +28,7 @@ class Prior(NamedTuple):
     covariance: Tensor  # (p, p) of tasks about the mean
     mean_covariance: Tensor  # (p, p) of the mean itself
     noise: Tensor
-    kind: Kind | None
+    likelihood: Likelihood
 
     def for_newcomer(self) -> "Prior":
         """Return the prior of a task that is not part of the mean, so that both errors add up."""
@@ -66,10 +65,10 @@ class Posterior:
         """Predict rows ``(n, d)``."""
         design = self.prior.moments.design(x)
         scores = design @ self.weights + self.prior.moments.mean[-1]
-        if self.prior.kind == "binary":
+        if isinstance(self.prior.likelihood, Bernoulli):
             # MacKay's probit approximation averages the sigmoid over the posterior.
             scores = scores * (1 + math.pi / 8 * self.variance(design)[:, None]).rsqrt()
-        return link(scores, self.prior.kind)
+        return self.prior.likelihood.mean(scores)
 
     def drawn_scores(self, x: Tensor, draws: RandomStream) -> Tensor:
         """Score rows ``(n, d)`` by one draw of the weights. The prior must be a newcomer's."""
@@ -98,14 +97,14 @@ class Posterior:
         moments, design = self.prior.moments, self.prior.moments.design(x)
         scores = design @ self.weights + moments.mean[-1]
         variance = self.variance(design)
-        if self.prior.kind == "regression":
+        if self.prior.likelihood.is_gaussian:
             variance = self.prior.noise * (self.ratio + variance)
             trusted = self.dof + TYPICAL_NOISE_ROWS if self.n_rows else moments.n_rows
             quantile = stdtrit(float(trusted.clamp_max(moments.n_rows)), (1 + level) / 2)
         else:
             quantile = ndtri((1 + level) / 2)
         half = float(quantile) * variance.sqrt()[:, None]
-        return link(torch.stack([scores - half, scores + half]), self.prior.kind)
+        return self.prior.likelihood.mean(torch.stack([scores - half, scores + half]))
 
 
 def no_residuals(prior: Prior) -> Residuals:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
 from torch_lifelong.core.learner import Solution, no_grad_or_autocast
-from torch_lifelong.core.task import Kind, Label, Task, as_numbers, check_finite
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
+from torch_lifelong.core.task import Label, Task, as_numbers, check_finite
 from torch_lifelong.errors import InputError, listing, require, require_count
 from torch_lifelong.learners.hierarchical.posterior import Posterior
 from torch_lifelong.utils.random import RandomStream
@@ -50,7 +51,7 @@ class Episode:
         require(isinstance(name, str), "A task's name", name, "a string")
         require_count("seed", seed, least=0)
         self.learner, self.name, self.kind, self.classes = learner, name, kind, classes
-        self._arms = arms
+        self.likelihood, self._arms = LIKELIHOODS[kind], arms
         key = zlib.crc32(ascii(name).encode())
         self._draws = RandomStream(learner.anchor.double(), seed, learner.n_updates, key)
         self._rows: list[Tensor] = []
@@ -71,7 +72,7 @@ class Episode:
         Returns:
             An arm, or else the index of a row of ``x``.
         """
-        rows, has_arms = self._checked(x), self.kind == "multiclass"
+        rows, has_arms = self._checked(x), self.likelihood.per_class
         among = self._arms if among is None else list(among)
         if among is not None and not (has_arms and among and set(among) <= set(self.classes)):
             raise InputError(f"among must be some of the arms {listing(self.classes)}.")
@@ -94,7 +95,7 @@ class Episode:
         value = as_numbers(reward, "A reward").reshape(-1)
         require(len(value) == 1, "A reward", reward, "one number")
         check_finite(value, "The reward")
-        if self.kind != "regression" and float(value) not in (0, 1):
+        if not self.likelihood.is_gaussian and float(value) not in (0, 1):
             raise InputError(
                 f"A {self.kind} learner takes rewards of 0 or 1, not {float(value):g}. For others, "
                 "use a regression learner, and give each action a row of features."
@@ -124,7 +125,7 @@ class Episode:
 
     def _checked(self, x: Any) -> Tensor:
         self._catch_up()
-        rows, has_arms = as_numbers(x, "x"), self.kind == "multiclass"
+        rows, has_arms = as_numbers(x, "x"), self.likelihood.per_class
         given, rows = tuple(rows.shape), rows[None] if has_arms and rows.ndim == 1 else rows
         known = self.learner.n_features if self.learner.names else None
         n_features = len(self._rows[0]) if self._rows else known
@@ -133,7 +134,7 @@ class Episode:
             wanted = f"({n_features or 'd'},)" if has_arms else f"(actions, {n_features or 'd'})"
             hint = "" if has_arms else " For a context and a set of arms, start with arms=[...]."
             raise InputError(f"x must have shape {wanted}, not {given}.{hint}")
-        if self.learner.is_wide(rows.shape[1], self.kind):
+        if self.learner.is_wide(rows.shape[1], has_arms):
             raise InputError(f"For a bandit on {rows.shape[1]} features, raise full_width.")
         check_finite(rows, "x")
         return rows.to(self.learner.anchor.device, torch.float64)
@@ -142,7 +143,7 @@ class Episode:
         """Refuse to go on once learned, and follow any arms that the task has gained meanwhile."""
         if any(self._receipts):
             raise InputError(f"Episode {self.name!r} has been learned. Start another to go on.")
-        if self.kind == "multiclass" and self.name in self.learner:
+        if self.likelihood.per_class and self.name in self.learner:
             classes = tuple(dict.fromkeys(self.learner.classes(self.name) + self.classes))
             if classes != self.classes:
                 self.classes, self._posterior = classes, None
@@ -153,7 +154,7 @@ class Episode:
             return None
         if self._posterior is None or n_rounds > self._n_fitted * STALENESS:
             task = self._task() if n_rounds else None
-            self._posterior = learner.belief(self.name, self.kind, self.classes, task)
+            self._posterior = learner.belief(self.name, self.likelihood, self.classes, task)
             self._n_fitted = n_rounds
         return self._posterior
 
@@ -161,7 +162,7 @@ class Episode:
         """Return the rows that were chosen. A miss is shared among the other arms, as in EM."""
         x = torch.stack(self._rows)
         rewards = x.new_tensor(self._rewards)
-        if self.kind == "regression":
+        if self.likelihood.is_gaussian:
             return Task(self.name, x, rewards)
         if self.kind == "binary":
             labels = [self.classes[int(each)] for each in self._rewards]

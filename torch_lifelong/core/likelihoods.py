@@ -1,0 +1,83 @@
+"""How a row's target is distributed about its scores: all that a kind of task means."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, TypeAlias
+
+from torch import Tensor
+from torch.nn.functional import one_hot, softplus
+
+from torch_lifelong.numerics.logistic import working_response
+
+Kind: TypeAlias = Literal["regression", "binary", "multiclass"]
+
+
+class Likelihood(ABC):
+    """Scores and targets are ``(..., n, columns)``.
+
+    Attributes:
+        name: The kind of task, as it is typed and saved.
+        is_gaussian: Whether the loss is quadratic, with a noise variance to estimate.
+        has_classes: Whether targets are labels.
+        per_class: Whether there is a column of scores for each class, and not just one.
+    """
+
+    name: Kind
+    is_gaussian = has_classes = per_class = False
+
+    @abstractmethod
+    def mean(self, scores: Tensor) -> Tensor:
+        """Return what ``predict`` does: ``(..., n)``, or a column per class."""
+
+    @abstractmethod
+    def log_prob(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Return ``(..., n)``, up to a constant, and for a noise variance of 1."""
+
+    def expand(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the working response and the row weights ``(n,)`` of a Newton step."""
+        return working_response(scores, targets)
+
+    def targets(self, y: Tensor, n_classes: int) -> Tensor:
+        """Turn a task's ``y`` into columns."""
+        return one_hot(y, n_classes) if self.per_class else y[:, None]
+
+
+class Gaussian(Likelihood):
+    """A number."""
+
+    name, is_gaussian = "regression", True
+
+    def mean(self, scores: Tensor) -> Tensor:
+        return scores[..., 0]
+
+    def log_prob(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return -(scores - targets)[..., 0].square() / 2
+
+    def expand(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return targets, targets.new_ones(len(targets))
+
+
+class Bernoulli(Likelihood):
+    """One of two labels. The score is the logit of the second."""
+
+    name, has_classes = "binary", True
+
+    def mean(self, scores: Tensor) -> Tensor:
+        return scores[..., 0].sigmoid()
+
+    def log_prob(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return (targets * scores - softplus(scores))[..., 0]
+
+
+class Categorical(Likelihood):
+    """One of any number of labels, by a softmax."""
+
+    name, has_classes, per_class = "multiclass", True, True
+
+    def mean(self, scores: Tensor) -> Tensor:
+        return scores.softmax(-1)
+
+    def log_prob(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return (targets * scores.log_softmax(-1)).sum(-1)
+
+
+LIKELIHOODS = {each.name: each for each in (Gaussian(), Bernoulli(), Categorical())}
