@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import torch
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import open_model
 from torch_lifelong.cli.stream import Prepared, read_stream
-from torch_lifelong.core.task import Task
+from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
@@ -59,7 +59,8 @@ def try_learners(configs: Configs) -> dict[str, Outcome]:
     with _quietly():
         for name, config, learner, data in opened(configs):
             start = time.perf_counter()
-            for _ in _learning(learner, create("curriculum", config["curriculum"]), data.train):
+            curriculum = create("curriculum", config["curriculum"])
+            for _ in TaskStream(learner, data.train).start(curriculum):
                 pass
             learner.consolidate()
             seconds = time.perf_counter() - start
@@ -90,7 +91,7 @@ def try_curricula(configs: Configs) -> dict[str, Trace]:
             if extra:
                 curriculum.targets = targets
             rows, scores = [], []
-            for count, n_rows in enumerate(_learning(learner, curriculum, pool), 1):
+            for count, n_rows in enumerate(TaskStream(learner, pool).start(curriculum), 1):
                 if count == len(pool):
                     learner.consolidate()
                 if count in steps:
@@ -100,15 +101,6 @@ def try_curricula(configs: Configs) -> dict[str, Trace]:
             targeted = [defined_mean(each[:n_targets]) for each in scores]
             traces[name] = Trace(steps, rows, general, targeted, curriculum.warm_up)
     return traces
-
-
-def _learning(learner: Learner[Any], curriculum: Any, tasks: Sequence[Task]) -> Iterator[int]:
-    """Do what the Lightning loop does, and yield the rows learned after each task."""
-    curriculum.start(learner, tasks)
-    pool, n_rows = dict(enumerate(tasks)), 0
-    while pool:
-        n_rows += len(learner.learn(pool.pop(curriculum.choose(learner, pool))).task)
-        yield n_rows
 
 
 @contextmanager

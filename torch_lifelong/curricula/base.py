@@ -1,4 +1,4 @@
-"""What the meta-callback asks of a curriculum."""
+"""What the loop asks of a curriculum."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -1,12 +1,11 @@
 """The callback that works between tasks."""
 
-import math
 from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from torch_lifelong.curricula import Curriculum, Given
-from torch_lifelong.errors import InputError, require_count
+from torch_lifelong.errors import require_count
 from torch_lifelong.loop.module import LifelongModule
 
 
@@ -35,30 +34,20 @@ class CurriculumCallback(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Show the curriculum its candidates."""
         module = cast(LifelongModule, pl_module)
-        self.curriculum.start(module.learner, module.tasks)
+        module.stream.start(self.curriculum, self.max_tasks, self.max_rows)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Choose the task, if the budget allows one."""
         module = cast(LifelongModule, pl_module)
-        module.over_budget = len(module.order) >= (self.max_tasks or math.inf)
-        if module.pool and not module.over_budget:
-            chosen = self.curriculum.choose(module.learner, module.pool)
-            task = module.pool[chosen]
-            module.over_budget = module.n_rows + len(task) > (self.max_rows or math.inf)
-            if not module.over_budget:
-                module.chosen = chosen
-            elif not module.order:
-                raise InputError(
-                    f"The first task, {task.name!r}, has {len(task)} rows: more than the budget."
-                )
+        module.chosen = module.stream.choose()
+        module.over_budget = module.chosen is None
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         """Learn from its solution."""
         module = cast(LifelongModule, pl_module)
         if module.chosen is not None and module.solution is not None:
             module.learner.update(module.solution)
-            module.order.append(module.chosen)
-            module.n_rows += len(module.pool.pop(module.chosen))
+            module.stream.advance(module.chosen)
             module.chosen = None
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

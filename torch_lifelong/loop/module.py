@@ -1,7 +1,7 @@
 """The LightningModule, which works within a task."""
 
-from collections import OrderedDict
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, cast
 
 from lightning.pytorch import LightningModule
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_lifelong.core.bandit import Bandit
 from torch_lifelong.core.capabilities import PlaysBandits
 from torch_lifelong.core.task import Task
+from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Learner, Solution
 from torch_lifelong.loop.strategy import Replicated
@@ -47,13 +48,15 @@ class LifelongModule(LightningModule):
                 type(learner).__name__,
                 "hierarchical",
             )
-        self.order: list[int] = []
-        self.pool = OrderedDict(enumerate(self.tasks))
-        self.n_rows = 0
+        self.stream = TaskStream(learner, self.tasks)
         self.over_budget = False
         self.chosen: int | None = None
         self.solution: Solution[Any] | None = None
         self.regrets: Tensor | None = None
+
+    pool = property(attrgetter("stream.pool"))
+    order = property(attrgetter("stream.order"))
+    n_rows = property(attrgetter("stream.n_rows"))
 
     def setup(self, stage: str) -> None:
         """Refuse a strategy that would take this for a network."""
@@ -91,8 +94,4 @@ class LifelongModule(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Go back to the place in the stream."""
-        self.order = list(checkpoint["order"])
-        self.pool = OrderedDict(enumerate(self.tasks))
-        for position in self.order:
-            del self.pool[position]
-        self.n_rows = sum(len(self.tasks[position]) for position in self.order)
+        self.stream.seek(checkpoint["order"])

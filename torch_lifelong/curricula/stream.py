@@ -1,0 +1,71 @@
+"""The one loop over a curriculum, which Lightning steps through and a comparison iterates."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch_lifelong.curricula.base import Curriculum
+from torch_lifelong.curricula.passive import Given
+from torch_lifelong.errors import InputError
+from torch_lifelong.learners import Learner
+
+
+class TaskStream:
+    """A learner's place among its tasks. Iterating learns them, and yields the rows so far.
+
+    Attributes:
+        pool: The tasks not yet learned, by their position in ``tasks``.
+        order: The positions of those that are, in the order of learning.
+        n_rows: The rows of those tasks.
+    """
+
+    def __init__(self, learner: Learner[Any], tasks: Iterable[Any]) -> None:
+        self.learner, self.tasks = learner, list(tasks)
+        self.seek([])
+        self.start()
+
+    def start(
+        self,
+        curriculum: Curriculum | None = None,
+        max_tasks: int | None = None,
+        max_rows: int | None = None,
+    ) -> "TaskStream":
+        """Show a curriculum its candidates, and set the budget."""
+        self.curriculum = curriculum or Given()
+        self.max_tasks, self.max_rows = max_tasks or math.inf, max_rows or math.inf
+        self.curriculum.start(self.learner, self.tasks)
+        return self
+
+    def choose(self) -> int | None:
+        """Return the next task's position, or ``None`` if no task or no budget is left."""
+        if not self.pool or len(self.order) >= self.max_tasks:
+            return None
+        position = self.curriculum.choose(self.learner, self.pool)
+        task = self.pool[position]
+        if self.n_rows + len(task) <= self.max_rows:
+            return position
+        if self.order:
+            return None
+        raise InputError(
+            f"The first task, {task.name!r}, has {len(task)} rows: more than the budget."
+        )
+
+    def advance(self, position: int) -> None:
+        """Count a task as learned."""
+        self.n_rows += len(self.pool.pop(position))
+        self.order.append(position)
+
+    def seek(self, order: Iterable[int]) -> None:
+        """Go to the place at which just these tasks have been learned."""
+        # A plain dict is slow to find its first key once many have been popped.
+        self.pool, self.n_rows = OrderedDict(enumerate(self.tasks)), 0
+        self.order: list[int] = []
+        for position in order:
+            self.advance(position)
+
+    def __iter__(self) -> Iterator[int]:
+        while (position := self.choose()) is not None:
+            self.learner.learn(self.pool[position])
+            self.advance(position)
+            yield self.n_rows
