@@ -14,10 +14,10 @@ from torch_lifelong import Model
 from torch_lifelong.cli.config import create_learner
 from torch_lifelong.cli.fit import fit
 from torch_lifelong.cli.hardware import Hardware
-from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.cli.team import RankContext
 from torch_lifelong.data import synthetic
 from torch_lifelong.learners import Hierarchical
+from torch_lifelong.runs.data import Splits
 from torch_lifelong.testing.fixtures import taught
 
 
@@ -41,7 +41,7 @@ def loop_row(learner: str) -> list[str]:
         with TemporaryDirectory() as folder:
             fit(
                 create_learner(config),
-                Prepared(tasks[:count], [], []),
+                Splits(tasks[:count], [], []),
                 config,
                 Path(folder),
                 context,

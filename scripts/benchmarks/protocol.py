@@ -12,10 +12,11 @@ from hydra import compose, initialize_config_dir
 from torch_lifelong import Model, Task
 from torch_lifelong.cli.config import create_learner, plain
 from torch_lifelong.cli.main import CONF
-from torch_lifelong.cli.stream import Prepared, prepare
 from torch_lifelong.data import datasets
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.scores import score
+from torch_lifelong.runs.data import Splits
+from torch_lifelong.runs.data import split as split_table
 from torch_lifelong.testing.fixtures import taught
 
 COLUMNS = {
@@ -44,11 +45,11 @@ def _table(load: Callable[[], pd.DataFrame]) -> pd.DataFrame:
     return load()
 
 
-def split(learner: Learner[Any], column: str, seed: int) -> Prepared:
+def split(learner: Learner[Any], column: str, seed: int) -> Splits:
     """Halve each task of a data set, and shuffle the tasks."""
     load, max_rows = (COLUMNS | SURVEY)[column]
-    settings = {"test_fraction": 0.5, "max_rows": max_rows, "shuffle": True}
-    return prepare(Model(learner, "task", "target"), _table(load), settings, seed)
+    model, table = Model(learner, "task", "target"), _table(load)
+    return split_table(model, table, test_fraction=0.5, max_rows=max_rows, shuffle=True, seed=seed)
 
 
 def final_score(learner: Learner[Any], tests: Iterable[Task]) -> float:

@@ -6,9 +6,9 @@ import numpy as np
 
 from scripts.benchmarks.protocol import configured, final_score, print_table
 from torch_lifelong import Model
-from torch_lifelong.cli.stream import prepare
 from torch_lifelong.data import datasets
 from torch_lifelong.report import plots
+from torch_lifelong.runs.data import split
 from torch_lifelong.testing.fixtures import taught
 
 SIZES = (3, 5, 10, 20, 40)
@@ -24,8 +24,8 @@ def error(name: str, n_rows: int) -> float:
     """Return the mean test error over five seeds."""
     make, table, scores = configured(f"learner={name}"), datasets.schools(), []
     for seed in range(5):
-        settings = {"test_fraction": 0.5, "max_rows": n_rows, "shuffle": True}
-        data = prepare(Model(make(), "task", "target"), table, settings, seed)
+        model = Model(make(), "task", "target")
+        data = split(model, table, test_fraction=0.5, max_rows=n_rows, shuffle=True, seed=seed)
         scores.append(final_score(taught(make(), data.train), data.test))
     return float(np.mean(scores))
 

@@ -2,18 +2,17 @@ import pandas as pd
 import pytest
 
 from torch_lifelong import Model
-from torch_lifelong.cli.stream import prepare
+from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Isolated
-
-SETTINGS = {"test_fraction": 0.25, "max_rows": None, "shuffle": False}
+from torch_lifelong.runs.data import split
 
 
 def parts(table, validate=False, **rule):
     """Split a table, and return the rows of each side."""
     table = table.assign(sold=table.index)
     model = Model(Isolated(), "shop", "sold", features=["price"])
-    data = prepare(model, table, SETTINGS | {"split": rule, "validate": validate}, seed=0)
+    data = split(model, table, test_fraction=0.25, rule=Rule(**rule), validate=validate)
     return [table.loc[[int(y) for task in side for y in task.y]] for side in data[:2]]
 
 

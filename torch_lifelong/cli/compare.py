@@ -17,7 +17,6 @@ from torch_lifelong.cli.config import create, plain
 from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.entries import compose_jobs, listed, overrides
 from torch_lifelong.cli.folder import SUMMARY, claimed, output_folder
-from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.cli.sweeps import read_sweep
 from torch_lifelong.cli.trials import Configs, opened, try_curricula, try_learners
 from torch_lifelong.core.capabilities import JudgesCandidates
@@ -27,6 +26,7 @@ from torch_lifelong.metrics.scores import MEASURES, Measure
 from torch_lifelong.report import comparison, text
 from torch_lifelong.report.page import render
 from torch_lifelong.report.sections import Section
+from torch_lifelong.runs.data import Splits
 from torch_lifelong.utils.files import write_text
 
 Result = TypeVar("Result")
@@ -146,7 +146,7 @@ def _check(configs: Configs) -> Measure:
     return MEASURES[data.train[0].kind]
 
 
-def _check_pool(data: Prepared, warm_up: int, n_targets: int) -> None:
+def _check_pool(data: Splits, warm_up: int, n_targets: int) -> None:
     if len(data.train) < warm_up + 2:
         raise InputError(f"The pool needs at least {warm_up + 2} tasks, and has {len(data.train)}.")
     most = len(data.evaluation)

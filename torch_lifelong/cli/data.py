@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from torch_lifelong.cli.config import create, create_extractor, create_learner
-from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS, Prepared
+from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula import Curriculum, TargetedInfoMax
 from torch_lifelong.data.read import JSON, WORKBOOK, matching_files
-from torch_lifelong.data.split import Rule
-from torch_lifelong.errors import InputError, InputWarning, listing, require
+from torch_lifelong.errors import InputError, InputWarning, listing
 from torch_lifelong.extractors import Extraction
 from torch_lifelong.model import Model, load, serialization
 from torch_lifelong.model.serialization import model_file
+from torch_lifelong.runs.data import Splits
 from torch_lifelong.utils.limits import Limits
 
 
@@ -38,8 +38,6 @@ def open_model(config: dict[str, Any]) -> Model:
         limits=Limits(**config["limits"]),
         **settings,
     )
-    unlearned = (*model.columns.ignore, *Rule(**data["split"]).unlearned)
-    model.columns = replace(model.columns, ignore=unlearned)
     # If they cannot be saved, say so before the work.
     serialization.get_config([model.learner, model.extractor])
     return model
@@ -47,16 +45,12 @@ def open_model(config: dict[str, Any]) -> Model:
 
 def _check_order(config: dict[str, Any]) -> None:
     data = config["data"]
-    require(data["order"] in ("tasks", "rows"), "data.order", data["order"], "tasks or rows")
     about_tasks = {
         "curriculum": not str(config["curriculum"].get("_target_")).endswith(".Given"),
         "budget": any(config.get("budget", {}).values()),
         "matrix": config.get("matrix"),
         "data.evaluation.path": data["evaluation"]["path"],
-        **{
-            f"data.{key}": data[key]
-            for key in ("shuffle", "evaluation_fraction", "episodes", "bandit")
-        },
+        "data.bandit": data["bandit"],
     }
     if data["order"] == "rows" and (key := next(filter(about_tasks.get, about_tasks), None)):
         raise InputError(f"{key} needs whole tasks, so it does not go with data.order=rows.")
@@ -111,7 +105,7 @@ def source_name(data: dict[str, Any], choice: str) -> str:
     return Path(str(data["path"])).name if "path" in data else choice
 
 
-def open_curriculum(config: dict[str, Any], prepared: Prepared) -> Curriculum:
+def open_curriculum(config: dict[str, Any], prepared: Splits) -> Curriculum:
     """Make the curriculum. A target that was set aside for evaluation still shows its probe."""
     curriculum = create("curriculum", config["curriculum"])
     if isinstance(curriculum, TargetedInfoMax):

@@ -2,12 +2,12 @@
 
 import hashlib
 
-from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.extractors.identity import tensors_hash
 from torch_lifelong.model import Model
+from torch_lifelong.runs.data import Splits
 
 
-def fingerprint(prepared: Prepared, model: Model) -> str:
+def fingerprint(prepared: Splits, model: Model) -> str:
     """Hash what a run starts from: the tasks, and the model before it learns them."""
     digest = hashlib.sha256()
     for task in (*prepared.train, *prepared.test, *prepared.evaluation):
@@ -18,7 +18,7 @@ def fingerprint(prepared: Prepared, model: Model) -> str:
     return digest.hexdigest()
 
 
-def split_fingerprint(prepared: Prepared) -> str:
+def split_fingerprint(prepared: Splits) -> str:
     """Hash the held-out targets, by which runs are known to be comparable."""
     digest = hashlib.sha256()
     for task in sorted(prepared.test, key=lambda task: task.name):

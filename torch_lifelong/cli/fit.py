@@ -11,7 +11,6 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_lifelong.cli.data import open_curriculum
 from torch_lifelong.cli.folder import CHECKPOINT
-from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.cli.team import RankContext
 from torch_lifelong.cli.trainer import make_trainer, open_loggers
 from torch_lifelong.core.bandit import mixed
@@ -29,6 +28,7 @@ from torch_lifelong.loop.online import OnlinePredictions
 from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.loop.signals import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
+from torch_lifelong.runs.data import Splits
 from torch_lifelong.utils import distributed
 
 # On narrower tasks, threads only wait for each other, and slow every other job on the machine.
@@ -39,7 +39,7 @@ MOST_POOLED_LABELS = 200
 
 def fit(
     learner: Learner[Any],
-    data: Prepared,
+    data: Splits,
     config: dict[str, Any],
     folder: Path,
     context: RankContext,

@@ -10,7 +10,6 @@ from hydra.core.hydra_config import HydraConfig
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import source_name
 from torch_lifelong.cli.folder import SUMMARY
-from torch_lifelong.cli.stream import Prepared
 from torch_lifelong.data.write import write_table
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
@@ -21,13 +20,14 @@ from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.online import online_section
 from torch_lifelong.report.page import run_page
 from torch_lifelong.report.sections import curve_section, forgetting_section
+from torch_lifelong.runs.data import Splits
 from torch_lifelong.utils.files import write_text
 
 
 def write_results(
     folder: Path,
     model: Model,
-    data: Prepared,
+    data: Splits,
     board: Scoreboard,
     config: dict[str, Any],
     remarks: list[str],

@@ -17,12 +17,13 @@ from torch_lifelong.cli.fingerprints import fingerprint, split_fingerprint
 from torch_lifelong.cli.folder import CHECKPOINT, SUMMARY, claimed, output_folder
 from torch_lifelong.cli.hardware import requested_hardware
 from torch_lifelong.cli.job import launched_job
-from torch_lifelong.cli.stream import Prepared, read_stream
+from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.cli.team import RankContext, run_ranks
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.model import Model, serialization
 from torch_lifelong.model.serialization import model_file
 from torch_lifelong.report import text
+from torch_lifelong.runs.data import Splits
 from torch_lifelong.utils import distributed
 
 
@@ -82,7 +83,7 @@ def _train(
     return score
 
 
-def _read(model: Model, config: dict[str, Any]) -> tuple[Prepared, list[str]]:
+def _read(model: Model, config: dict[str, Any]) -> tuple[Splits, list[str]]:
     """Read the stream and say how. Return it with those remarks and any warnings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)

@@ -11,12 +11,13 @@ import torch
 
 from torch_lifelong.cli.config import create
 from torch_lifelong.cli.data import open_model
-from torch_lifelong.cli.stream import Prepared, read_stream
+from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
 from torch_lifelong.metrics.scores import present_score
+from torch_lifelong.runs.data import Splits
 
 # The configs of all the entries under one seed, by entry.
 Configs = dict[str, dict[str, Any]]
@@ -40,7 +41,7 @@ class Trace(NamedTuple):
     warm_up: int
 
 
-def opened(configs: Configs) -> Iterator[tuple[str, dict[str, Any], Learner[Any], Prepared]]:
+def opened(configs: Configs) -> Iterator[tuple[str, dict[str, Any], Learner[Any], Splits]]:
     """Yield each entry with a fresh learner and its data, which entries share if they can."""
     shared = None
     for name, config in configs.items():

@@ -1,0 +1,1 @@
+"""Training runs and comparisons, from plain Python."""

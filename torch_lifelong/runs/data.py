@@ -1,0 +1,130 @@
+"""From a table to training, held-out and evaluation tasks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+from torch_lifelong.core.task import Task
+from torch_lifelong.data.batches import Arrival, arrivals
+from torch_lifelong.data.episodes import class_splits
+from torch_lifelong.data.episodes import episodes as draw_episodes
+from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.split import Rule, Split, evaluation_names, split_rows
+from torch_lifelong.errors import InputError, require
+from torch_lifelong.model import Model
+
+
+class Splits(NamedTuple):
+    """A table, split and encoded."""
+
+    train: list[Task]
+    test: list[Task]
+    evaluation: list[Task]  # the training rows of tasks that are not to be learned
+    rows: pd.DataFrame | None = None  # that they came from, unless they were drawn as episodes
+    arrivals: Sequence[Arrival] = ()  # if rows are replayed; ``train`` then holds their pieces
+
+
+def split(
+    model: Model,
+    table: pd.DataFrame,
+    *,
+    test_fraction: float = 0.2,
+    rule: Rule | None = None,
+    validate: bool = False,
+    max_rows: int | None = None,
+    shuffle: bool = False,
+    evaluation_fraction: float = 0,
+    order: Literal["tasks", "rows"] = "tasks",
+    batch: int = 1,
+    repeats: bool = False,
+    ways: int | None = None,
+    episodes: int | None = None,
+    shots: int = 1,
+    queries: int = 5,
+    seed: int = 0,
+) -> Splits:
+    """Split a table, and encode all parts by its training rows.
+
+    Args:
+        model: If it has no encoding yet, the training rows fix one.
+        table: As for ``Model.learn``.
+        test_fraction: The share of each task's rows to hold out.
+        rule: Holds out rows by a column, and not at random.
+        validate: Set the test rows aside, and score on part of the training rows.
+        max_rows: The most training rows to keep of a task.
+        shuffle: Visit the tasks in random order.
+        evaluation_fraction: The share of the tasks that are solved and scored, but never learned.
+        order: ``"rows"`` predicts each row before it is learned, with the tasks mixed.
+        batch: The rows that then arrive together.
+        repeats: Keep rows that the model has been given before.
+        ways: Cut tasks of this many classes from a labelled set.
+        episodes: Draw this many such tasks.
+        shots: The training rows of each class in an episode.
+        queries: Its held-out rows.
+        seed: Fixes every draw.
+    """
+    require(order in ("tasks", "rows"), "data.order", order, "tasks or rows")
+    if order == "rows" and (shuffle or evaluation_fraction or episodes):
+        key = "shuffle" if shuffle else "episodes" if episodes else "evaluation_fraction"
+        raise InputError(f"data.{key} needs whole tasks, so it does not go with data.order=rows.")
+    rule = rule or Rule()
+    if model.encoding is None:
+        model.columns = replace(model.columns, ignore=(*model.columns.ignore, *rule.unlearned))
+    roles: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target}
+    if episodes is not None:
+        if ways is None:
+            raise InputError("data.episodes needs data.ways, the number of classes in each.")
+        support, query = draw_episodes(table, episodes, ways, shots, queries, **roles, seed=seed)
+        return _encoded(model, support, query, support, evaluation_fraction, seed)
+    if ways is not None:
+        table = class_splits(table, ways, **roles, seed=seed)
+    rows = model.rows_to_learn(table, repeats=repeats)
+    if not len(rows):
+        raise InputError(
+            "The model has been given all these rows before, if partly as held-out rows. "
+            "data.repeats=true learns them again."
+        )
+    rows = rule.in_order(rows, model.locale(rows))
+
+    def divide(part: pd.DataFrame, rule: Rule, **settings: Any) -> Split:
+        names = model.columns.task_names(part)
+        held_out = rule.held_out(part, names, test_fraction, seed, model.locale(rows))
+        return split_rows(names, test_fraction, seed, held_out=held_out, **settings)
+
+    train, test = divide(rows, rule, max_rows=max_rows, shuffle=shuffle)
+    if validate:
+        inner = divide(rows.iloc[train], replace(rule, after=None, column=None))
+        train, test = train[inner.train], train[inner.test]
+    kept = rows.iloc[train]
+    listed = rows if ways is None else kept
+    data = _encoded(model, kept, rows.iloc[test], listed, evaluation_fraction, seed)
+    data = data._replace(rows=rows)
+    if order == "tasks":
+        return data
+    groups = rows_by_name(model.columns.task_names(kept))
+    stream = arrivals(data.train, {name: train[own] for name, own in groups.items()}, batch)
+    return data._replace(train=[task for each in stream for task in each.tasks], arrivals=stream)
+
+
+def _encoded(
+    model: Model,
+    train: pd.DataFrame,
+    test: pd.DataFrame,
+    order: pd.DataFrame,
+    evaluation_fraction: float,
+    seed: int,
+) -> Splits:
+    """Encode the parts, and draw evaluation tasks from their names as ``order`` has them."""
+    tasks = {task.name: task for task in model.tasks(train)}
+    names = model.columns.task_names(order)
+    aside = evaluation_names(names[names.isin(tasks)], evaluation_fraction, seed)
+    if aside and not len(test):
+        raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")
+    if known := [name for name in aside if name in model.learner]:
+        raise InputError(
+            f"Task {known[0]!r} was drawn for evaluation, but the model has learned it."
+        )
+    evaluation = [tasks.pop(name) for name in aside]
+    return Splits(list(tasks.values()), model.tasks(test) if len(test) else [], evaluation)
