@@ -20,12 +20,6 @@ MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", *ENCODING_
 _ROW_KEYS = ("test_fraction", "max_rows", "validate", "order", "batch")
 _TASK_KEYS = ("shuffle", "evaluation_fraction", "ways", "episodes", "shots", "queries")
 _SPLIT_KEYS = _ROW_KEYS + _TASK_KEYS
-    "max_rows",
-    "shuffle",
-    "validate",
-    "evaluation_fraction",
-)
-_SPLIT_KEYS += ("order", "batch", "ways", "episodes", "shots", "queries")
 _OTHER_KEYS = ("split", "repeats", "bandit", "actions", "evaluation")
 
 
