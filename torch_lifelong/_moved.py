@@ -10,6 +10,16 @@ PREFIX = "torch_lifelong."
 _TABLE = """
 answers model.predictions
 blueprint model.serialization
+cli.fingerprints runs.identity
+cli.fit runs.fit
+cli.folder runs.folder
+cli.hardware runs.devices
+cli.job runs.cluster
+cli.results runs.results
+cli.sweeps runs.sweeps
+cli.team runs.launch
+cli.trainer runs.trainer
+cli.trials runs.trials
 export model.export
 intake model.checks data.encoder data.duplicates
 learners.base core.learner core.capabilities
@@ -74,6 +84,13 @@ tasks.task core.task
 tasks.writing data.write
 """
 MOVED = {PREFIX + old: new for old, *new in map(str.split, _TABLE.strip().splitlines())}
+
+
+def present_path(path: str) -> str:
+    """Return where a class or function, given by its dotted path, is found today."""
+    module, _, name = path.rpartition(".")
+    homes = (PREFIX + new for new in MOVED.get(module, ()))
+    return next((f"{home}.{name}" for home in homes if hasattr(import_module(home), name)), path)
 
 
 class MovedModules(MetaPathFinder, Loader):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,13 +12,13 @@ import torch
 
 from scripts.benchmarks.protocol import composed, print_table, seconds, spread
 from torch_lifelong import Model
-from torch_lifelong.cli.config import create_learner
-from torch_lifelong.cli.fit import fit
-from torch_lifelong.cli.hardware import Hardware
-from torch_lifelong.cli.team import RankContext
+from torch_lifelong.cli.config import create, create_learner
 from torch_lifelong.data import synthetic
 from torch_lifelong.learners import Hierarchical
 from torch_lifelong.runs.data import Splits
+from torch_lifelong.runs.devices import Hardware, TrainerSettings, threads
+from torch_lifelong.runs.fit import fit
+from torch_lifelong.runs.options import Options
 from torch_lifelong.testing.fixtures import taught
 
 
@@ -35,21 +36,18 @@ def loop_row(learner: str) -> list[str]:
         composed(f"learner={learner}"),
         synthetic.dictionary(n_tasks=2000, n_rows=20).tasks(),
     )
-    context = RankContext(Hardware([torch.device("cpu")], 1), 0)
+    loggers = [partial(create, "logger", each) for each in config["logger"].values()]
+    trainer = TrainerSettings(Hardware([torch.device("cpu")], 1), loggers)
 
     def looped(count: int | None = None) -> None:
         with TemporaryDirectory() as folder:
-            fit(
-                create_learner(config),
-                Splits(tasks[:count], [], []),
-                config,
-                Path(folder),
-                context,
-            )
+            data = Splits(tasks[:count], [], [])
+            fit(create_learner(config), data, Path(folder), trainer, Options(), config)
 
     looped(3)
     name = f"the loop with `{learner}`, against a bare one"
-    return row(name, looped, lambda: taught(create_learner(config), tasks), 3)
+    with threads(1):
+        return row(name, looped, lambda: taught(create_learner(config), tasks), 3)
 
 
 def python(arguments: str, folder: str) -> Callable[[], object]:

@@ -11,8 +11,8 @@ from PIL import Image
 
 from tests.support.processes import PATIENCE, QUIET, Run, free_port
 from torch_lifelong.cli.config import plain
-from torch_lifelong.cli.hardware import requested_hardware
 from torch_lifelong.cli.main import CONF
+from torch_lifelong.runs.devices import requested_hardware
 
 SMALL = "data.n_tasks=12 data.n_rows=20"
 TRAIN = "-m torch_lifelong train"
@@ -148,7 +148,8 @@ def configured(*overrides):
 )
 def test_a_gpu_is_taken_where_there_is_one(n_gpus, overrides, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
-    hardware = requested_hardware(plain(configured(*overrides).trainer), None)
+    trainer = plain(configured(*overrides).trainer)
+    hardware = requested_hardware(None, trainer["accelerator"], trainer["devices"])
     assert list(map(str, hardware.devices)) == expected
 
 

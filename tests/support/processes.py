@@ -14,7 +14,7 @@ from torch_lifelong.cli.main import launch
 from torch_lifelong.utils import distributed
 
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["torch_lifelong.cli.fit", "torch_lifelong.cli.results"])
+SERVER.set_forkserver_preload(["torch_lifelong.runs.fit", "torch_lifelong.runs.results"])
 QUIET = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
 PATIENCE = 240
 

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
+from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from torch import nn
 
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Learner
+from torch_lifelong.runs.folder import output_folder
 from torch_lifelong.utils.random import seeded
 
 # Keys at the top of the config that a learner takes by interpolation.
@@ -84,6 +87,17 @@ def task_names(key: str, value: Any) -> list[str]:
     if not all(isinstance(name, str) or str(name) in typed for name in names):
         raise InputError(f"Quote a task name that looks like a number, as in \"{key}='1.10'\".")
     return list(map(str, names))
+
+
+def job_folder(out: Any) -> Path:
+    """Return ``out``, or this job's folder in it during a sweep."""
+    hydra = HydraConfig.get()
+    return output_folder(hydra.runtime.output_dir if hydra.mode == RunMode.MULTIRUN else out)
+
+
+def source_name(data: dict[str, Any]) -> str:
+    """Name the data for a heading."""
+    return Path(str(data.get("path", HydraConfig.get().runtime.choices["data"]))).name
 
 
 def key_of(override: str) -> str:

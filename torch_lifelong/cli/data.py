@@ -1,27 +1,22 @@
-"""From the config to a model, and to what a run checks before it starts."""
+"""From the config to a model, and to the table that a command writes."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torch_lifelong.cli.config import create, create_extractor, create_learner
+from torch_lifelong.cli.config import create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS
-from torch_lifelong.core.task import Task
-from torch_lifelong.curricula import Curriculum, TargetedInfoMax
 from torch_lifelong.data.read import JSON, WORKBOOK, matching_files
-from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extraction
 from torch_lifelong.model import Model, load, serialization
 from torch_lifelong.model.serialization import model_file
-from torch_lifelong.runs.data import Splits
 from torch_lifelong.utils.limits import Limits
 
 
 def open_model(config: dict[str, Any]) -> Model:
     """Make a new model, or load the one to go on from."""
     data = config["data"]
-    _check_order(config)
     if config["model"] is not None:
         return saved_model(config)
     if "encoding" in data and not str(data["path"]).lower().endswith(".npz"):
@@ -41,24 +36,6 @@ def open_model(config: dict[str, Any]) -> Model:
     # If they cannot be saved, say so before the work.
     serialization.get_config([model.learner, model.extractor])
     return model
-
-
-def _check_order(config: dict[str, Any]) -> None:
-    data = config["data"]
-    about_tasks = {
-        "curriculum": not str(config["curriculum"].get("_target_")).endswith(".Given"),
-        "budget": any(config.get("budget", {}).values()),
-        "matrix": config.get("matrix"),
-        "data.evaluation.path": data["evaluation"]["path"],
-        "data.bandit": data["bandit"],
-    }
-    if data["order"] == "rows" and (key := next(filter(about_tasks.get, about_tasks), None)):
-        raise InputError(f"{key} needs whole tasks, so it does not go with data.order=rows.")
-    passive = str(config["curriculum"].get("_target_")).endswith((".Given", ".Random", ".Largest"))
-    if data["bandit"] and not passive:
-        raise InputError("This curriculum reads labels, which a bandit does not show.")
-    if data["bandit"] and "seeds" in config:
-        raise InputError("Bandits are for lifelong-train, which compares them with a fresh start.")
 
 
 def saved_model(config: dict[str, Any]) -> Model:
@@ -98,28 +75,3 @@ def output_table(config: dict[str, Any]) -> Path:
     if out.suffix.lower() in (*JSON, *WORKBOOK):
         raise InputError(f"Results are written as .csv or .parquet, not as {out.suffix}.")
     return out
-
-
-def source_name(data: dict[str, Any], choice: str) -> str:
-    """Name the data for a heading."""
-    return Path(str(data["path"])).name if "path" in data else choice
-
-
-def open_curriculum(config: dict[str, Any], prepared: Splits) -> Curriculum:
-    """Make the curriculum. A target that was set aside for evaluation still shows its probe."""
-    curriculum = create("curriculum", config["curriculum"])
-    if isinstance(curriculum, TargetedInfoMax):
-        aside: dict[Any, Task] = {task.name: task for task in prepared.evaluation}
-        curriculum.targets = [aside.get(target, target) for target in curriculum.targets]
-    return curriculum
-
-
-def warn_of_known_tasks(model: Model, tasks: list[Task]) -> None:
-    """Say which tasks the model has met, as it cannot tell old rows from new."""
-    if known := dict.fromkeys(task.name for task in tasks if task.name in model.learner):
-        warnings.warn(
-            f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
-            "rows are taken as new, so any that it has learned would count twice.",
-            InputWarning,
-            stacklevel=1,
-        )

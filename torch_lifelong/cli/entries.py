@@ -1,63 +1,74 @@
-"""From the entries of a comparison to a resolved config for each entry and seed."""
+"""From the entries of a comparison to a trial for each seed."""
 
 import shlex
+from functools import partial
 from typing import Any
 
 from hydra import compose
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
-from torch_lifelong.cli.config import key_of, plain, refuse_idle_parts
-from torch_lifelong.cli.trials import Configs
+from torch_lifelong.cli.config import create, key_of, plain, refuse_idle_parts
+from torch_lifelong.cli.data import open_model
+from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.errors import InputError, require, require_count
+from torch_lifelong.runs.trials import Entry, Trial
 
 
-def listed(config: dict[str, Any], key: str) -> list[str]:
-    """Return the entries under a key."""
+def compose_trials(config: dict[str, Any]) -> list[Trial]:
+    """Compose each entry once, on top of the command line, and resolve it for each seed."""
+    require_count("seeds", config["seeds"])
+    require_count("seed", config["seed"], least=0)
+    if config["model"] is not None:
+        raise InputError("A comparison starts every learner afresh, and so takes no model.")
+    if config["data"]["bandit"]:
+        raise InputError("Bandits are for lifelong-train, which compares them with a fresh start.")
+    typed = list(HydraConfig.get().overrides.task)
+    if config["curricula"]:
+        for key in map(key_of, typed):
+            if key == "learners" or key.split(".")[0] == "curriculum":
+                raise InputError(
+                    f"{key} has no effect beside curricula. Set the one learner in learner=, the "
+                    "probe in probe=, and the number of targets in n_targets=."
+                )
+        if not (config["data"]["evaluation_fraction"] or config["data"]["evaluation"]["path"]):
+            typed.append("data.evaluation_fraction=0.5")
+        group, names = "curriculum", ["random", *_listed(config, "curricula")]
+    else:
+        group, names = "learner", _listed(config, "learners")
+    composed = {name: _composed(group, name, typed, config["probe"]) for name in names}
+    trials = []
+    for seed in range(config["seed"], config["seed"] + config["seeds"]):
+        entries = {}
+        for name, each in composed.items():
+            own = plain(OmegaConf.merge(each, {"seed": seed}))  # type: ignore[arg-type]
+            entries[name] = Entry(partial(open_model, own), create("curriculum", own["curriculum"]))
+        trials.append(Trial(seed, entries, partial(read_stream, data=own["data"], seed=seed)))
+    return trials
+
+
+def _listed(config: dict[str, Any], key: str) -> list[str]:
     entries = [config[key]] if isinstance(config[key], str) else config[key]
     valid = isinstance(entries, list) and all(isinstance(e, str) and e.strip() for e in entries)
     require(valid and bool(entries), key, entries, "a list of names, as in [a,b]")
     return entries
 
 
-def overrides(group: str, entry: str) -> list[str]:
+def _composed(group: str, entry: str, typed: list[str], probe: int | None) -> DictConfig:
     """Read an entry: a name, and then any overrides of its own."""
-    name, *more = shlex.split(entry)
-    if any(key_of(each).split(".")[0] in ("data", "seed") for each in more):
+    name, *own = shlex.split(entry)
+    if any(key_of(each).split(".")[0] in ("data", "seed") for each in own):
         raise InputError(f"Entry {entry!r} may not change the data or the seed.")
-    return [f"{group}={name}", *more]
-
-
-def compose_jobs(config: dict[str, Any], entries: dict[str, list[str]]) -> list[Configs]:
-    """Compose each entry once, on top of the command line, and resolve it for each seed."""
-    require_count("seeds", config["seeds"])
-    require_count("seed", config["seed"], least=0)
-    require_count("jobs", config["jobs"])
-    if config["model"] is not None:
-        raise InputError("A comparison starts every learner afresh, and so takes no model.")
-    typed = list(HydraConfig.get().overrides.task)
-    for key in map(key_of, typed if config["curricula"] else ()):
-        if key == "learners" or key.split(".")[0] == "curriculum":
-            raise InputError(
-                f"{key} has no effect beside curricula. Set the one learner in learner=, the "
-                "probe in probe=, and the number of targets in n_targets=."
-            )
-    jobs: list[Configs] = [{} for _ in range(config["seeds"])]
-    for name, own in entries.items():
-        group = own[0].split("=")[0]
-        shared = [each for each in typed if not each.startswith(f"{group}=")]
-        try:
-            composed = compose("compare", shared + own)
-        except HydraException as error:
-            raise InputError(
-                f"Entry {name!r}: {str(error).split('Config search path')[0].strip()}"
-            ) from error
-        refuse_idle_parts(composed, own)
-        if "probe" in composed.curriculum and "curriculum.probe" not in map(key_of, shared + own):
-            composed.curriculum.probe = config["probe"]
-        if "targets" in list(composed.curriculum) and group == "curriculum":
-            composed.curriculum.targets = ["drawn for each seed"]
-        for offset, job in enumerate(jobs):
-            job[name] = plain(OmegaConf.merge(composed, {"seed": config["seed"] + offset}))  # type: ignore[arg-type]
-    return jobs
+    overrides = [*(e for e in typed if not e.startswith(f"{group}=")), f"{group}={name}", *own]
+    try:
+        composed = compose("compare", overrides)
+    except HydraException as error:
+        cause = str(error).split("Config search path")[0].strip()
+        raise InputError(f"Entry {entry!r}: {cause}") from error
+    refuse_idle_parts(composed, own)
+    if "probe" in composed.curriculum and "curriculum.probe" not in map(key_of, overrides):
+        composed.curriculum.probe = probe
+    if "targets" in list(composed.curriculum) and group == "curriculum":
+        composed.curriculum.targets = ["drawn for each seed"]
+    return composed

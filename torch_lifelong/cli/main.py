@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,8 +18,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from torch_lifelong.cli.help import help_text
-from torch_lifelong.cli.job import is_submitted, launched_job
 from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.runs.cluster import executor, launched_job
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package; a checkout keeps them at its top.
@@ -28,42 +29,12 @@ READS_STREAMS = ("train", "compare")
 COMMANDS = (*READS_STREAMS, "predict", "suggest", "export", "forget")
 
 
-def train() -> None:
-    """Learn a stream of tasks."""
-    launch("train")
-
-
-def predict() -> None:
-    """Predict a table's rows."""
-    launch("predict")
-
-
-def compare() -> None:
-    """Compare learners or curricula."""
-    launch("compare")
-
-
-def suggest() -> None:
-    """Rank candidate tasks."""
-    launch("suggest")
-
-
-def export() -> None:
-    """Export a task's predictor."""
-    launch("export")
-
-
-def forget() -> None:
-    """Take tasks out of a model."""
-    launch("forget")
-
-
 def launch(command: str) -> None:
     """Let Hydra read the command line and run the command's module."""
     visible = os.environ.get(GPUS)
 
     def job(config: DictConfig) -> Any:
-        if os.environ.get("SUBMITIT_EXECUTOR") == "local":  # which replaces the user's choice
+        if executor() == "local":  # which replaces the user's choice
             os.environ.pop(GPUS, None)
             os.environ.update({} if visible is None else {GPUS: visible})
         return _guarded(command, config)
@@ -71,11 +42,14 @@ def launch(command: str) -> None:
     if sys.argv[1:] in (["--help"], ["-h"]):
         print(help_text(CONF, command))
         return
-    _add_implied_choices(command)
+    keys = [argument.split("=")[0] for argument in sys.argv[1:]]
+    if "trainer.devices=auto" in sys.argv and "hydra/launcher" in keys:
+        sys.exit("error: a launcher must be told how many ranks to start, in trainer.devices.")
+    _add_implied_choices(command, keys)
     with ExitStack() as stack:
-        if (place := launched_job()) and place.n_ranks > 1 and command != "train":
-            sys.exit(f"error: lifelong-{command} runs in one process, not {place.n_ranks}.")
-        if place and place.rank and len(sys.argv) > 1:
+        if (ranks := launched_job()) and ranks.n_ranks > 1 and command != "train":
+            sys.exit(f"error: lifelong-{command} runs in one process, not {ranks.n_ranks}.")
+        if ranks and ranks.rank and len(sys.argv) > 1:
             # Every rank would make a folder for a sweep, and by default each another.
             first = next(
                 (i for i, each in enumerate(sys.argv) if i and each[:1] != "-" and "=" in each), 1
@@ -85,8 +59,11 @@ def launch(command: str) -> None:
         hydra.main(str(CONF), command, version_base="1.3")(job)()
 
 
-def _add_implied_choices(command: str) -> None:
-    keys = [argument.split("=")[0] for argument in sys.argv[1:]]
+# The console scripts.
+train, compare, predict, suggest, export, forget = (partial(launch, name) for name in COMMANDS)
+
+
+def _add_implied_choices(command: str, keys: list[str]) -> None:
     own = [place for place, key in enumerate(keys, 1) if key in ("data.path", "model")]
     if own and command in READS_STREAMS and not {"data", "experiment"} & set(keys):
         # Otherwise the user's file or model would meet the built-in stream.
@@ -95,8 +72,6 @@ def _add_implied_choices(command: str) -> None:
         sys.argv.insert(own[0], "data=folder" if folder else "data=table")
     if command == "suggest" and "curriculum.targets" in keys and "curriculum" not in keys:
         sys.argv.insert(keys.index("curriculum.targets") + 1, "curriculum=targeted_infomax")
-    if "trainer.devices=auto" in sys.argv and "hydra/launcher" in keys:
-        sys.exit("error: a launcher must be told how many ranks to start, in trainer.devices.")
 
 
 def _per_node(devices: Any, accelerator: str | None = None) -> int | None:
@@ -145,7 +120,7 @@ def _guarded(command: str, config: DictConfig) -> Any:
             message = f"error: {error.full_key} is required, as in {error.full_key}=..."
         except (InputError, OSError, OmegaConfBaseException) as error:
             message = f"error: {error}"
-    if is_submitted():  # this reaches the command that submitted the job
+    if executor():  # this reaches the command that submitted the job
         print(message, file=sys.stderr)
         raise CompactHydraException(message)
     sys.exit(message)

@@ -6,13 +6,14 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import create, plain
-from torch_lifelong.cli.data import output_table, saved_model, warn_of_known_tasks
+from torch_lifelong.cli.data import output_table, saved_model
 from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.report import text
+from torch_lifelong.runs.training import warn_of_known_tasks
 
 SHOWN = 10
 

@@ -49,6 +49,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     )
 
 
+def run_text(summary: Mapping[str, Any], sections: Sequence[Any]) -> str:
+    """Put a run's sections, its scores and the verdict in one text."""
+    parts = ["\n".join([*each.lines, aligned(each.table)]).rstrip() for each in sections]
+    if summary["score"] is not None:
+        parts.append(aligned(score_rows(summary)))
+    return "\n\n".join([*parts, "\n".join([verdict(summary), *notes(summary)])])
+
+
 def verdict(summary: Mapping[str, Any]) -> str:
     """Say whether sharing helped."""
     if summary["score"] is None and (last := summary.get("evaluation", {}).get("last")) is not None:

@@ -24,6 +24,7 @@ class Splits(NamedTuple):
     evaluation: list[Task]  # the training rows of tasks that are not to be learned
     rows: pd.DataFrame | None = None  # that they came from, unless they were drawn as episodes
     arrivals: Sequence[Arrival] = ()  # if rows are replayed; ``train`` then holds their pieces
+    validation: bool = False  # whether ``test`` was cut from the training rows
 
 
 def split(
@@ -100,7 +101,7 @@ def split(
     kept = rows.iloc[train]
     listed = rows if ways is None else kept
     data = _encoded(model, kept, rows.iloc[test], listed, evaluation_fraction, seed)
-    data = data._replace(rows=rows)
+    data = data._replace(rows=rows, validation=validate)
     if order == "tasks":
         return data
     groups = rows_by_name(model.columns.task_names(kept))

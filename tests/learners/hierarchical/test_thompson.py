@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 import torch
 
-from torch_lifelong.core.likelihoods import Gaussian
 from torch_lifelong import Task, load
 from torch_lifelong.core.bandit import Bandit
+from torch_lifelong.core.likelihoods import Gaussian
 from torch_lifelong.core.task import KINDS
 from torch_lifelong.data import synthetic
 from torch_lifelong.errors import InputError

@@ -1,4 +1,8 @@
-"""What a launcher tells a process about the job that it is one rank of."""
+"""What a launcher tells a process about the job that it is one rank of.
+
+Lightning's cluster environments take seconds to import, and describe a whole Slurm job, where
+the ranks are those of one step.
+"""
 
 import os
 from typing import NamedTuple
@@ -26,21 +30,21 @@ def launched_job() -> Job | None:
         rank, size, local, per_node = read("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
         remedy = "torchrun's --nproc-per-node and --nnodes"
         return Job(rank, size, local, size // per_node, remedy, None)
-    if os.environ.get("SUBMITIT_EXECUTOR") == "local":
+    if executor() == "local":
         rank, size, number = read("GLOBALID", "NTASKS", "JOB_ID", prefix="SUBMITIT_LOCAL_")
         return Job(rank, size, rank, 1, by_submitit, number)
     # A batch script or a shell in an allocation is no rank: it may start its own.
     if "SLURM_STEP_NUM_TASKS" in os.environ and "SLURM_PTY_PORT" not in os.environ:
         names = ("PROCID", "STEP_NUM_TASKS", "LOCALID", "STEP_NUM_NODES", "JOB_ID", "STEP_ID")
         rank, size, local, nodes, job, step = read(*names, prefix="SLURM_")
-        remedy = by_submitit if is_submitted() else "srun's --ntasks-per-node and --nodes"
+        remedy = by_submitit if executor() else "srun's --ntasks-per-node and --nodes"
         return Job(rank, size, local, nodes, remedy, 16 * job + step)
     return None
 
 
-def is_submitted() -> bool:
-    """Tell whether submitit runs this process, and so reports its result elsewhere."""
-    return "SUBMITIT_EXECUTOR" in os.environ
+def executor() -> str | None:
+    """Name submitit's executor, if that runs this process and so reports its result elsewhere."""
+    return os.environ.get("SUBMITIT_EXECUTOR")
 
 
 def is_restarted() -> bool:

@@ -1,26 +1,22 @@
-"""Reading the finished runs of a ``--multirun``."""
+"""Comparing runs that have finished, such as those of a ``--multirun``."""
 
 import json
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import yaml
 
-from torch_lifelong.cli.folder import CONFIG, INCIDENTAL, SUMMARY
 from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.metrics.scores import MEASURES
+from torch_lifelong.report.comparison import differences
+from torch_lifelong.runs.comparison import Plan
+from torch_lifelong.runs.folder import CONFIG, SUMMARY
+from torch_lifelong.runs.identity import INCIDENTAL
 
 
-class Sweep(NamedTuple):
-    """Scores with a row per seed and a column per setting."""
-
-    scores: pd.DataFrame
-    kind: str
-    validation: bool
-
-
-def read_sweep(folder: Path) -> Sweep:
+def plan_sweep(folder: Path) -> Plan:
     """Group the runs below a folder by the settings in which they differ."""
     runs = [path.parent for path in sorted(folder.rglob(CONFIG), key=lambda p: (len(str(p)), p))]
     runs = [run for run in runs if not (run / "scores.csv").exists()]  # an earlier comparison
@@ -61,7 +57,10 @@ def read_sweep(folder: Path) -> Sweep:
         warnings.warn(
             "Seeds that lack a finished run of some setting are left out.", InputWarning, 1
         )
-    return Sweep(table.dropna(), summaries[0]["kind"], configs[0]["data"]["validate"])
+    table = table.dropna().rename_axis("seed")
+    section = differences(table, MEASURES[summaries[0]["kind"]], summaries[0]["validation"])
+    long = table.reset_index().melt("seed", var_name="entry", value_name="score")
+    return lambda: ([section], long)
 
 
 def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, str]:

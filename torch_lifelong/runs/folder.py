@@ -1,17 +1,18 @@
 """A run's output folder: who may write to it, and whether a run in it goes on."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 import yaml
-from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 
-from torch_lifelong.cli.job import is_restarted
 from torch_lifelong.errors import InputError
+from torch_lifelong.runs.cluster import is_restarted
+from torch_lifelong.runs.identity import difference
 from torch_lifelong.utils.files import write_text
 
 CONFIG, CHECKPOINT, SUMMARY = "config.yaml", "checkpoint.ckpt", "summary.json"
@@ -27,22 +28,40 @@ RESULTS = (
     "scores.csv",
     "report.html",
 )
-# These change how a run goes, but not what it gives.
-INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint", "extraction", "limits")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a run or a comparison found. Printing it shows what the command would.
+
+    Attributes:
+        folder: Where ``report.html`` and the other files are.
+        summary: As in ``summary.json``.
+        text: The main figures, in words and tables.
+    """
+
+    folder: Path
+    summary: dict[str, Any]
+    text: str
+
+    @property
+    def score(self) -> float | None:
+        """A run's mean held-out score, if it has one."""
+        return self.summary.get("score")
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def output_folder(out: Any) -> Path:
-    """Return ``out``, or this job's folder in it during a sweep."""
-    hydra = HydraConfig.get()
-    if hydra.mode == RunMode.MULTIRUN:
-        return Path(hydra.runtime.output_dir)
+    """Return the folder that ``out`` names."""
     if out is None or not str(out):
         raise InputError("out must name a folder.")
     return Path(str(out)).expanduser()
 
 
 @contextmanager
-def claimed(folder: Path, config: dict[str, Any]) -> Iterator[None]:
+def claimed(folder: Path, record: dict[str, Any], overwrite: bool) -> Iterator[None]:
     """Hold the folder for this run, refusing if another one is in it or was."""
     if folder.is_file():
         raise InputError(f"out must name a folder, but {str(folder)!r} is a file.")
@@ -55,9 +74,9 @@ def claimed(folder: Path, config: dict[str, Any]) -> Iterator[None]:
     try:
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
-        other = _another_run(folder, config)
+        other = _another_run(folder, record)
         # A requeued job repeats its command, and must not overwrite its own progress.
-        if config["overwrite"] is True and (other or not is_restarted()):
+        if overwrite and (other or not is_restarted()):
             for name in RESULTS:
                 (folder / name).unlink(missing_ok=True)
         elif other:
@@ -66,13 +85,19 @@ def claimed(folder: Path, config: dict[str, Any]) -> Iterator[None]:
                 "Choose another out=, or pass overwrite=true."
             )
         if not (folder / SUMMARY).exists():
-            write_text(folder / CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+            write_text(folder / CONFIG, yaml.safe_dump(record, sort_keys=False, allow_unicode=True))
         yield
     finally:
         lock.release()
 
 
-def _another_run(folder: Path, config: dict[str, Any]) -> str | None:
+def finish(folder: Path, page: str, summary: dict[str, Any]) -> None:
+    """Write the report, and last the summary, which marks the run finished."""
+    write_text(folder / "report.html", page)
+    write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def _another_run(folder: Path, record: dict[str, Any]) -> str | None:
     """Describe what the folder holds, unless that is nothing or this very run."""
     found = [name for name in (*RESULTS, CONFIG) if (folder / name).exists()]
     if not found:
@@ -83,8 +108,5 @@ def _another_run(folder: Path, config: dict[str, Any]) -> str | None:
         earlier = None
     if not isinstance(earlier, dict) or "fingerprint" not in earlier:
         return found[0]
-    changed = [key for key in config if key not in INCIDENTAL and earlier.get(key) != config[key]]
-    if not changed or found == [CONFIG]:
-        return None
-    cause = "the data or the starting model" if "fingerprint" in changed[0] else changed[0]
-    return f"a different run ({cause} differs)"
+    cause = found != [CONFIG] and difference(earlier, record)
+    return f"a different run ({cause} differs)" if cause else None

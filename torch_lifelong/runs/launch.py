@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import socket
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
@@ -14,14 +13,15 @@ from datetime import timedelta
 from multiprocessing.synchronize import Semaphore
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
-from torch_lifelong.cli.hardware import Hardware
-from torch_lifelong.cli.job import Job
 from torch_lifelong.errors import InputWarning
+from torch_lifelong.runs.cluster import Job
+from torch_lifelong.runs.devices import Hardware, threads
 from torch_lifelong.utils import distributed
 
 Result = TypeVar("Result")
@@ -32,36 +32,23 @@ PORTS = range(20_000, 32_000)
 GRACE_SECONDS = 10
 
 
-class RankContext(NamedTuple):
-    """Where one rank runs."""
-
-    hardware: Hardware
-    local_rank: int
-
-    @property
-    def device(self) -> torch.device:
-        """This rank's device."""
-        return self.hardware.devices[self.local_rank]
-
-
-def run_ranks(work: Callable[[RankContext], Result], hardware: Hardware, job: Job | None) -> Result:
+def run_ranks(work: Callable[[Hardware], Result], hardware: Hardware, job: Job | None) -> Result:
     """Run ``work``, which must allow pickling. With no launcher, this process is the first rank."""
-    context = RankContext(hardware, job.local_rank if job else 0)
     if hardware.n_ranks == 1:
-        return work(context)
+        return work(hardware)
     if job:
         # The group lasts, as under torchrun the same ranks run all the jobs of a sweep.
         if not dist.is_initialized():
-            _join(context, job.rank, _address(job))
+            _join(hardware, job.rank, _address(job))
             atexit.register(dist.destroy_process_group)
-        return _as_rank(work, context)
+        return _as_rank(work, hardware)
     with TemporaryDirectory() as folder:
         address = Path(folder, "meeting").as_uri()
-        with _others(work, hardware, address), _own_group(context, address):
-            return _as_rank(work, context)
+        with _others(work, hardware, address), _own_group(hardware, address):
+            return _as_rank(work, hardware)
 
 
-def _as_rank(work: Callable[[RankContext], Result], context: RankContext) -> Result:
+def _as_rank(work: Callable[[Hardware], Result], hardware: Hardware) -> Result:
     """Only the first rank speaks, unless it is gone."""
     with distributed.together(), ExitStack() as silence:
         if distributed.rank():
@@ -69,7 +56,7 @@ def _as_rank(work: Callable[[RankContext], Result], context: RankContext) -> Res
             silence.enter_context(warnings.catch_warnings(action="ignore", category=InputWarning))
         try:
             with distributed.sharing_errors():
-                return distributed.all_gather_object(work(context))[0]
+                return distributed.all_gather_object(work(hardware))[0]
         except distributed.SharedError as error:
             if distributed.rank() and not isinstance(error, distributed.RankLostError):
                 sys.exit(1)
@@ -88,64 +75,52 @@ def _address(job: Job) -> str:
     return f"tcp://{os.environ.get('MASTER_ADDR', host)}:{port}"
 
 
-def _join(context: RankContext, rank: int, address: str) -> None:
-    on_gpu = context.device.type == "cuda"
-    if context.hardware.n_nodes == 1:  # ranks trust each other, so stay off the network if they can
+def _join(hardware: Hardware, rank: int, address: str) -> None:
+    on_gpu = hardware.device.type == "cuda"
+    if hardware.n_nodes == 1:  # ranks trust each other, so stay off the network if they can
         for library in ("GLOO", "NCCL"):
             os.environ.setdefault(f"{library}_SOCKET_IFNAME", socket.if_indextoname(1))
     if on_gpu:
-        torch.cuda.set_device(context.device)
-    size = context.hardware.n_ranks
+        torch.cuda.set_device(hardware.device)
+    size = hardware.n_ranks
     dist.init_process_group("nccl" if on_gpu else "gloo", address, MEETING_TIME, size, rank)
 
 
 @contextmanager
-def _own_group(context: RankContext, address: str) -> Iterator[None]:
-    threads = torch.get_num_threads()
-    _join(context, context.local_rank, address)
-    if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(threads // context.hardware.n_ranks, 1))
+def _own_group(hardware: Hardware, address: str) -> Iterator[None]:
+    _join(hardware, hardware.local_rank, address)
+    sharing = 1 if "OMP_NUM_THREADS" in os.environ else hardware.n_ranks
     try:
-        yield
+        with threads(max(torch.get_num_threads() // sharing, 1)):
+            yield
     finally:
         dist.destroy_process_group()
-        torch.set_num_threads(threads)
 
 
 @contextmanager
-def _others(
-    work: Callable[[RankContext], object], hardware: Hardware, address: str
-) -> Iterator[None]:
-    spawn = multiprocessing.get_context("spawn")
-    ready = spawn.Semaphore(0)
-    others = [
-        spawn.Process(target=_follow, args=(work, RankContext(hardware, rank), address, ready))
-        for rank in range(1, hardware.n_ranks)
-    ]
-    for each in others:
-        each.start()
+def _others(work: Callable[[Hardware], object], hardware: Hardware, address: str) -> Iterator[None]:
+    ready = multiprocessing.get_context("spawn").Semaphore(0)
+    arguments = (work, hardware, address, ready)
+    others = start_processes(_follow, arguments, hardware.n_ranks - 1, join=False)
     try:
-        for _ in others:  # or else a rank that dies while starting would be awaited for minutes
+        for _ in others.processes:  # or a rank that dies while starting is awaited for minutes
             while not ready.acquire(timeout=0.1):
-                if not all(each.is_alive() for each in others):
+                if not all(each.is_alive() for each in others.processes):
                     raise distributed.RankLostError("A rank ended while it was starting.")
         yield
     finally:
-        for each in others:
+        for each in others.processes:
             each.join(GRACE_SECONDS)
             each.kill()
+        with suppress(ProcessExitedException):  # what is left is a rank's own traceback
+            others.join()
 
 
 def _follow(
-    work: Callable[[RankContext], object], context: RankContext, address: str, ready: Semaphore
+    index: int, work: Callable[[Hardware], object], first: Hardware, address: str, ready: Semaphore
 ) -> None:
     ready.release()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    with suppress(distributed.RankLostError, KeyboardInterrupt), _own_group(context, address):
-        _as_rank(work, context)
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+    hardware, parent = first._replace(local_rank=index + 1), multiprocessing.parent_process()
+    if parent and parent.is_alive():  # from here on, torch interrupts a rank whose parent dies
+        with suppress(distributed.RankLostError), _own_group(hardware, address):
+            _as_rank(work, hardware)

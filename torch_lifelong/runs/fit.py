@@ -5,14 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from torch_lifelong.cli.data import open_curriculum
-from torch_lifelong.cli.folder import CHECKPOINT
-from torch_lifelong.cli.team import RankContext
-from torch_lifelong.cli.trainer import make_trainer, open_loggers
 from torch_lifelong.core.bandit import mixed
 from torch_lifelong.core.task import Task
 from torch_lifelong.learners import Deep, FineTuning, Isolated, Learner, Pooled
@@ -25,14 +20,15 @@ from torch_lifelong.loop import (
     TransferCurve,
 )
 from torch_lifelong.loop.online import OnlinePredictions
-from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.loop.signals import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.runs.data import Splits
+from torch_lifelong.runs.devices import TrainerSettings
+from torch_lifelong.runs.folder import CHECKPOINT
+from torch_lifelong.runs.options import Options
+from torch_lifelong.runs.trainer import open_trainer
 from torch_lifelong.utils import distributed
 
-# On narrower tasks, threads only wait for each other, and slow every other job on the machine.
-THREADED_WIDTH = 128
 # With more labels than this, the tasks have little for one pooled model to share.
 MOST_POOLED_LABELS = 200
 
@@ -40,45 +36,38 @@ MOST_POOLED_LABELS = 200
 def fit(
     learner: Learner[Any],
     data: Splits,
-    config: dict[str, Any],
     folder: Path,
-    context: RankContext,
+    given: Trainer | TrainerSettings,
+    options: Options,
+    record: dict[str, Any],
 ) -> Scoreboard:
     """Learn the stream, going on from the folder's checkpoint if it has one."""
-    if data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw:
-        torch.set_num_threads(1)
-
-    share = config["data"]["bandit"]
-    stream = mixed(data.train, share, config["data"]["actions"], config["seed"])
+    stream = mixed(data.train, options.bandit, options.actions, options.seed)
     scored = {test.name for test in data.test} & {task.name for task in data.train}
-    compared = config["baselines"] and (scored or data.arrivals) and not share
+    compared = options.baselines and (scored or data.arrivals) and not options.bandit
     baselines = _baselines(learner, data.train) if compared else {}
-    scoring = Scoring(data.test, baselines, matrix=config["matrix"])
+    scoring = Scoring(data.test, baselines, matrix=options.matrix)
     checkpoint = folder / CHECKPOINT
     callbacks: list[Callback] = [
         CurriculumCallback(
-            open_curriculum(config, data),
-            max_tasks=config["budget"]["tasks"],
-            max_rows=config["budget"]["rows"],
+            options.curriculum, max_tasks=options.max_tasks, max_rows=options.max_rows
         ),
         scoring,
-        TaskCheckpoint(checkpoint, **config["checkpoint"]),
+        TaskCheckpoint(checkpoint, options.checkpoint_every, options.checkpoint_seconds),
     ]
-    curve = TransferCurve(data.evaluation, data.test, config["data"]["evaluation"]["points"])
+    curve = TransferCurve(data.evaluation, data.test, options.curve_points)
     if data.evaluation:
         callbacks.append(curve)
     online = OnlinePredictions(data.arrivals, baselines)
     if data.arrivals:
         callbacks.append(online)
-    regret = BanditRegret(afresh=config["baselines"])
-    if share:
+    regret = BanditRegret(afresh=options.baselines)
+    if options.bandit:
         callbacks.append(regret)
-    if config["trainer"].get("enable_progress_bar", True):
-        callbacks.append(TaskProgress("step" if data.arrivals else "task"))
-    module = LifelongModule(learner, stream, config["seed"])
+    module = LifelongModule(learner, stream, options.seed)
     resumed = distributed.rank_zero_call(checkpoint.exists)
-    with open_loggers(config, folder) as loggers:
-        trainer = make_trainer(config["trainer"], context, callbacks, loggers, folder)
+    unit = "step" if data.arrivals else "task"
+    with open_trainer(given, callbacks, folder, record, unit) as trainer:
         if resumed:
             print(f"Resuming from {checkpoint}.", flush=True)
         try:

@@ -1,15 +1,11 @@
 """The files that a finished run leaves."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from hydra.core.hydra_config import HydraConfig
 
-from torch_lifelong.cli.config import create
-from torch_lifelong.cli.data import source_name
-from torch_lifelong.cli.folder import SUMMARY
+from torch_lifelong.curricula import Given, Random
 from torch_lifelong.data.write import write_table
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
@@ -19,9 +15,10 @@ from torch_lifelong.report.bandits import bandit_section
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.online import online_section
 from torch_lifelong.report.page import run_page
-from torch_lifelong.report.sections import curve_section, forgetting_section
+from torch_lifelong.report.sections import Section, curve_section, forgetting_section
 from torch_lifelong.runs.data import Splits
-from torch_lifelong.utils.files import write_text
+from torch_lifelong.runs.folder import finish
+from torch_lifelong.runs.options import Options
 
 
 def write_results(
@@ -29,23 +26,23 @@ def write_results(
     model: Model,
     data: Splits,
     board: Scoreboard,
-    config: dict[str, Any],
+    options: Options,
     remarks: list[str],
-) -> dict[str, Any]:
-    """Save the model, the tables and the report, and return the summary."""
+    continued: bool,
+) -> tuple[dict[str, Any], list[Section]]:
+    """Save the model, the tables and the report, and return the summary and the sections."""
     assert model.encoding is not None
     if data.rows is not None:
         model.note_learned(data.rows, list(board.rows))
     model.save(folder / "model.pt")
     kind = model.encoding.target.kind
     measure = MEASURES[kind]
-    chosen = HydraConfig.get().runtime.choices
     tasks = board.table(measure)
     summary = {
         "learner": text.learner_name(model.learner),
-        "data": source_name(config["data"], chosen["data"]),
-        "continued": config["model"] is not None,
-        "validation": config["data"]["validate"],
+        "data": options.name,
+        "continued": continued,
+        "validation": data.validation,
         "kind": kind,
         "n_tasks": len(tasks),
         "n_tasks_in_model": len(model.learner.names),
@@ -55,8 +52,9 @@ def write_results(
         "higher_is_better": measure.higher_is_better,
         **board.summary(measure),
     }
-    sections = [] if config["study"] is None else [create("study", config["study"])]
-    selected = any(config["budget"].values()) and chosen["curriculum"] not in ("given", "random")
+    sections = [options.study()] if options.study else []
+    budgeted = bool(options.max_tasks or options.max_rows)
+    selected = budgeted and type(options.curriculum) not in (Given, Random)
     if section := guarantee(model.learner, scaled=model.columns.scale, selected=selected):
         sections.append(section)
     if "fine_tuning" in summary["baselines"] and summary["score"] is not None:
@@ -73,17 +71,12 @@ def write_results(
         names = ["file", "row"][-labels.nlevels :]
         write_table(board.online.set_axis(labels).reset_index(names=names), folder / "online.csv")
         sections.append(online_section(board.online, model.encoding.target, summary))
-    for section in sections:
-        summary[section.key] = section.figures
-        print("\n".join(["", *section.lines, text.aligned(section.table)]).rstrip())
+    summary |= {section.key: section.figures for section in sections}
     write_table(tasks, folder / "tasks.csv")
     if board.matrix:
         write_table(board.matrix_table(), folder / "matrix.csv")
     names, shared = model.encoding.names, model.learner.components()
     if model.extractor or model.encoding.input:  # features with no names tell a reader nothing
         names, shared = [""] * model.learner.n_features, {}
-    page = run_page(summary, tasks, shared, names, remarks, sections)
-    write_text(folder / "report.html", page)
-    # Written last, as it marks the run finished.
-    write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
-    return summary
+    finish(folder, run_page(summary, tasks, shared, names, remarks, sections), summary)
+    return summary, sections

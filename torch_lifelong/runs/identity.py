@@ -1,0 +1,69 @@
+"""How a run is known again: by its settings, and by hashes of what it starts from."""
+
+import hashlib
+import inspect
+from typing import Any
+
+from torch import Tensor
+
+from torch_lifelong._moved import present_path
+from torch_lifelong.extractors.identity import tensors_hash
+from torch_lifelong.model import Model
+from torch_lifelong.model.serialization import get_config
+from torch_lifelong.runs.data import Splits
+from torch_lifelong.runs.options import Options
+
+# These change how a run goes, but not what it gives.
+INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint", "extraction", "limits")
+
+
+def fingerprints(data: Splits, model: Model) -> dict[str, str]:
+    """Hash the tasks with the starting model; and the held-out targets, to pair runs by."""
+    start, held_out = hashlib.sha256(), hashlib.sha256()
+    for task in (*data.train, *data.test, *data.evaluation):
+        start.update(repr((task.name, task.classes)).encode())
+        x = b"".join(task.x.digests()) if task.is_raw else task.x.numpy().tobytes()
+        start.update(x + task.y.numpy().tobytes())
+    start.update(tensors_hash(model.learner.state_dict().values()).encode())
+    for task in sorted(data.test, key=lambda task: task.name):
+        held_out.update(repr(task.name).encode() + task.y.numpy().tobytes())
+    return {"fingerprint": start.hexdigest(), "split_fingerprint": held_out.hexdigest()}
+
+
+def described(model: Model, options: Options) -> dict[str, Any]:
+    """Record the settings of a run that has no config, and refuse what cannot be saved."""
+    learner, _ = get_config([model.learner, model.extractor])
+    kind = type(options.curriculum)
+    given = {key: getattr(options.curriculum, key, 0) for key in inspect.signature(kind).parameters}
+    curriculum = {key: str(value) for key, value in given.items()} | {"class": kind.__name__}
+    skipped = ("curriculum", "checkpoint", "overwrite", "name", "study")
+    rest = {k: get_config(v) for k, v in vars(options).items() if not k.startswith(skipped)}
+    return {"learner": outline(learner), "curriculum": curriculum, **rest}
+
+
+def outline(config: Any) -> Any:
+    """Leave any networks out of a learner's config, and keep to values that YAML holds."""
+    if isinstance(config, dict):
+        return {k: outline(v) for k, v in config.items() if k not in ("extractor", "bank")}
+    if isinstance(config, list | tuple):
+        return list(map(outline, config))
+    return config.tolist() if isinstance(config, Tensor) else config
+
+
+def difference(earlier: dict[str, Any], record: dict[str, Any]) -> str | None:
+    """Name the first thing in which two runs differ, if they would give other results."""
+    for key, value in record.items():
+        if key not in INCIDENTAL and _normalised(earlier.get(key)) != _normalised(value):
+            return "the data or the starting model" if "fingerprint" in key else key
+    return None
+
+
+def _normalised(value: Any) -> Any:
+    """Undo what differs between releases: modules move, and keys are added that default to null."""
+    if isinstance(value, dict):
+        return {
+            key: present_path(str(item)) if key == "_target_" else _normalised(item)
+            for key, item in value.items()
+            if item is not None
+        }
+    return list(map(_normalised, value)) if isinstance(value, list) else value

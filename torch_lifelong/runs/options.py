@@ -1,0 +1,52 @@
+"""How a run goes, and which of those choices go together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from torch_lifelong.curricula import Curriculum, Given
+from torch_lifelong.curricula.active import Selector
+from torch_lifelong.errors import InputError, require
+from torch_lifelong.learners import Learner
+from torch_lifelong.runs.data import Splits
+
+if TYPE_CHECKING:
+    from torch_lifelong.report.sections import Section
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of ``train``, which describes them."""
+
+    curriculum: Curriculum = field(default_factory=Given)
+    max_tasks: int | None = None
+    max_rows: int | None = None
+    baselines: bool = True
+    matrix: bool = False
+    bandit: float = 0
+    actions: int = 5
+    curve_points: int | None = None
+    seed: int = 0
+    checkpoint_every: int | None = None
+    checkpoint_seconds: float = 30
+    overwrite: bool = False
+    name: str = "a table"
+    study: "Callable[[], Section] | None" = None
+
+    def check(self, learner: Learner[Any], data: Splits) -> None:
+        """Refuse what does not suit the learner or the data, before any work."""
+        valid = isinstance(self.curriculum, Curriculum)
+        require(valid, "curriculum", self.curriculum, "a Curriculum, as in InfoMax()")
+        about_tasks = {
+            "curriculum": type(self.curriculum) is not Given,
+            "budget": self.max_tasks or self.max_rows,
+            "matrix": self.matrix,
+            "data.evaluation.path": data.evaluation,
+            "data.bandit": self.bandit,
+        }
+        if data.arrivals and (key := next(filter(about_tasks.get, about_tasks), None)):
+            raise InputError(f"{key} needs whole tasks, so it does not go with data.order=rows.")
+        if self.bandit and isinstance(self.curriculum, Selector):
+            raise InputError("This curriculum reads labels, which a bandit does not show.")
+        learner.check_kind(data.train[0].kind)
+        self.curriculum.check(learner, data.train)

@@ -1,0 +1,173 @@
+"""A run: learn a stream, and leave a model and a report."""
+
+import json
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from torch_lifelong.core.task import Task
+from torch_lifelong.curricula import TargetedInfoMax
+from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.model import Model, serialization
+from torch_lifelong.report import text
+from torch_lifelong.runs.data import Splits, split
+from torch_lifelong.runs.devices import TrainerSettings, requested_hardware, threads
+from torch_lifelong.runs.folder import CHECKPOINT, SUMMARY, Result, claimed, output_folder
+from torch_lifelong.runs.identity import described, fingerprints
+from torch_lifelong.runs.options import Options
+from torch_lifelong.utils import distributed
+from torch_lifelong.utils.files import read_tensors
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+# On narrower tasks, threads only wait for each other, and slow every other job on the machine.
+THREADED_WIDTH = 128
+
+
+def train(
+    model: Model, data: Any, *, out: str | Path, trainer: "Trainer | None" = None, **options: Any
+) -> Result:
+    """Teach a model in place, and leave the files that ``lifelong-train`` does.
+
+    The same call, with the model as it was at the start, resumes an unfinished run or takes up
+    the result of a finished one.
+
+    Args:
+        model: A new model, or one to go on from.
+        data: ``Splits`` made with this model, or a table to split with the defaults.
+        out: The run's folder.
+        trainer: A new Lightning trainer on one device. The run adds its own callbacks.
+        **options: See below.
+
+    Keyword Args:
+        curriculum (Curriculum): Which task comes next; by default, the order given.
+        max_tasks (int): End the run after this many tasks.
+        max_rows (int): End it before the task that would take it past this many rows.
+        baselines (bool): Score simpler learners on the same split; by default true.
+        matrix (bool): Score all earlier tasks after each one.
+        bandit (float): The share of the tasks to play as contextual bandits.
+        actions (int): The rows on offer in a bandit's round; by default 5.
+        curve_points (int): The number of points of the transfer curve; by default, many.
+        seed (int): Fixes the bandits, and the split of a table.
+        checkpoint_every (int): Save after this many tasks.
+        checkpoint_seconds (float): Save when this long has passed; by default 30.
+        overwrite (bool): Replace the run in ``out``.
+        name (str): What the report calls the data.
+        study (Callable): Returns a further section of the report.
+    """
+    chosen, folder = Options(**options), output_folder(out)
+    if isinstance(data, Splits) and model.encoding is None:
+        raise InputError("These splits were made with another model. Call split with this one.")
+    result = run(
+        model,
+        lambda: data if isinstance(data, Splits) else split(model, data, seed=chosen.seed),
+        folder,
+        trainer or TrainerSettings(requested_hardware()),
+        chosen,
+        described(model, chosen),
+        restore=True,
+    )
+    assert result is not None
+    return result
+
+
+def run(
+    model: Model,
+    read: Callable[[], Splits],
+    folder: Path,
+    trainer: "Trainer | TrainerSettings",
+    options: Options,
+    record: dict[str, Any],
+    *,
+    restore: bool = False,
+) -> Result | None:
+    """Do one rank's part. Only the first touches the folder, and has a result.
+
+    Args:
+        model: Learns in place.
+        read: Gives the data. Its warnings go into the report.
+        folder: For the results.
+        trainer: A trainer, or how to make one.
+        options: How the run goes.
+        record: Plain values by which, with the data, the run is known again.
+        restore: If it has already finished, give the model what was learned then.
+    """
+    data, remarks = _read(model, read)
+    if isinstance(curriculum := copy(options.curriculum), TargetedInfoMax):
+        # A target that was set aside for evaluation still shows its probe.
+        aside: dict[Any, Task] = {task.name: task for task in data.evaluation}
+        curriculum.targets = [aside.get(target, target) for target in curriculum.targets]
+    options = replace(options, curriculum=curriculum)
+    options.check(model.learner, data)
+    record = record | fingerprints(data, model)
+    if len(set(distributed.all_gather_object(record["fingerprint"]))) > 1:
+        raise InputError("The ranks have read different data or models. Give all the same files.")
+
+    first, continued = distributed.rank() == 0, bool(model.learner.names)
+    narrow = data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw
+    claim = claimed(folder, record, options.overwrite) if first else nullcontext()
+    with claim, threads(1) if narrow else nullcontext():
+        if distributed.rank_zero_call((folder / SUMMARY).exists):
+            if not first:
+                return None
+            print(f"This run has already finished in {folder}; overwrite=true runs it again.")
+            summary = json.loads((folder / SUMMARY).read_bytes())
+            sections: list[Any] = []
+            if restore:
+                _restore(model, data, folder)
+        else:
+            # Imported late, so that a mistake is reported without waiting for Lightning.
+            from torch_lifelong.runs.fit import fit
+            from torch_lifelong.runs.results import write_results
+
+            board = fit(model.learner, data, folder, trainer, options, record)
+            if not first:
+                return None
+            with distributed.alone():
+                summary, sections = write_results(
+                    folder, model, data, board, options, remarks, continued
+                )
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+    return Result(folder, summary, text.run_text(summary, sections))
+
+
+def warn_of_known_tasks(model: Model, tasks: list[Task]) -> None:
+    """Say which tasks the model has met, as it cannot tell old rows from new."""
+    if known := dict.fromkeys(task.name for task in tasks if task.name in model.learner):
+        warnings.warn(
+            f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
+            "rows are taken as new, so any that it has learned would count twice.",
+            InputWarning,
+            stacklevel=1,
+        )
+
+
+def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
+    """Read the stream and say how. Return it with those remarks and any warnings."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InputWarning)
+        data = read()
+        warn_of_known_tasks(model, data.train)
+    assert model.encoding is not None
+    cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InputWarning))
+    remarks = text.reading(model.encoding)
+    if model.extractor:
+        remarks.append(f"The extractor ran on {model.extraction.n_computed:,} new inputs.")
+    print("\n".join(remarks), flush=True)
+    for caution in cautions:
+        warnings.warn(caution, InputWarning, stacklevel=1)
+    return data, remarks + cautions
+
+
+def _restore(model: Model, data: Splits, folder: Path) -> None:
+    model.learner.load_state_dict(read_tensors(serialization.model_file(folder))["state"])
+    if data.rows is not None:
+        learned = pd.read_csv(folder / "tasks.csv", dtype=str, na_filter=False)["task"]
+        model.note_learned(data.rows, list(learned))
