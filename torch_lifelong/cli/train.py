@@ -35,10 +35,11 @@ def run(hydra_config: DictConfig) -> float | None:
         raise InputError("This experiment is for lifelong-compare.")
     job = launched_job()
     hardware = requested_hardware(job, **{key: config["trainer"][key] for key in HARDWARE_KEYS})
-    return run_ranks(partial(_train, config, typed, job_folder(config["out"])), hardware, job)
+    folder, name = job_folder(config["out"]), configs.source_name(config["data"])
+    return run_ranks(partial(_train, config, typed, folder, name), hardware, job)
 
 
-def _options(config: dict[str, Any]) -> Options:
+def _options(config: dict[str, Any], name: str) -> Options:
     data, study = config["data"], config["study"]
     return Options(
         curriculum=create("curriculum", config["curriculum"]),
@@ -53,15 +54,15 @@ def _options(config: dict[str, Any]) -> Options:
         checkpoint_every=config["checkpoint"]["every"],
         checkpoint_seconds=config["checkpoint"]["seconds"],
         overwrite=config["overwrite"] is True,
-        name=configs.source_name(data),
+        name=name,
         study=None if study is None else partial(create, "study", study),
     )
 
 
 def _train(
-    config: dict[str, Any], typed: list[str], folder: Path, hardware: Hardware
+    config: dict[str, Any], typed: list[str], folder: Path, name: str, hardware: Hardware
 ) -> float | None:
-    """Do one rank's part."""
+    """Do one rank's part. A rank that we start has no Hydra to ask."""
     folder = distributed.all_gather_object(folder)[0]  # a default name holds each rank's own time
     if config["extraction"]["device"] == "auto":
         config["extraction"]["device"] = str(hardware.device)
@@ -74,7 +75,7 @@ def _train(
         {key: value for key, value in config["trainer"].items() if key not in HARDWARE_KEYS},
     )
     read = partial(read_stream, model, config["data"], config["seed"])
-    if result := training.run(model, read, folder, trainer, _options(config), config):
+    if result := training.run(model, read, folder, trainer, _options(config, name), config):
         print(f"\n{result}\nModel and report.html: {folder}")
     return result.score if result else None
 
