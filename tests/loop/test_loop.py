@@ -4,7 +4,6 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
 from torch_lifelong.curricula import Curriculum
-from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Hierarchical, Pooled
 from torch_lifelong.loop import (
     AtomicCheckpointIO,
@@ -72,11 +71,6 @@ def test_a_run_resumes_from_any_task(stop, tmp_path):
     expect_same(state, resumed_state, "the resumed run differs")
     assert (board.arrival, board.matrix) == (resumed_board.arrival, resumed_board.matrix)
     assert board.matrix[-1] == list(board.final["learner"].values())
-
-
-def test_the_missing_callback_is_named():
-    with pytest.raises(InputError, match="CurriculumCallback"):
-        fit(Hierarchical())
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

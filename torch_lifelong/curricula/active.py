@@ -7,13 +7,12 @@ from typing import Any, cast
 from torch import Tensor
 
 from torch_lifelong.core.capabilities import JudgesCandidates
-from torch_lifelong.core.learner import no_grad_or_autocast
+from torch_lifelong.core.learner import Learner, no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.base import Curriculum
 from torch_lifelong.curricula.passive import Random
 from torch_lifelong.errors import InputError, require, require_count, suggestion
-from torch_lifelong.learners import Learner
 from torch_lifelong.utils import distributed
 from torch_lifelong.utils.random import RandomStream, pick
 
@@ -143,8 +142,8 @@ class TargetedInfoMax(Selector):
         """Fit the targets' probes too."""
         super().start(learner, tasks)
         named = {task.name: task for task in tasks}
-        shown = [named[each] if isinstance(each, str) else each for each in self.targets]
-        self._targets = self._fit(learner, shown)
+        targets = [named[each] if isinstance(each, str) else each for each in self.targets]
+        self._targets = self._fit(learner, targets)
 
     def judge(self, learner: JudgesCandidates, probes: Probes) -> Tensor:
         """Return the information gain about the targets."""

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.task import Task
-from torch_lifelong.learners import Learner
 
 
 class Curriculum(ABC):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.base import Curriculum
 from torch_lifelong.errors import require_count
-from torch_lifelong.learners import Learner
 
 
 class Given(Curriculum):
@@ -48,4 +48,4 @@ class Largest(Random):
 
     def order(self, tasks: Sequence[Task]) -> list[int]:
         """Sort by size."""
-        return sorted(super().order(tasks), key=lambda place: -len(tasks[place]))
+        return sorted(super().order(tasks), key=lambda index: -len(tasks[index]))

@@ -5,14 +5,14 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.curricula.base import Curriculum
 from torch_lifelong.curricula.passive import Given
 from torch_lifelong.errors import InputError
-from torch_lifelong.learners import Learner
 
 
 class TaskStream:
-    """A learner's place among its tasks. Iterating learns them, and yields the rows so far.
+    """A learner's progress through its tasks. Iterating learns them, and yields the rows so far.
 
     Attributes:
         pool: The tasks not yet learned, by their position in ``tasks``.
@@ -57,7 +57,7 @@ class TaskStream:
         self.order.append(position)
 
     def seek(self, order: Iterable[int]) -> None:
-        """Go to the place at which just these tasks have been learned."""
+        """Go to the point at which just these tasks have been learned."""
         # A plain dict is slow to find its first key once many have been popped.
         self.pool, self.n_rows = OrderedDict(enumerate(self.tasks)), 0
         self.order: list[int] = []

@@ -3,6 +3,8 @@
 from torch_lifelong.loop.checkpoints import AtomicCheckpointIO, TaskCheckpoint
 from torch_lifelong.loop.meta import CurriculumCallback, MetaCallback
 from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.loop.online import OnlinePredictions
+from torch_lifelong.loop.progress import TaskProgress
 from torch_lifelong.loop.regret import BanditRegret
 from torch_lifelong.loop.scoring import Scoring
 from torch_lifelong.loop.strategy import Replicated
@@ -14,8 +16,10 @@ __all__ = [
     "CurriculumCallback",
     "LifelongModule",
     "MetaCallback",
+    "OnlinePredictions",
     "Replicated",
     "Scoring",
     "TaskCheckpoint",
+    "TaskProgress",
     "TransferCurve",
 ]

@@ -3,10 +3,10 @@
 import signal
 import time
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import CheckpointIO
 
@@ -54,15 +54,15 @@ class TaskCheckpoint(Checkpoint):
         self._saved = time.monotonic()
         self._signals = HeldSignals()
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: LifelongModule) -> None:
         """Hold signals back until a task has ended. Lightning has only just set its handlers."""
         self._signals.hold()
         if trainer.received_sigterm:
             self._signals.received.add(signal.SIGTERM)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LifelongModule, *_: Any) -> None:
         """Save if it is time, or if the run has been told to stop."""
-        counted = self.every and len(cast(LifelongModule, pl_module).order) % self.every == 0
+        counted = self.every and len(module.order) % self.every == 0
         due = counted or time.monotonic() - self._saved >= self.seconds
         votes = distributed.all_gather_object((due, self._signals.received.copy()))
         signals = {number for _, received in votes for number in received}

@@ -1,25 +1,30 @@
-"""The LightningModule, which works within a task."""
+"""The LightningModule, which learns one task in each training step."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, cast
 
+import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
-from torch_lifelong.core.capabilities import PlaysBandits
+from torch_lifelong.core.capabilities import PlaysBandits, TrainsExtractor
+from torch_lifelong.core.learner import Learner, Solution
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.stream import TaskStream
-from torch_lifelong.errors import InputError, require
-from torch_lifelong.learners import Learner, Solution
+from torch_lifelong.errors import InputError, listing, require
 from torch_lifelong.loop.strategy import Replicated
+from torch_lifelong.metrics.scores import MEASURES, name_for, present_score
 
 
 class LifelongModule(LightningModule):
-    """Solves one task in each training step.
+    """Learns one task in each training step, and stops after one pass.
 
-    A task may be a ``Bandit``, which is played with draws from ``seed``.
+    A task may be a ``Bandit``, which is played with draws from ``seed``. To validate, test or
+    predict, give the ``Trainer`` a list of tasks in place of a data loader.
 
     Attributes:
         pool: The tasks not yet learned, by their position in ``tasks``.
@@ -34,64 +39,141 @@ class LifelongModule(LightningModule):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.learner = learner
-        self.tasks: list[Any] = list(tasks)
-        self.seed = seed
+        self.stream = TaskStream(learner, tasks)
+        self.learner, self.tasks, self.seed = learner, self.stream.tasks, seed
         if not self.tasks:
             raise InputError("There are no tasks to learn.")
         for kind in dict.fromkeys(task.kind for task in self.tasks):
             learner.check_kind(kind)
         if any(isinstance(task, Bandit) for task in self.tasks):
-            require(
-                isinstance(learner, PlaysBandits),
-                "A bandit's learner",
-                type(learner).__name__,
-                "hierarchical",
-            )
-        self.stream = TaskStream(learner, self.tasks)
-        self.over_budget = False
-        self.chosen: int | None = None
+            plays = isinstance(learner, PlaysBandits)
+            require(plays, "A bandit's learner", type(learner).__name__, "one that has `play`")
         self.solution: Solution[Any] | None = None
         self.regrets: Tensor | None = None
+        self._reported: set[str] = set()
 
     pool = property(attrgetter("stream.pool"))
     order = property(attrgetter("stream.order"))
     n_rows = property(attrgetter("stream.n_rows"))
+    over_budget = property(lambda self: bool(self.pool) and self.chosen is None)
+
+    @cached_property
+    def chosen(self) -> int | None:
+        """The next task's position, if any. It is chosen on first use, by whichever hook."""
+        return self.stream.choose()
 
     def setup(self, stage: str) -> None:
-        """Refuse a strategy that would take this for a network."""
-        if self.trainer.world_size > 1 and not isinstance(self.trainer.strategy, Replicated):
+        """Refuse a strategy or a precision that does not suit, and take lists as loaders."""
+        trainer = self.trainer
+        if trainer.world_size > 1 and not isinstance(trainer.strategy, Replicated):
             raise InputError("On several devices, give the Trainer strategy=Replicated().")
+        set_precision(self.learner, trainer.precision)
+        self.stream.start()
+        vars(self).pop("chosen", None)
+        during_fit = trainer.fit_loop.epoch_loop.val_loop
+        for loop in (during_fit, trainer.validate_loop, trainer.test_loop, trainer.predict_loop):
+            given = loop._data_source.instance
+            if isinstance(given, list) and all(isinstance(each, Task | tuple) for each in given):
+                # Lightning would take each entry of a list for a loader of its own.
+                loop._data_source.instance = dict(enumerate(given)).values()
 
     def train_dataloader(self) -> range:
         """Count the steps. A real loader would prefetch, and so choose tasks from stale state."""
         return range(len(self.tasks))
 
+    def val_dataloader(self) -> list[Any]:
+        """Return none, which only a fit can do without."""
+        if self.trainer.state.fn != "fit":
+            raise InputError("Give the Trainer the tasks, as in trainer.test(module, tasks).")
+        return []
+
+    test_dataloader = predict_dataloader = val_dataloader
+
     def configure_optimizers(self) -> None:
         """Return none: a learner updates itself."""
 
+    def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
+        """End the epoch when no task or no budget is left."""
+        return -1 if self.chosen is None else None
+
     def training_step(self, batch: int, batch_idx: int) -> None:
-        """Solve the task that the meta-callback chose."""
-        if self.chosen is None:
-            raise InputError("LifelongModule needs a MetaCallback or CurriculumCallback.")
-        if isinstance(task := self.pool[self.chosen], Bandit):
+        """Solve the chosen task, and learn from it."""
+        position = vars(self).pop("chosen")
+        if isinstance(task := self.pool[position], Bandit):
             self.solution, self.regrets = cast(PlaysBandits, self.learner).play(task, self.seed)
         else:
             self.solution, self.regrets = self.learner.solve(task), None
+        self.learner.update(self.solution)
+        self.stream.advance(position)
+        self._reported.clear()
         # Lightning counts steps, for `max_steps` and its checkpoints, by a stand-in optimiser's.
         # Stepping that would wake the gradient scaler of "16-mixed", which has scaled nothing.
         steps = self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         steps.increment_ready()
         steps.increment_completed()
 
-    def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
-        """End the epoch when no task or no budget is left."""
-        return None if self.pool and not self.over_budget else -1
+    def report(self, scores: Mapping[str, float]) -> None:
+        """Hand scores to the loggers and to ``monitor=``. ``log`` costs as much as a small task."""
+        for logger in self.trainer.loggers:
+            logger.log_metrics(dict(scores), step=len(self.order))
+        for name, value in scores.items():
+            self.trainer.callback_metrics[name] = torch.tensor(value, dtype=torch.float64)
+        self._reported.update(scores)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        """Show a monitor each new score, as the end of the only epoch would be too late."""
+        for callback in self.trainer.early_stopping_callbacks + self.trainer.checkpoint_callbacks:
+            if getattr(callback, "monitor", None) in self._reported:
+                callback.on_train_epoch_end(self.trainer, self)
+
+    def on_train_epoch_end(self) -> None:
+        """Finish before a checkpoint is taken, and stop if nothing is left."""
+        self.finish()
+        self.trainer.should_stop |= self.chosen is None
+
+    @torch.inference_mode(False)
+    def finish(self) -> None:
+        """Let the learner do its deferred work, if it has not yet."""
+        self.learner.consolidate()
+
+    on_fit_end = finish  # no epoch ends after a checkpoint of the last task
+
+    def validation_step(self, task: Task, batch_idx: int) -> None:
+        """Log the mean score over tasks, as ``val_rmse``, ``test_auc`` and so on."""
+        if self.trainer.sanity_checking:  # which comes before anything is learned
+            return
+        if not self.pool:
+            self.finish()
+        if not math.isnan(value := present_score(self.learner, task)):
+            stage = "test" if self.trainer.testing else "val"
+            self.log(f"{stage}_{MEASURES[task.kind].name}", value, batch_size=1)
+
+    test_step = validation_step
+
+    def predict_step(self, batch: Task | tuple[str | None, Any], batch_idx: int) -> Tensor:
+        """Predict the rows of a task, or of a pair ``(name, x)``."""
+        if not self.pool:
+            self.finish()
+        name, x = (batch.name, batch.x) if isinstance(batch, Task) else batch
+        return self.learner.predict(name_for(self.learner, name), x)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Keep the place in the stream."""
+        """Keep the position in the stream."""
         checkpoint["order"] = list(self.order)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Go back to the place in the stream."""
+        """Go back to the position in the stream."""
         self.stream.seek(checkpoint["order"])
+
+
+def set_precision(learner: Learner[Any], precision: str) -> None:
+    """Hand a Trainer's mixed precision to the networks that a learner trains, or refuse it."""
+    networks = [each for each in learner.modules() if isinstance(each, TrainsExtractor)]
+    allowed = ["32-true", "bf16-mixed", "16-mixed"]  # which all leave solves in float64
+    if not networks:
+        allowed = ["32-true"] if learner.takes_raw_inputs else [*allowed, "64-true"]
+    wanted = f"one of {listing(allowed)} for {type(learner).__name__}"
+    require(precision in allowed, "The Trainer's precision", precision, wanted)
+    if precision != "32-true":  # the default, which leaves a learner its own
+        for network in networks:
+            network.precision = precision

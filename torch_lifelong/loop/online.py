@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.data.batches import Arrival
-from torch_lifelong.learners import Learner
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.scoreboard import MAIN
 from torch_lifelong.model.predictions import predict_prequential
 
 
 class OnlinePredictions(Callback):
-    """Predicts each arrival just before its first step. List it after the ``CurriculumCallback``.
+    """Predicts each arrival just before its first step.
 
     Args:
         arrivals: Their tasks, end to end, are the module's, and are learned in that order.
@@ -29,9 +29,8 @@ class OnlinePredictions(Callback):
         self._at_step = dict(zip(starts, arrivals, strict=False))
         self._columns: dict[str, list[Any]] = {}
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: LifelongModule, *_: Any) -> None:
         """Predict an arrival, if one begins."""
-        module = cast(LifelongModule, pl_module)
         if module.chosen is None or (arrival := self._at_step.get(module.chosen)) is None:
             return
         for name, learner in {MAIN: module.learner, **self.baselines}.items():
@@ -41,7 +40,7 @@ class OnlinePredictions(Callback):
                     self._columns.setdefault(column, []).extend(values.tolist())
 
     def table(self) -> pd.DataFrame:
-        """Return the rows predicted so far, in order of arrival and indexed by their places."""
+        """Return the rows predicted so far, in order of arrival and under their indices."""
         found = pd.DataFrame(self._columns)
         tasks = [task for arrival in self.arrivals for task in arrival.tasks]
         truth = {

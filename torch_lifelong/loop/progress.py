@@ -1,9 +1,9 @@
 """A progress bar that counts tasks."""
 
 import sys
-from typing import Any, cast
+from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
@@ -27,9 +27,8 @@ class TaskProgress(ProgressBar):
         """Show the bar."""
         self._hidden = False
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, module: LifelongModule) -> None:
         """Open the bar."""
-        module = cast(LifelongModule, pl_module)
         self._bar = tqdm(
             desc="Learning",
             unit=self._unit,

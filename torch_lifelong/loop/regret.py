@@ -2,15 +2,14 @@
 
 from typing import Any, cast
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 
-from torch_lifelong.core.bandit import Bandit
 from torch_lifelong.core.capabilities import PlaysBandits
 from torch_lifelong.loop.module import LifelongModule
 
 
 class BanditRegret(Callback):
-    """Notes each bandit's summed regret. List it after the ``CurriculumCallback``.
+    """Notes each bandit's summed regret.
 
     Args:
         afresh: Also play each with a learner that knows no other task.
@@ -23,19 +22,17 @@ class BanditRegret(Callback):
         self.afresh = afresh
         self.rows: list[dict[str, Any]] = []
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LifelongModule, *_: Any) -> None:
         """Note the task that has just been played, if it was a bandit."""
-        module = cast(LifelongModule, pl_module)
         if module.regrets is None:
             return
-        bandit = cast(Bandit, module.tasks[module.order[-1]])
+        bandit = module.tasks[module.order[-1]]
         regrets = {"regret": float(module.regrets.sum())}
         if self.afresh:
             found = cast(PlaysBandits, module.learner).afresh().play(bandit, module.seed)[1]
             regrets["afresh_regret"] = float(found.sum())
         self.rows.append({"task": bandit.name, "rounds": len(bandit), **regrets})
-        for logger in trainer.loggers:
-            logger.log_metrics(regrets, step=len(module.order))
+        module.report(regrets)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the rows, for a checkpoint."""

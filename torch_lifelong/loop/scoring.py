@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 from torch import nn
 
+from torch_lifelong.core.learner import Learner, Solution
 from torch_lifelong.core.task import Task
-from torch_lifelong.learners import Learner, Solution
-from torch_lifelong.loop.module import LifelongModule
+from torch_lifelong.loop.module import LifelongModule, set_precision
 from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.metrics.scoreboard import MAIN, Scoreboard
 from torch_lifelong.metrics.scores import present_score, score
 
 
 class Scoring(Callback):
-    """Scores each task on arrival and at the end. List it after the ``CurriculumCallback``.
+    """Scores each task on arrival and at the end.
 
     Args:
         tests: The held-out rows, under their tasks' names.
@@ -39,15 +39,14 @@ class Scoring(Callback):
         self.matrix = matrix
         self.board = Scoreboard(held_out={name: len(test) for name, test in self.tests.items()})
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Put the baselines where the learner is."""
-        nn.ModuleDict(self.baselines).to(pl_module.device)
+    def on_fit_start(self, trainer: Trainer, module: LifelongModule) -> None:
+        """Put the baselines where the learner is, and in its precision."""
+        for baseline in self.baselines.values():
+            set_precision(baseline.to(module.device), trainer.precision)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LifelongModule, *_: Any) -> None:
         """Score the task that has just arrived, and log that."""
-        module = cast(LifelongModule, pl_module)
-        if module.solution is None:
-            return
+        assert module.solution is not None
         task = module.solution.task  # of a bandit, only what was revealed
         learners = {MAIN: (module.learner, module.solution)}
         learners |= {name: (each, each.learn(task)) for name, each in self.baselines.items()}
@@ -61,17 +60,18 @@ class Scoring(Callback):
                 logged[f"arrival/{learner}"] = value
         if self.matrix:
             self.board.matrix.append(list(self._now(module.learner).values()))
-        # `self.log` would cost as much as learning a small task.
-        for logger in trainer.loggers:
-            logger.log_metrics(logged, step=len(module.order))
+        module.report(logged)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, module: LifelongModule) -> None:
         """Take the final scores, and log their means."""
-        module = cast(LifelongModule, pl_module)
+        module.finish()
         self.finish(module.learner)
-        means = {f"final/{k}": defined_mean(list(v.values())) for k, v in self.board.final.items()}
-        for logger in trainer.loggers:
-            logger.log_metrics(means, step=len(module.order))
+        module.report({f"final/{k}": defined_mean(v.values()) for k, v in self.board.final.items()})
+
+    def on_fit_end(self, trainer: Trainer, module: LifelongModule) -> None:
+        """Take them after a checkpoint of the last task too, when no epoch ends."""
+        if not self.board.final:
+            self.on_train_epoch_end(trainer, module)
 
     def finish(self, learner: Learner[Any]) -> None:
         """Score every task with what the learner and the baselines know now."""

@@ -1,9 +1,9 @@
 """The callback that draws the transfer curve."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count
@@ -12,7 +12,7 @@ from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
 
 
 class TransferCurve(Callback):
-    """Scores evaluation tasks as the stream goes on. List it after the ``CurriculumCallback``.
+    """Scores evaluation tasks as the stream goes on.
 
     Args:
         trains: The rows on which each evaluation task is solved. They are never learned.
@@ -31,29 +31,32 @@ class TransferCurve(Callback):
         self.trains, self.tests, self.n_points = trains, tests, n_points
         self.points: list[tuple[int, int, float]] = []
 
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, module: LifelongModule) -> None:
         """Prepare the evaluation."""
-        module = cast(LifelongModule, pl_module)
         self._evaluation = Evaluation(module.learner, self.trains, self.tests)
         last, count = len(module.tasks), self.n_points
         steps = [last * i // count for i in range(count)] if count else curve_steps(last)
         self._steps = set(steps) - {last}  # which `finish` takes
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LifelongModule, *_: Any) -> None:
         """Take a point if one is due."""
-        if len(cast(LifelongModule, pl_module).order) in self._steps:
-            self._take(trainer, cast(LifelongModule, pl_module))
+        if len(module.order) in self._steps:
+            self._take(module)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Take the last point."""
-        self.finish(trainer, cast(LifelongModule, pl_module))
+    def on_fit_end(self, trainer: Trainer, module: LifelongModule) -> None:
+        """Take the last point after a checkpoint of the last task too, when no epoch ends."""
+        if not self.points or self.points[-1][0] < len(module.order):
+            self.finish(trainer, module)
 
     def finish(self, trainer: Trainer, module: LifelongModule) -> None:
         """Take the last point afresh, as a batch learner has only now been fitted."""
         if module.order:
+            module.finish()
             self.on_fit_start(trainer, module)
             self.points = [point for point in self.points if point[0] < len(module.order)]
-            self._take(trainer, module)
+            self._take(module)
+
+    on_train_epoch_end: Any = finish
 
     def state_dict(self) -> dict[str, Any]:
         """Return the points, for a checkpoint."""
@@ -63,8 +66,7 @@ class TransferCurve(Callback):
         """Undo ``state_dict``."""
         self.points = list(state_dict["points"])
 
-    def _take(self, trainer: Trainer, module: LifelongModule) -> None:
+    def _take(self, module: LifelongModule) -> None:
         value = defined_mean(self._evaluation.scores())
         self.points.append((len(module.order), module.n_rows, value))
-        for logger in trainer.loggers:
-            logger.log_metrics({"evaluation": value}, step=len(module.order))
+        module.report({"evaluation": value})

@@ -72,11 +72,8 @@ def certify(learner: EWALL | EXP3) -> Certificate:
         raise InputError("Nothing has been learned yet.")
     if isinstance(learner, EXP3):
         return _of_partial_feedback(learner)
-    head, rounds, committee = (
-        learner.head_for(learner.kind),
-        learner.rounds.values(),
-        learner.committee,
-    )
+    head, rounds = learner.head_for(learner.kind), learner.rounds.values()
+    ensemble = learner.committee
     extremes = torch.stack([each.extremes for each in rounds])
     seen = _Seen(float(extremes[:, 0].min()), *extremes[:, 1:].amax(0).tolist())
     limit, n_tasks = learner.largest_loss(head), len(learner.names)
@@ -90,36 +87,34 @@ def certify(learner: EWALL | EXP3) -> Certificate:
     steps = torch.ones_like(online).cumsum(0)
 
     curve = [math.nan] * n_tasks
-    if isinstance(committee, Exact):
-        best, comparator = (
-            committee.task_losses().cumsum(1).amin(0),
-            "the best member with the same head",
-        )
+    if isinstance(ensemble, Exact):
+        best = ensemble.task_losses().cumsum(1).amin(0)
+        comparator = "the best member with the same head"
         if not failures:
             rate = learner.fixed_rate(head, learner.n_features)
-            curve = [_bank_bound(committee.size, rate, limit, t) for t in range(1, n_tasks + 1)]
+            curve = [_bank_bound(ensemble.size, rate, limit, t) for t in range(1, n_tasks + 1)]
     else:
-        assert isinstance(committee, Sampled)
-        failures += _dictionary_failures(learner, committee, head, seen)
-        losses = committee.task_losses(
-            head, committee.cloud.value.atoms, list(committee.pasts.values())
+        assert isinstance(ensemble, Sampled)
+        failures += _dictionary_failures(learner, ensemble, head, seen)
+        losses = ensemble.task_losses(
+            head, ensemble.cloud.value.atoms, list(ensemble.pasts.values())
         )
         leader = int(losses.sum(1).argmin())
         best, comparator = losses[leader].cumsum(0), "the best dictionary found, with the same head"
         if not failures:
             assert isinstance(head, OnlineGradient)
-            best = _best_heads(committee, head, leader).cumsum(0)
+            best = _best_heads(ensemble, head, leader).cumsum(0)
             comparator = "the best dictionary found, with the best heads found in hindsight"
-            curve[-1] = _dictionary_bound(learner, committee, head, seen, sizes)
+            curve[-1] = _dictionary_bound(learner, ensemble, head, seen, sizes)
 
     return Certificate(
         online_loss=float((online / sizes).mean()),
         comparator_loss=float(best[-1]) / n_tasks,
         comparator=comparator,
-        exact=isinstance(committee, Exact),
+        exact=isinstance(ensemble, Exact),
         bound=None if failures else curve[-1],
         vacuous=not failures and curve[-1] >= limit,
-        of_exact_posterior=isinstance(committee, Sampled),
+        of_exact_posterior=isinstance(ensemble, Sampled),
         failures=tuple(failures),
         regret_curve=(((online / sizes).cumsum(0) - best) / steps).tolist(),
         bound_curve=curve,
@@ -132,11 +127,8 @@ def _of_partial_feedback(learner: EXP3) -> Certificate:
     if not rounds:
         raise InputError("No task has given a loss yet.")
     members, chances, losses, turns = torch.stack(rounds).T
-    size, limit, steps = (
-        len(learner.member_names),
-        learner.loss_bound,
-        torch.ones_like(turns).cumsum(0),
-    )
+    size, limit = len(learner.member_names), learner.loss_bound
+    steps = torch.ones_like(turns).cumsum(0)
     estimates = torch.nn.functional.one_hot(members.long(), size) * (losses / chances)[:, None]
     best = limit * estimates.cumsum(0).amin(1)
     failures = [] if torch.equal(turns + 1, steps) else [_OUT_OF_TURN]
@@ -187,10 +179,10 @@ def _bank_bound(size: int, rate: float | None, limit: float, n_tasks: int) -> fl
     )
 
 
-def _dictionary_failures(learner: EWALL, committee: Sampled, head: Head, seen: _Seen) -> list[str]:
+def _dictionary_failures(learner: EWALL, ensemble: Sampled, head: Head, seen: _Seen) -> list[str]:
     failures = []
-    if seen.input_norm > ROUNDING or committee.dictionary.intercept:
-        extra = ", and an intercept is added" if committee.dictionary.intercept else ""
+    if seen.input_norm > ROUNDING or ensemble.dictionary.intercept:
+        extra = ", and an intercept is added" if ensemble.dictionary.intercept else ""
         failures.append(f"input norm at most 1: it reached {seen.input_norm:.3g}{extra}")
     if learner.rate != "theory" or learner.horizon != len(learner.names):
         failures.append(
@@ -205,9 +197,9 @@ def _dictionary_failures(learner: EWALL, committee: Sampled, head: Head, seen: _
 
 
 def _dictionary_bound(
-    learner: EWALL, committee: Sampled, head: OnlineGradient, seen: _Seen, sizes: Tensor
+    learner: EWALL, ensemble: Sampled, head: OnlineGradient, seen: _Seen, sizes: Tensor
 ) -> float:
-    radius, k = head.radius or math.inf, committee.dictionary.n_components
+    radius, k = head.radius or math.inf, ensemble.dictionary.n_components
     slope = head.criterion.lipschitz(radius * math.sqrt(k), seen.target)
     within = bounds.gradient_regret(
         float(1 / (1 / sizes).mean()),
@@ -233,18 +225,15 @@ def _dictionary_bound(
     )
 
 
-def _best_heads(committee: Sampled, head: OnlineGradient, leader: int) -> Tensor:
+def _best_heads(ensemble: Sampled, head: OnlineGradient, leader: int) -> Tensor:
     """Return each task's lowest mean loss found by projected gradient descent on all its rows."""
-    pasts = committee.pasts.values()
+    pasts = ensemble.pasts.values()
     rows = stack_padded([past.rows for past in pasts])
     share = stack_padded([torch.ones_like(past.rows[:, 0]) / past.n_rows for past in pasts])
-    z, y = rows[..., :-1] @ committee.cloud.value.atoms[leader], rows[..., -1]
+    z, y = rows[..., :-1] @ ensemble.cloud.value.atoms[leader], rows[..., -1]
     size = (share * z.square().sum(-1)).sum(1, keepdim=True).clamp_min(1e-12)
-    weights, radius, best = (
-        head.start(z),
-        head.radius or math.inf,
-        torch.full_like(y[:, 0], math.inf),
-    )
+    weights, radius = head.start(z), head.radius or math.inf
+    best = torch.full_like(y[:, 0], math.inf)
     for turn in range(300):
         scores = head.score(weights, z)
         best = best.minimum((head.criterion(scores, y) * share).sum(1))

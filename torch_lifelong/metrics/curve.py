@@ -1,12 +1,12 @@
 """The transfer curve: how well a learner solves tasks that it never learns from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch_lifelong.core.capabilities import SolvesMany
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.task import Task
-from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.scores import score
 
 
@@ -44,7 +44,7 @@ class Evaluation:
         ]
 
 
-def defined_mean(values: Sequence[float]) -> float:
+def defined_mean(values: Iterable[float]) -> float:
     """Average the values that are not NaN."""
     defined = [value for value in values if not math.isnan(value)]
     return sum(defined) / len(defined) if defined else math.nan

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.task import Label, Task
-from torch_lifelong.learners import Learner
 
 
 class Measure(NamedTuple):
@@ -29,15 +29,20 @@ def score(predictions: Tensor, classes: tuple[Label, ...], test: Task) -> float:
     """Score predictions, whose columns are ``classes``, by the measure for the task's kind."""
     if test.likelihood.is_gaussian:
         return float((predictions - test.y).square().mean().sqrt())
-    if test.kind == "binary":
+    if not test.likelihood.per_class:
         return area_under_curve(predictions, test.y == int(classes[1] == test.classes[1]))
     columns = [classes.index(label) if label in classes else -1 for label in test.classes]
     return float((predictions.argmax(1) == test.y.new_tensor(columns)[test.y]).double().mean())
 
 
+def name_for(learner: Learner[Any], name: str | None) -> str | None:
+    """Return the name to predict under: none for a new task, or if the learner needs none."""
+    return name if learner.needs_names and name in learner else None
+
+
 def present_score(learner: Learner[Any], test: Task) -> float:
-    """Score a learned task today. A learner that needs no names is told none."""
-    name = test.name if learner.needs_names else None
+    """Score a task with what the learner knows today."""
+    name = name_for(learner, test.name)
     return score(learner.predict(name, test.x), learner.classes(name), test)
 
 
