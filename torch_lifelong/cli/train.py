@@ -7,8 +7,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from torch_lifelong.cli import config as configs
-from torch_lifelong.cli.config import PARTS, create, create_learner, job_folder, key_of, plain
+from torch_lifelong.cli.config import PARTS, create, create_learner, job_folder, key_of, plain, refuse_idle_parts, source_name
 from torch_lifelong.cli.data import open_model
 from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.errors import InputError
@@ -30,12 +29,12 @@ def run(hydra_config: DictConfig) -> float | None:
     """Run the command, and return the score for any sweeper that wants it."""
     config, typed = plain(hydra_config), list(HydraConfig.get().overrides.task)
     if config["model"] is None:
-        configs.refuse_idle_parts(hydra_config, typed)
+        refuse_idle_parts(hydra_config, typed)
     if "curricula" in config:
         raise InputError("This experiment is for lifelong-compare.")
     job = launched_job()
     hardware = requested_hardware(job, **{key: config["trainer"][key] for key in HARDWARE_KEYS})
-    folder, name = job_folder(config["out"]), configs.source_name(config["data"])
+    folder, name = job_folder(config["out"]), source_name(config["data"])
     return run_ranks(partial(_train, config, typed, folder, name), hardware, job)
 
 

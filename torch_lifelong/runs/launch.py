@@ -24,7 +24,7 @@ from torch_lifelong.runs.cluster import Job
 from torch_lifelong.runs.devices import Hardware, threads
 from torch_lifelong.utils import distributed
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 MEETING_TIME = timedelta(minutes=10)
 # Below the ports that Linux hands out by itself.
 PORTS = range(20_000, 32_000)
@@ -32,7 +32,7 @@ PORTS = range(20_000, 32_000)
 GRACE_SECONDS = 10
 
 
-def run_ranks(work: Callable[[Hardware], Result], hardware: Hardware, job: Job | None) -> Result:
+def run_ranks(work: Callable[[Hardware], Value], hardware: Hardware, job: Job | None) -> Value:
     """Run ``work``, which must allow pickling. With no launcher, this process is the first rank."""
     if hardware.n_ranks == 1:
         return work(hardware)
@@ -48,7 +48,7 @@ def run_ranks(work: Callable[[Hardware], Result], hardware: Hardware, job: Job |
             return _as_rank(work, hardware)
 
 
-def _as_rank(work: Callable[[Hardware], Result], hardware: Hardware) -> Result:
+def _as_rank(work: Callable[[Hardware], Value], hardware: Hardware) -> Value:
     """Only the first rank speaks, unless it is gone."""
     with distributed.together(), ExitStack() as silence:
         if distributed.rank():
