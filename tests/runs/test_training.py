@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 
 from torch_lifelong import Model, load, runs
 from torch_lifelong.curricula import Curriculum, InfoMax
@@ -75,6 +76,8 @@ def test_a_trainer_of_ones_own_gives_the_same_run_and_can_end_it(shops):
     assert_same_files()
     short = runs.train(new(), shops, out="c", trainer=own_trainer(max_steps=2))
     assert short.summary["n_tasks"] == 2
+    stop = EarlyStopping("arrival/learner", stopping_threshold=1e9)
+    assert runs.train(new(), shops, out="e", trainer=own_trainer(stop)).summary["n_tasks"] == 1
     for trainer, cause in [(used, "a new Trainer"), (own_trainer(MetaCallback()), "adds its own")]:
         with pytest.raises(InputError, match=cause):
             runs.train(new(), shops, out="d", trainer=trainer)

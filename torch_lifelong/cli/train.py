@@ -7,7 +7,16 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from torch_lifelong.cli.config import PARTS, create, create_learner, job_folder, key_of, plain, refuse_idle_parts, source_name
+from torch_lifelong.cli.config import (
+    PARTS,
+    create,
+    create_learner,
+    job_folder,
+    key_of,
+    plain,
+    refuse_idle_parts,
+    source_name,
+)
 from torch_lifelong.cli.data import open_model
 from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.errors import InputError

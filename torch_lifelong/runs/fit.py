@@ -15,11 +15,11 @@ from torch_lifelong.loop import (
     BanditRegret,
     CurriculumCallback,
     LifelongModule,
+    OnlinePredictions,
     Scoring,
     TaskCheckpoint,
     TransferCurve,
 )
-from torch_lifelong.loop.online import OnlinePredictions
 from torch_lifelong.loop.signals import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.runs.data import Splits
@@ -76,7 +76,6 @@ def fit(
             print("Stopped. The same command goes on from here.", flush=True)
             sys.exit(stop.code or 128 + signal.SIGTERM)
     if not scoring.board.final:  # the checkpoint was of the last task, so no step ran
-        learner.consolidate()
         scoring.finish(learner)
         if data.evaluation:
             curve.finish(trainer, module)

@@ -14,8 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger, WandbLogger
 
 from torch_lifelong.errors import InputError, require
-from torch_lifelong.loop import AtomicCheckpointIO, Replicated
-from torch_lifelong.loop.progress import TaskProgress
+from torch_lifelong.loop import AtomicCheckpointIO, Replicated, TaskProgress
 from torch_lifelong.runs.devices import Hardware, TrainerSettings
 from torch_lifelong.utils import distributed
 
