@@ -57,7 +57,8 @@ class Scoreboard:
 
     def matrix_table(self) -> pd.DataFrame:
         """Return the matrix, with a row per step and a column per task."""
-        return pd.DataFrame(self.matrix, columns=list(self.rows))
+        steps = [dict(zip(self.rows, scores, strict=False)) for scores in self.matrix]
+        return pd.DataFrame(steps, columns=list(self.rows))
 
     def summary(self, measure: Measure) -> dict[str, Any]:
         """Return the run's figures, with ``None`` for any that is undefined."""
