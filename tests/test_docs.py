@@ -2,13 +2,16 @@ import re
 import shlex
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from hydra.core.global_hydra import GlobalHydra
 
+from scripts.benchmarks.__main__ import COMMAND, PAGE, TABLE, with_tables
 from torch_lifelong.cli.main import launch
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +33,25 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists()
+
+
+def test_the_reference_lists_what_the_packages_export():
+    entries = re.findall(r"^::: (.+)\n((?: .+\n)+)", (ROOT / "docs/api.md").read_text(), re.M)
+    listed = {name: yaml.safe_load(body)["options"]["members"] for name, body in entries}
+    public = [getattr(import_module(home), name) for home in listed for name in listed[home]]
+    for path in ROOT.glob("torch_lifelong/**/__init__.py"):
+        package = import_module(".".join(path.parent.relative_to(ROOT).parts))
+        exported = getattr(package, "__all__", [])
+        assert sorted(listed.get(package.__name__, exported)) == sorted(exported)
+        assert [name for name in exported if getattr(package, name) not in public] == []
+
+
+@pytest.mark.parametrize("name", ["accuracy", "gpu"])
+def test_a_benchmark_rewrites_its_own_table_alone(name):
+    page, table = PAGE.read_text(), "| new |\n|---|\n"
+    old = TABLE.search(page, page.index(COMMAND.format(name)))
+    assert "\n## " not in page[page.index(COMMAND.format(name)) : old.start()]
+    assert with_tables(page, name, [table]) == page[: old.start()] + table + page[old.end() :]
 
 
 def written():

@@ -7,22 +7,24 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
-TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
+COMMAND = "\n`python -m scripts.benchmarks {}`\n"
+# A section's tables, or the line that stands for one until it is measured.
+TABLE = re.compile(r"(?:^\|.*\n)+|^Not measured.*\n", re.MULTILINE)
 
 
 def with_tables(page: str, name: str, tables: list[str]) -> str:
-    """Put tables in place of those under a heading."""
-    before, heading, rest = page.partition(f"\n## {name}\n")
+    """Put tables in place of those in the section that opens with a benchmark's command."""
+    before, command, rest = page.partition(COMMAND.format(name))
     section, mark, after = rest.partition("\n## ")
     if len(TABLE.findall(section)) != len(tables):
         raise ValueError(f"The section {name!r} does not have {len(tables)} tables.")
     fresh = iter(tables)
-    return before + heading + TABLE.sub(lambda _: next(fresh), section) + mark + after
+    return before + command + TABLE.sub(lambda _: next(fresh), section) + mark + after
 
 
 def main() -> None:
     """Run the benchmarks that the page has a section for."""
-    names = re.findall(r"^## ([a-z]+)$", PAGE.read_text(), re.MULTILINE)
+    names = re.findall(COMMAND.format("([a-z]+)"), PAGE.read_text())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(names)}")
     parser.add_argument("--write", action="store_true", help="put the tables in docs/benchmarks.md")

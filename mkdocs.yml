@@ -1,0 +1,58 @@
+site_name: torch_lifelong
+site_description: Lifelong learning in PyTorch
+theme:
+  name: readthedocs
+  highlightjs: false # which would come from the network
+  navigation_depth: 3
+extra_css: [style.css]
+hooks: [scripts/manual.py]
+
+nav:
+  - Home: index.md
+  - Use:
+      - Data: data.md
+      - Commands: runs.md
+      - Which learner: choosing.md
+      - Selection: selection.md
+      - GPUs and clusters: clusters.md
+      - Extending: extending.md
+  - Methods:
+      - Learners: learners.md
+      - Extractors: extractors.md
+      - EWA-LL: ewa_ll.md
+      - Bandits: bandits.md
+      - Metrics: metrics.md
+  - Reference:
+      - API: api.md
+      - Architecture: architecture.md
+      - Benchmarks: benchmarks.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 2
+            show_root_heading: true
+            show_source: false
+            show_if_no_docstring: false
+            show_signature_annotations: true
+            separate_signature: true
+            merge_init_into_class: true
+            members_order: source
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
+            filters: ["!^_"]
+            extensions: ["scripts/manual.py:Docstrings"]
