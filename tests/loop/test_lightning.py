@@ -47,6 +47,7 @@ def batch_learner():
     return SparseCoding(n_components=2, max_rounds=3)
 
 
+@pytest.mark.filterwarnings("error:.*(val_dataloader|across ranks)")
 def test_a_bare_trainer_takes_one_pass_and_saves_a_fitted_learner():
     trainer, module = Trainer(accelerator="cpu"), LifelongModule(batch_learner(), TRAINS)
     trainer.fit(module)

@@ -76,16 +76,17 @@ class LifelongModule(LightningModule):
             if isinstance(given, list) and all(isinstance(each, Task | tuple) for each in given):
                 # Lightning would take each entry of a list for a loader of its own.
                 loop._data_source.instance = dict(enumerate(given)).values()
+        default = type(self).val_dataloader is LifelongModule.val_dataloader
+        if default and during_fit._data_source.instance is self:
+            during_fit._data_source.instance = LightningModule()  # which turns validation off
 
     def train_dataloader(self) -> range:
         """Count the steps. A real loader would prefetch, and so choose tasks from stale state."""
         return range(len(self.tasks))
 
-    def val_dataloader(self) -> list[Any]:
-        """Return none, which only a fit can do without."""
-        if self.trainer.state.fn != "fit":
-            raise InputError("Give the Trainer the tasks, as in trainer.test(module, tasks).")
-        return []
+    def val_dataloader(self) -> Any:
+        """Refuse, as the module holds no held-out rows."""
+        raise InputError("Give the Trainer the tasks, as in trainer.test(module, tasks).")
 
     test_dataloader = predict_dataloader = val_dataloader
 
