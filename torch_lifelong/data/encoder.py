@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.task import Kind, Label, Task
 from torch_lifelong.data import parsing
 from torch_lifelong.data.columns import Feature, InputColumn, Target, has_value
@@ -15,7 +16,6 @@ from torch_lifelong.data.dates import ORDERS, looks_like_dates, shown_order
 from torch_lifelong.data.duplicates import row_hashes
 from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.errors import InputError, InputWarning, listing, require
-from torch_lifelong.learners import Learner
 
 TOTALS = ("total", "totals", "grand total", "subtotal")
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
