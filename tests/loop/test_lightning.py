@@ -91,16 +91,17 @@ def test_a_checkpoint_can_monitor_the_final_score():
     assert float(best.best_model_score) == pytest.approx(rmse(module.learner, TESTS))
 
 
-def test_monitors_act_on_validation():
-    scores = {n: rmse(taught(Hierarchical(), TRAINS[:n]), TESTS) for n in (2, 4, 6)}
-    assert scores[2] > scores[4] > scores[6]
+@pytest.mark.parametrize("every", [1, 2])
+def test_monitors_act_on_validation(every):
+    scores = [rmse(taught(Hierarchical(), TRAINS[: n * every]), TESTS) for n in range(1, 5)]
+    stop = next(n for n in (3, 4) if np.argmax(scores[:n]) == n - 3)
     best = ModelCheckpoint(monitor="val_rmse", mode="max")
     stopper = EarlyStopping("val_rmse", mode="max", patience=2)
-    trainer = trainer_with(stopper, best, val_check_interval=2)
+    trainer = trainer_with(stopper, best, val_check_interval=every)
     trainer.fit(module := LifelongModule(Hierarchical(), TRAINS), val_dataloaders=TESTS)
-    assert len(module.order) == 6
+    assert len(module.order) == stop * every
     assert trainer.test(module, TESTS, ckpt_path="best") == [
-        {"test_rmse": pytest.approx(scores[2])}
+        {"test_rmse": pytest.approx(scores[stop - 3])}
     ]
 
 

@@ -126,6 +126,9 @@ class LifelongModule(LightningModule):
         for callback in self.trainer.early_stopping_callbacks + self.trainer.checkpoint_callbacks:
             if getattr(callback, "monitor", None) in self._reported:
                 callback.on_train_epoch_end(self.trainer, self)
+        self._reported.clear()
+
+    on_validation_end = on_train_batch_end  # Lightning takes val_check_interval=1 for 1.0
 
     def on_train_epoch_end(self) -> None:
         """Finish before a checkpoint is taken, and stop if nothing is left."""
@@ -146,8 +149,9 @@ class LifelongModule(LightningModule):
         if not self.pool:
             self.finish()
         if not math.isnan(value := present_score(self.learner, task)):
-            stage = "test" if self.trainer.testing else "val"
-            self.log(f"{stage}_{MEASURES[task.kind].name}", value, batch_size=1)
+            name = ("test_" if self.trainer.testing else "val_") + MEASURES[task.kind].name
+            self.log(name, value, batch_size=1)
+            self._reported.add(name)
 
     test_step = validation_step
 
