@@ -1,6 +1,9 @@
+import inspect
+
 import pandas as pd
 import pytest
 
+from tests.support.configs import configured
 from torch_lifelong import Model
 from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError, InputWarning
@@ -49,3 +52,24 @@ def test_a_column_may_mark_the_held_out_rows(shops):
 def test_a_row_with_no_time_is_named(shops):
     with pytest.raises(InputError, match="'day', row 119"):
         parts(shops.assign(day=[*range(119), None]), time="day")
+
+
+def test_the_defaults_in_python_are_those_of_the_commands():
+    data = configured("")["data"]
+    defaults = {name: each.default for name, each in inspect.signature(split).parameters.items()}
+    shared = defaults.keys() - {"model", "table", "rule", "seed"}
+    assert {key: defaults[key] for key in shared} == {key: data[key] for key in shared}
+
+
+def test_the_column_that_marks_held_out_rows_is_no_feature(shops):
+    model = Model(Isolated(), "shop", "sold")
+    table = shops.assign(part=["train", "train", "test"] * 40)
+    data = split(model, table, rule=Rule(column="part"))
+    assert model.encoding.names == ["price", "region = north", "region = south"]
+    assert [sum(map(len, side)) for side in (data.train, data.test)] == [80, 40]
+
+
+def test_arrays_are_cut_into_tasks_and_split():
+    arrays = {"x": [[row] for row in range(40)], "y": list("abcd") * 10}
+    data = split(Model(Isolated()), arrays, ways=2)
+    assert [(len(task), len(task.classes)) for task in data.train] == [(16, 2)] * 2

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support.tables import assert_same, csv, encoded
 from torch_lifelong import Model, load
 from torch_lifelong.data import parsing
+from torch_lifelong.data.parsing import Column
 from torch_lifelong.data.read import read_table
 from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputError, InputWarning
@@ -76,17 +77,17 @@ def test_a_bad_cell_is_named_with_its_row(cell, message, shops):
 
 @given(st.lists(st.floats(-1e90, 1e90), min_size=1))
 def test_numbers_survive_being_written(values):
-    assert parsing.numbers(pd.Series(map(repr, values)), None).tolist() == values
+    assert parsing.numbers(Column(pd.Series(map(repr, values))), None).tolist() == values
 
 
 def test_numbers_as_people_type_them():
     typed = pd.Series(["1,234.5", "$3", "50%", "(2)", "\u22121", " 1 000 ", "N/A"])
     assert np.array_equal(
-        parsing.numbers(typed, None), [1234.5, 3, 0.5, -2, -1, 1000, np.nan], True
+        parsing.numbers(Column(typed), None), [1234.5, 3, 0.5, -2, -1, 1000, np.nan], True
     )
     with pytest.raises(InputError, match="decimal comma or a thousands comma"):
-        parsing.numbers(pd.Series(["1,234", "12"]), None)
-    assert parsing.numbers(pd.Series(["1,234", "1.000"]), ",").tolist() == [1.234, 1000]
+        parsing.numbers(Column(pd.Series(["1,234", "12"])), None)
+    assert parsing.numbers(Column(pd.Series(["1,234", "1.000"])), ",").tolist() == [1.234, 1000]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from torch_lifelong.cli.config import plain
 from torch_lifelong.cli.data import output_table, saved_model
 from torch_lifelong.cli.stream import read_rows
+from torch_lifelong.data.table import source_of
 from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputWarning
 
@@ -21,8 +22,8 @@ def run(hydra_config: DictConfig) -> None:
         model.learner.to(model.extraction.device)
     table = read_rows(model, data, labelled=False)
     predictions = model.predict(table, config["level"])
-    if "input" in table.attrs and not isinstance(table[table.attrs["input"]].iloc[0], str):
-        table = table.drop(columns=table.attrs["input"])  # arrays, which a cell cannot hold
+    if (raw := source_of(table).input) and not isinstance(table[raw].iloc[0], str):
+        table = table.drop(columns=raw)  # arrays, which a cell cannot hold
     for name in predictions.columns.intersection(table.columns):
         kept = name
         while kept in table.columns:

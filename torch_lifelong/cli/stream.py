@@ -9,7 +9,7 @@ import pandas as pd
 from torch_lifelong.cli.config import create
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.read import read_table
-from torch_lifelong.data.sources import read_folder, renamed
+from torch_lifelong.data.sources import read_folder
 from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
@@ -47,7 +47,7 @@ def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataF
     """Read a table or a folder of images for a saved model."""
     path = Path(str(data["path"])).expanduser()
     if path.is_dir() and model.encoding and model.encoding.input:
-        return renamed(read_folder(path, labelled=labelled), model.columns, model.encoding)
+        return model.as_frame(read_folder(path, labelled=labelled))
     expected = model.input_columns() + [model.columns.target] * labelled
     options = {"sheet": data["sheet"], "raw": model.takes_raw_inputs, "limits": model.limits}
     return read_table(path, expected, data["encoding"], **options)
@@ -55,21 +55,20 @@ def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataF
 
 def _split(model: Model, data: dict[str, Any], seed: int) -> Splits:
     table = _read_source(data, model)
-    settings = {key: data[key] for key in _SPLIT_KEYS} | {"repeats": data["repeats"] is True}
+    settings = {key: data[key] for key in _SPLIT_KEYS}
+    settings["repeats"] = data["repeats"] is True
     return split(model, table, rule=Rule(**data["split"]), seed=seed, **settings)
 
 
 def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
     ours = MODEL_KEYS + _SPLIT_KEYS + _OTHER_KEYS
     source = {key: data[key] for key in data if key not in ours}
-    if "encoding" in source:
-        expected = [*model.input_columns(), model.columns.target]
-        # Bound here, as Hydra would take a `${` in a column's name for an interpolation.
-        read = create("data", source, _partial_=True)
-        table = read(expect=expected, raw=model.takes_raw_inputs, limits=model.limits)
-    else:
-        table = create("data", source)
-    return renamed(table, model.columns, model.encoding)
+    if "encoding" not in source:
+        return create("data", source)
+    expected = [*model.input_columns(), model.columns.target]
+    # Bound here, as Hydra would take a `${` in a column's name for an interpolation.
+    read = create("data", source, _partial_=True)
+    return read(expect=expected, raw=model.takes_raw_inputs, limits=model.limits)
 
 
 def _set_aside(tasks: Iterable[Task]) -> list[Task]:

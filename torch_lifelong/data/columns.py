@@ -1,4 +1,4 @@
-"""How one column becomes features, targets or raw inputs."""
+"""How one column is encoded in each of its roles: as a feature, the target or raw inputs."""
 
 import re
 import warnings
@@ -11,9 +11,11 @@ import pandas as pd
 from PIL import Image
 
 from torch_lifelong.core.inputs import Inputs, names_an_image
-from torch_lifelong.core.task import KINDS, Kind, Label
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.task import KINDS, Label
 from torch_lifelong.data import dates, parsing
-from torch_lifelong.data.parsing import Locale
+from torch_lifelong.data.parsing import Column, Locale
+from torch_lifelong.data.table import Source, Table
 from torch_lifelong.errors import InputError, InputWarning, listing, require
 
 # Rarer categories than these share the all-zero code.
@@ -41,43 +43,36 @@ class Feature:
 
     @classmethod
     def fit(
-        cls, column: pd.Series, locale: Locale, *, categorical: bool, scale: bool, asked: bool
+        cls, column: Column, locale: Locale, *, categorical: bool, scale: bool, asked: bool
     ) -> "Feature | None":
         """Learn a column's encoding, or warn and return ``None`` if it is of no use."""
-        name = str(column.name)
-        if not categorical and (parsing.looks_numeric(column) or dates.looks_like_dates(column)):
+        name = column.name
+        if not categorical and (column.looks_numeric or dates.looks_like_dates(column)):
             feature = cls(name, "number")
-            if not parsing.looks_numeric(column):
-                feature = cls(name, "date", order=locale.dates or dates.shown_order(column))
-            values = feature._values(column, locale)
+            if not column.looks_numeric:
+                feature = cls(name, "date", order=locale.dates or dates.shown_order(column.text))
+            values = feature.values(column, locale)
             values = values[~np.isnan(values)]
             if not len(values):
                 return _left_out(name, "is empty")
-            if (
-                not asked
-                and re.search(_IDENTIFIER, name)
-                and _mostly_differ(len(np.unique(values)), len(values))
-            ):
+            named_as_id = not asked and re.search(_IDENTIFIER, name)
+            if named_as_id and _mostly_differ(len(np.unique(values)), len(values)):
                 return _left_out(name, "looks like an identifier (see data.features)")
             mean = float(values[0] + (values - values[0]).mean())
             std = float((values - mean).std()) or 1.0
             units = (mean, std) if scale else (0.0, 1.0)
             return cls(name, feature.type, mean, *units, order=feature.order)
 
-        counts = (
-            _levels(column).value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        )
-        if parsing.is_missing(counts.index.to_series()).all():
+        counts = column.parsed(_levels).value_counts().sort_index()
+        counts = counts.sort_values(ascending=False, kind="stable")
+        seen = counts.index.to_series()
+        if parsing.is_missing(seen).all():
             return _left_out(name, "is empty")
         filled = counts.drop("", errors="ignore")
-        remarks = not asked and filled.max() == 1 and len(filled) < len(column) / 10
+        remarks = not asked and filled.max() == 1 and len(filled) < counts.sum() / 10
         if not categorical and (remarks or _mostly_differ(len(filled), filled.sum())):
             return _left_out(name, "looks like an identifier or free text (see data.categorical)")
-        if (
-            not categorical
-            and len(filled) > 10
-            and parsing.mostly(filled.index.to_series(), _FIGURES)
-        ):
+        if not categorical and len(filled) > 10 and parsing.mostly(seen, _FIGURES):
             message = "may hold numbers or dates that are not understood. It is read as categories"
             warnings.warn(f"Column {name!r} {message}.", InputWarning, stacklevel=2)
         return cls(name, "category", levels=tuple(sorted(counts.index[:MOST_CATEGORIES])))
@@ -89,11 +84,11 @@ class Feature:
             return [f"{self.name} = {level or '(empty)'}" for level in self.levels]
         return [self.name]
 
-    def encode(self, table: pd.DataFrame, locale: Locale) -> np.ndarray:
+    def encode(self, table: Table) -> np.ndarray:
         """Return ``(n, len(names))`` from the table's column of this name."""
-        column = parsing.find_column(table, self.name)
+        column = table.column(self.name)
         if self.type == "category":
-            found = _levels(column)
+            found = column.parsed(_levels)
             codes = pd.Index(self.levels).get_indexer(pd.Index(found))
             if (codes < 0).any():
                 warnings.warn(
@@ -103,37 +98,30 @@ class Feature:
                     stacklevel=2,
                 )
             return np.asarray(codes[:, None] == np.arange(len(self.levels)), dtype=np.float64)
-        values = self._values(column, locale)
+        values = self.values(column, table.locale)
         if (missing := np.isnan(values)).any():
-            first = parsing.row_name(column.index[missing][0])
+            first = parsing.row_name(column.cells.index[missing][0])
             message = f"Column {self.name!r} is missing in {missing.sum()} rows (first: {first})"
             warnings.warn(f"{message}, where its training mean stands in.", InputWarning, 2)
         return (np.where(missing, self.fill, values)[:, None] - self.centre) / self.scale
 
-    def plain_values(self, table: pd.DataFrame, locale: Locale) -> np.ndarray:
+    def values(self, column: Column, locale: Locale) -> np.ndarray:
         """Return the column's numbers or levels, which do not depend on how it was written."""
-        column = parsing.find_column(table, self.name)
         if self.type == "category":
-            return _levels(column).to_numpy(object)
-        return np.nan_to_num(self._values(column, locale), nan=np.inf)
-
-    def _values(self, column: pd.Series, locale: Locale) -> np.ndarray:
+            return column.parsed(_levels).to_numpy(object)
         if self.type == "date":
-            return dates.days(column, locale.dates, self.order)
-        return parsing.numbers(column, locale.decimal)
+            return column.parsed(dates.days, locale.dates, self.order)
+        return column.parsed(parsing.numbers, locale.decimal)
 
 
 def _mostly_differ(n_distinct: int, n_filled: int) -> bool:
     return n_distinct > max(20, n_filled / 2)
 
 
-def _levels(column: pd.Series) -> pd.Series:
-    text = parsing.texts(column)
-    return text.map({level: _level(level) for level in text.unique()}).astype("string")
-
-
-def _level(text: str) -> str:
-    return re.sub(r"^(-?\d+)\.0$", r"\1", parsing.plain_name(text).rstrip("."))
+def _levels(column: Column) -> pd.Series:
+    plain = {each: parsing.plain_name(each).rstrip(".") for each in column.text.unique()}
+    levels = {each: re.sub(r"^(-?\d+)\.0$", r"\1", name) for each, name in plain.items()}
+    return column.text.map(levels).astype("string")
 
 
 def _left_out(name: str, reason: str) -> "Feature | None":
@@ -156,62 +144,54 @@ class Target:
     classes: tuple[Label, ...]
     numeric: bool
 
-    @classmethod
-    def fit(
-        cls,
-        column: pd.Series,
-        names: pd.Series,
-        decimal: str | None,
-        *,
-        kind: Kind | None,
-        positive: Label | None,
-        own_labels: bool = False,
-    ) -> "Target":
-        """Infer what is not given: two values are binary, numbers regression, text multiclass.
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of its kind."""
+        return LIKELIHOODS[self.kind]
 
-        ``own_labels`` says that the cells are classes, and that each task has only its own.
-        """
+    @classmethod
+    def fit(cls, table: Table, name: str, kind: Kind | None, positive: Label | None) -> "Target":
+        """Infer what is not given: two values are binary, numbers regression, text multiclass."""
         require(kind in (None, *KINDS), "kind", kind, f"one of {listing(KINDS)}")
-        name = str(column.name)
+        column, own_labels = table.column(name), table.source.own_labels
         if own_labels and kind is None:
-            kind = "binary" if parsing.texts(column).nunique() == 2 else "multiclass"
-        numeric = kind == "regression" or parsing.looks_numeric(column)
-        if numeric and kind in ("binary", "multiclass") and column.dtype.kind == "O":
-            numeric = bool(parsing.texts(column).str.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?").all())
-        values = cls(name, kind or "multiclass", (), numeric).read(column, decimal)
+            kind = "binary" if column.text.nunique() == 2 else "multiclass"
+        labels = kind is not None and LIKELIHOODS[kind].has_classes
+        numeric = (kind is not None and not labels) or column.looks_numeric
+        if numeric and labels and column.is_text:
+            numeric = bool(column.text.str.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?").all())
+        values = cls(name, kind or "multiclass", (), numeric).read(table)
         seen: list[Label] = sorted(values.unique().tolist())
         if set(seen) < {0, 1} and kind != "multiclass":
             seen = [False, True] if isinstance(seen[0], bool) else [0, 1]
         kind = kind or ("binary" if len(seen) == 2 else "regression" if numeric else "multiclass")
         if positive is not None and kind != "binary":
             raise InputError(f"A positive label needs a binary target, but {name!r} is {kind}.")
-        if kind == "regression":
-            return cls(name, kind, (), numeric)
         if kind == "binary":
             return cls(name, kind, _pair(name, seen, positive), numeric)
-        if own_labels:
+        if own_labels or not LIKELIHOODS[kind].has_classes:
             return cls(name, kind, (), numeric)
         if len(seen) > max(20, 0.9 * len(values)):
             raise InputError(f"Target {name!r} has {len(seen)} labels in {len(values)} rows.")
-        return cls(name, kind, tuple(seen) if _drawn_alike(values, names) else (), numeric)
+        return cls(name, kind, tuple(seen) if _drawn_alike(values, table.names) else (), numeric)
 
-    def read(self, column: pd.Series, decimal: str | None) -> pd.Series:
+    def read(self, table: Table) -> pd.Series:
         """Return the column's numbers or labels. It must have no missing cells."""
+        column = table.column(self.name)
         if self.numeric:
-            values = pd.Series(parsing.numbers(column, decimal), column.index)
-            if self.kind != "regression" and ((values % 1 == 0) & (values.abs() < 2**53)).all():
+            values = pd.Series(column.parsed(parsing.numbers, table.locale.decimal))
+            if self.likelihood.has_classes and ((values % 1 == 0) & (values.abs() < 2**53)).all():
                 values = values.astype(np.int64)
         else:
-            values = parsing.texts(column).astype(object)
+            values = column.text.astype(object)
             if (lower := values.str.lower()).isin(["true", "false"]).all():
                 values = lower == "true"
             elif self.classes:
                 values = values.map({each: self._known(each) for each in values.unique()})
         if self.kind == "binary" and self.classes:
-            stray = ~values.astype(object).isin(self.classes)
             parsing.refuse(
-                column,
-                stray,
+                column.cells,
+                ~values.astype(object).isin(self.classes),
                 f"is not one of the two classes {listing(self.classes)} seen in training. "
                 "For more classes, train a new model with data.kind=multiclass",
             )
@@ -221,20 +201,17 @@ class Target:
         """Return the one class that differs from a label only in case or spacing, if any."""
         if label in self.classes:
             return label
-        twins = [
-            each for each in self.classes if parsing.plain_name(each) == parsing.plain_name(label)
-        ]
+        plain = parsing.plain_name(label)
+        twins = [each for each in self.classes if parsing.plain_name(each) == plain]
         return twins[0] if len(twins) == 1 else label
 
 
-def has_value(column: pd.Series) -> np.ndarray:
+def has_value(column: Column) -> np.ndarray:
     """Mark the rows that have a target. Among labels, "none" or "-" may be a class."""
-    if column.dtype.kind != "O":
-        return column.notna().to_numpy()
-    text = parsing.texts(column)
-    return ~np.asarray(
-        parsing.is_missing(text) if parsing.looks_numeric(column) else text.isin(NO_LABEL), bool
-    )
+    if not column.is_text:
+        return column.cells.notna().to_numpy()
+    text = column.text
+    return ~np.asarray(parsing.is_missing(text) if column.looks_numeric else text.isin(NO_LABEL))
 
 
 def _pair(name: str, seen: list[Label], positive: Label | None) -> tuple[Label, ...]:
@@ -258,7 +235,7 @@ def _drawn_alike(labels: pd.Series, names: pd.Series) -> bool:
 
 @dataclass(frozen=True)
 class InputColumn:
-    """That column, as its training rows showed it. ``shape`` and ``dtype`` are of an array."""
+    """A column of raw inputs. ``shape`` and ``dtype`` are those of an array."""
 
     name: str
     type: Literal["image", "text", "array"]
@@ -266,32 +243,40 @@ class InputColumn:
     dtype: str = ""
 
     @classmethod
-    def fit(cls, column: pd.Series) -> "InputColumn":
+    def fit(cls, column: Column) -> "InputColumn":
         """Take text for the paths of images if most of it ends as their names do."""
-        name, first = str(column.name), next(iter(Inputs(column.dropna())), "")
+        name, first = column.name, next(iter(Inputs(column.cells.dropna())), "")
         if isinstance(first, Path | Image.Image):
             return cls(name, "image")
         if not isinstance(first, str) and np.ndim(first):
             return cls(name, "array", tuple(np.shape(first)), np.asarray(first).dtype.name)
-        text = parsing.texts(column)
+        text = column.text
         return cls(name, "image" if text[text != ""].map(names_an_image).mean() > 0.5 else "text")
 
-    def read(self, table: pd.DataFrame) -> Inputs:
+    def read(self, table: Table) -> Inputs:
         """Return the inputs. A relative path starts from the folder of the table's file."""
-        column = parsing.find_column(table, self.name)
+        return Inputs(table.column(self.name).parsed(self._items, table.source))
+
+    def digests(self, table: Table) -> np.ndarray:
+        """Hash each input's content."""
+        return table.column(self.name).parsed(self._digests, table.source)
+
+    def _digests(self, column: Column, source: Source) -> np.ndarray:
+        return np.array(Inputs(column.parsed(self._items, source)).digests(), object)
+
+    def _items(self, column: Column, source: Source) -> np.ndarray:
         if self.type == "text":
-            return Inputs(column.astype("string").fillna("").str.strip())
-        shared = table.attrs.get("folder", "")
+            return column.cells.astype("string").fillna("").str.strip().to_numpy(object)
         items = []
-        for row, item in column.items():
+        for row, item in column.cells.items():
             if item is None or item is pd.NA or (isinstance(item, str | float) and _blank(item)):
                 raise InputError(
                     f"Column {self.name!r}, {parsing.row_name(row)}: there is no {self.type}."
                 )
-            folder = Path(row[0]).parent if shared is None else Path(shared)
+            folder = Path(row[0]).parent if source.several_files else Path(source.folder)
             is_path = isinstance(item, str | Path)
             items.append(folder / Path(str(item).strip()).expanduser() if is_path else item)
-        return Inputs(items)
+        return np.fromiter(items, object)
 
 
 def _blank(item: str | float) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data import parsing
+from torch_lifelong.data.parsing import Column
 
 ORDERS = ("day_first", "month_first", "year_first")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -24,23 +25,24 @@ _ANY_ORDER = r"\d\d-\d\d-(?:[0-2]\d|3[01])\b"  # which may also start with the y
 _ANY = re.sub(r"\(\?P<\w+>", "(?:", f"(?i:{'|'.join([_YEAR_FIRST, _FIGURES, *_WORDS])})")
 
 
-def looks_like_dates(column: pd.Series) -> bool:
-    """Tell whether most of the cells that are filled hold dates, in any spelling."""
-    if column.dtype.kind != "O":
-        return column.dtype.kind == "M"
-    return parsing.mostly(parsing.texts(column.head(10_000)), _ANY)
+def looks_like_dates(column: Column, n_rows: int = 10_000) -> bool:
+    """Tell whether most of the first rows that are filled hold dates, in any spelling."""
+    if not column.is_text:
+        return column.cells.dtype.kind == "M"
+    head = column if len(column.cells) <= n_rows else Column(column.cells.head(n_rows))
+    return parsing.mostly(head.text, _ANY)
 
 
-def shown_order(column: pd.Series) -> str | None:
+def shown_order(text: pd.Series) -> str | None:
     """Return which comes first in dates such as 31/01/2024, if a day above 12 shows it."""
-    spelled = pd.Series(parsing.texts(column).unique())
+    spelled = pd.Series(text.unique())
     if spelled.str.match(_ANY_ORDER).any():
         return None
     shown = (_parts(spelled, _FIGURES)[["day", "month"]].astype(int) > 12).any()
     return next((order for order, found in zip(ORDERS, shown, strict=False) if found), None)
 
 
-def days(column: pd.Series, order: str | None, usual: str | None = None) -> np.ndarray:
+def days(column: Column, order: str | None, usual: str | None = None) -> np.ndarray:
     """Read dates as days since 1970, with NaN where one is missing.
 
     Args:
@@ -48,7 +50,7 @@ def days(column: pd.Series, order: str | None, usual: str | None = None) -> np.n
         order: One of ``ORDERS``; by default, as the column shows.
         usual: The order to assume if it shows none.
     """
-    text = parsing.texts(column)
+    text = column.text
     codes, distinct = pd.factorize(text)
     spelled = pd.Series(distinct).str.replace(r" (?:UTC|GMT)$", "", regex=True)
     figures = _parts(spelled, _FIGURES)

@@ -3,13 +3,14 @@
 import hashlib
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputWarning
 
 # Fewer rows than this may well recur by chance.
@@ -27,14 +28,16 @@ class SeenRows:
     entries: dict[str, list[tuple[int, int, int]]] = field(default_factory=dict)
     n_tables: int = 0
 
-    def record(self, hashes: Mapping[str, np.ndarray]) -> None:
-        """Note one table's rows, by task."""
-        for name, own in hashes.items():
-            self.entries.setdefault(name, []).append((self.n_tables, len(own), int(own.sum())))
+    def record(self, names: pd.Series, hashes: np.ndarray, learned: Iterable[str]) -> None:
+        """Note one table's rows, of the tasks that were learned."""
+        groups = rows_by_name(names)
+        for name in filter(groups.__contains__, dict.fromkeys(learned)):
+            entry = (self.n_tables, len(groups[name]), int(hashes[groups[name]].sum()))
+            self.entries.setdefault(name, []).append(entry)
         self.n_tables += 1
 
-    def repeated(self, hashes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Mark each task's rows that came in an earlier table.
+    def repeated(self, names: pd.Series, hashes: np.ndarray) -> np.ndarray:
+        """Mark the rows that came in an earlier table.
 
         A few rows can recur by chance, so most tasks that the two tables share must agree. If
         that makes only a few rows in all, they are pointed out and not marked.
@@ -42,22 +45,22 @@ class SeenRows:
         votes: Counter[int] = Counter()
         matched: Counter[int] = Counter()
         stretches = []
-        for name, own in hashes.items():
-            sums = np.concatenate([np.zeros(1, np.uint64), own.cumsum()])
+        for name, own in rows_by_name(names).items():
+            sums = np.concatenate([np.zeros(1, np.uint64), hashes[own].cumsum()])
             for table, size, total in self.entries.get(name, ()):
                 starts = np.flatnonzero(sums[size:] - sums[:-size] == np.uint64(total))
                 votes[table] += 1 if len(starts) else -1
                 matched[table] += size if len(starts) else 0
-                stretches.append((table, name, size, starts))
-        marks = {name: np.zeros(len(own), bool) for name, own in hashes.items()}
+                stretches.append((table, own, size, starts))
+        marks = np.zeros(len(hashes), bool)
         agreed = {table: count for table, count in matched.items() if count and votes[table] >= 0}
         if any(count < FEW_ROWS for count in agreed.values()):
             message = "A few rows equal those of an earlier table. They are too few to be sure of"
             warnings.warn(f"{message}, and are learned again.", InputWarning, stacklevel=1)
-        for table, name, size, starts in stretches:
+        for table, own, size, starts in stretches:
             if agreed.get(table, 0) >= FEW_ROWS:
-                for start in starts[~marks[name][starts]][:1]:
-                    marks[name][start : start + size] = True
+                for start in starts[~marks[own[starts]]][:1]:
+                    marks[own[start : start + size]] = True
         return marks
 
 
@@ -74,19 +77,17 @@ def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 def _bits(column: np.ndarray) -> np.ndarray:
     if column.dtype != object:
-        with np.errstate(
-            over="ignore"
-        ):  # in single precision, as formats differ in the last digits
+        with np.errstate(over="ignore"):  # single precision, as formats differ in the last digits
             return (column + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
     codes, distinct = pd.factorize(column)
     digests = b"".join(hashlib.sha256(ascii(each).encode()).digest()[:8] for each in distinct)
     return np.frombuffer(digests, "<u8")[codes]
 
 
-def overlaps(rows: pd.DataFrame) -> np.ndarray:
+def overlaps(table: Table) -> np.ndarray:
     """Mark the rows of a file that holds all of an earlier file's, or that lies within one."""
-    seen = np.zeros(len(rows), bool)
-    if rows.index.nlevels != 2 or "folder" not in rows.attrs:
+    rows, seen = table.rows, np.zeros(len(table), bool)
+    if rows.index.nlevels != 2 or not table.source.several_files:
         return seen
     hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
     earlier: list[set[tuple[int, int]]] = []

@@ -10,6 +10,7 @@ from torch_lifelong.data import parsing
 from torch_lifelong.data.columns import has_value
 from torch_lifelong.data.parsing import rows_by_name
 from torch_lifelong.data.sources import from_dataset
+from torch_lifelong.data.table import Table, with_source
 from torch_lifelong.errors import InputError, require_count
 
 Labelled: TypeAlias = pd.DataFrame | Dataset[Any]
@@ -36,7 +37,7 @@ def class_splits(
     order = np.random.default_rng([seed, 8]).permutation(len(classes))
     groups = [order[start : start + ways] for start in range(0, len(order), ways)]
     rows = [np.sort(np.concatenate([classes[each] for each in group])) for group in groups]
-    return _gathered(table, rows, task, "split")
+    return _as_tasks(table, rows, task, "split")
 
 
 def episodes(
@@ -69,16 +70,7 @@ def episodes(
         ]
     )
     parts = (part.swapaxes(1, 2).reshape(count, -1) for part in np.split(drawn, [shots], axis=2))
-    return Episodes(*(_gathered(table, list(part), task, "episode") for part in parts))
-
-
-def require_tasks(table: pd.DataFrame, task: str) -> None:
-    """Refuse a folder or a ``Dataset`` that has classes but no tasks."""
-    if "input" in table.attrs and task not in table:
-        raise InputError(
-            "The data names no tasks. Cut some from its classes, as in data.ways=5, or in Python "
-            "with torch_lifelong.data.episodes.class_splits."
-        )
+    return Episodes(*(_as_tasks(table, list(part), task, "episode") for part in parts))
 
 
 def _classes(
@@ -87,20 +79,19 @@ def _classes(
     """Return the table without its tasks, and the positions of each class's rows."""
     require_count("seed", seed, least=0)
     table = from_dataset(table) if isinstance(table, Dataset) else table
-    column = parsing.find_column(table, target)
-    parsing.refuse(column, ~has_value(column), "is no label, and a cut needs one in every row")
-    labels = parsing.texts(column)
+    parsed = Table.of(table)
+    column = parsed.column(target)
+    complaint = "is no label, and a cut needs one in every row"
+    parsing.refuse(column.cells, ~has_value(column), complaint)
+    labels = column.text
     if parsing.plain_name(task) in map(parsing.plain_name, table.columns):
-        names = parsing.find_column(table, task)
+        names = parsed.column(task)
         table = table.drop(columns=names.name)
-        if parsing.texts(names).groupby(labels.to_numpy()).nunique().max() > 1:
-            labels = parsing.texts(names) + "/" + labels
-            table[column.name] = labels
+        if names.text.groupby(labels.to_numpy()).nunique().max() > 1:
+            table[column.name] = labels = names.text + "/" + labels
     return table, list(rows_by_name(labels).values())
 
 
-def _gathered(table: pd.DataFrame, rows: list[np.ndarray], task: str, stem: str) -> pd.DataFrame:
+def _as_tasks(table: pd.DataFrame, rows: list[np.ndarray], task: str, stem: str) -> pd.DataFrame:
     names = np.repeat([f"{stem} {i}" for i in range(1, len(rows) + 1)], list(map(len, rows)))
-    cut = table.iloc[np.concatenate(rows)].assign(**{task: names})
-    cut.attrs["own_labels"] = True
-    return cut
+    return with_source(table.iloc[np.concatenate(rows)].assign(**{task: names}), own_labels=True)

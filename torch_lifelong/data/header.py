@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from torch_lifelong.data.parsing import plain_name
+from torch_lifelong.data.table import with_source
 from torch_lifelong.errors import InputError, InputWarning
 
 SEPARATORS = ",;\t|"
@@ -67,8 +68,7 @@ def delimited(text: str, expect: Sequence[str]) -> pd.DataFrame:
     repeated = rows.iloc[:, 0].str.lstrip("\ufeff") == header.iloc[0]
     repeated &= (rows.iloc[:, 1:] == header.iloc[1:]).all(axis=1)
     table = rows[~repeated].set_axis(header.str.strip().tolist(), axis=1)
-    table.attrs["separator"] = separator
-    return table
+    return with_source(table, separator=separator)
 
 
 def typed(rows: Mapping[int, Sequence[Any]], expect: Sequence[str]) -> pd.DataFrame:

@@ -2,20 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from torch_lifelong.core.task import LARGEST
-from torch_lifelong.errors import InputError, suggestion
+from torch_lifelong.errors import InputError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "\\n")
 _CLOCK = r"(?:\d+ days?,? )?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+"
 _CERTAIN_COMMA = r"[+-]?(?:[\d.]*\d,(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)"
+Parsed = TypeVar("Parsed", np.ndarray, pd.Series)
 
 
 class Locale(NamedTuple):
@@ -23,6 +25,33 @@ class Locale(NamedTuple):
 
     decimal: str | None = None  # the mark itself
     dates: str | None = None
+
+
+class Column:
+    """A column's cells, and whatever has been parsed of them."""
+
+    def __init__(self, cells: pd.Series) -> None:
+        self.cells, self.name = cells, str(cells.name)
+        self.is_text = cells.dtype.kind == "O"
+        self.cache: dict[tuple[Any, ...], Any] = {}
+
+    def parsed(self, parse: Callable[..., Parsed], *settings: Any) -> Parsed:
+        """Return ``parse(self, *settings)``, a value per row, which is computed only once."""
+        if (key := (parse, *settings)) not in self.cache:
+            self.cache[key] = parse(self, *settings)
+        return self.cache[key]
+
+    @property
+    def text(self) -> pd.Series:
+        """The cells as trimmed text, empty where missing. If all end in ``.0``, they lose that."""
+        return self.parsed(trimmed)
+
+    @cached_property
+    def looks_numeric(self) -> bool:
+        """Whether most of the cells that are filled hold numbers."""
+        if not self.is_text or isinstance(self.cells.dtype, pd.CategoricalDtype):
+            return self.cells.dtype.kind in "iufm"
+        return mostly(_bare(self.text.head(10_000)), f"{_grammar('.')}|{_grammar(',')}|{_CLOCK}")
 
 
 def natural_order(name: object) -> list[Any]:
@@ -41,22 +70,9 @@ def plain_name(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
-def find_column(table: pd.DataFrame, name: str) -> pd.Series:
-    """Return the column of that name, or else the only one that differs just in case or spacing."""
-    names = list(map(str, table.columns))
-    indices = [index for index, found in enumerate(names) if found == name] or [
-        index for index, found in enumerate(names) if plain_name(found) == plain_name(name)
-    ]
-    if not indices:
-        raise InputError(f"The table has no column {name!r}. {suggestion(name, names)}")
-    if len(indices) > 1:
-        raise InputError(f"The table has {len(indices)} columns named {name!r}.")
-    return table.iloc[:, indices[0]].rename(names[indices[0]])
-
-
-def texts(column: pd.Series) -> pd.Series:
-    """Return cells as trimmed text, empty where missing. If all end in ``.0``, they lose that."""
-    text = column.astype("string").fillna("").str.strip()
+def trimmed(column: Column) -> pd.Series:
+    """Compute ``Column.text``."""
+    text = column.cells.astype("string").fillna("").str.strip()
     if text.str.fullmatch(r"(?:-?\d+\.0)?").all():
         return text.str.removesuffix(".0")
     if not text.str.isascii().all():
@@ -69,11 +85,11 @@ def is_missing(text: pd.Series) -> pd.Series:
     return text.str.lower().isin(MISSING)
 
 
-def shown_decimal(columns: Iterable[pd.Series]) -> str | None:
+def shown_decimal(columns: Iterable[Column]) -> str | None:
     """Return the decimal mark that these columns plainly use, if there is one and only one."""
     marks = set()
-    for column in filter(looks_numeric, (each for each in columns if each.dtype.kind == "O")):
-        text = _bare(texts(column))
+    for column in (each for each in columns if each.is_text and each.looks_numeric):
+        text = _bare(column.text)
         if text.str.fullmatch(_CERTAIN_COMMA).any():
             marks.add(",")
         elif (text.str.contains(".", regex=False) & ~text.str.fullmatch(f"{_GROUPED}|\\.")).any():
@@ -81,38 +97,28 @@ def shown_decimal(columns: Iterable[pd.Series]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def refuse_grouped(column: pd.Series) -> None:
+def refuse_grouped(column: Column) -> None:
     """Refuse a number such as 1.200, where a point may mark the thousands."""
-    if column.dtype.kind == "O" and looks_numeric(column):
+    if column.is_text and column.looks_numeric:
         complaint = (
             "may have a decimal point or a thousands point. Set data.decimal to point or comma"
         )
-        refuse(column, _bare(texts(column)).str.fullmatch(_GROUPED), complaint)
+        refuse(column.cells, _bare(column.text).str.fullmatch(_GROUPED), complaint)
 
 
-def looks_numeric(column: pd.Series) -> bool:
-    """Tell whether most of the cells that are filled hold numbers."""
-    if column.dtype.kind != "O":
-        return column.dtype.kind in "iufm"
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return False
-    return mostly(_bare(texts(column.head(10_000))), f"{_grammar('.')}|{_grammar(',')}|{_CLOCK}")
-
-
-def numbers(column: pd.Series, decimal: str | None) -> np.ndarray:
+def numbers(column: Column, decimal: str | None) -> np.ndarray:
     """Read a column of numbers, with NaN where one is missing.
 
     Args:
         column: Its name and index are quoted in errors.
         decimal: The decimal mark. ``None`` means a point, unless a comma might be one.
     """
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
-    if column.dtype.kind in "iufb":
-        values = column.to_numpy(np.float64, na_value=np.nan)
+    cells = column.cells.dt.total_seconds() if column.cells.dtype.kind == "m" else column.cells
+    if cells.dtype.kind in "iufb":
+        values = cells.to_numpy(np.float64, na_value=np.nan)
     else:
-        values = _parsed(texts(column), decimal)
-    refuse(column, np.abs(values) >= LARGEST, f"is not a finite number below {LARGEST:g}")
+        values = _typed_numbers(column, decimal)
+    refuse(cells, np.abs(values) >= LARGEST, f"is not a finite number below {LARGEST:g}")
     return values
 
 
@@ -124,7 +130,8 @@ def refuse(column: pd.Series, wrong: Any, complaint: str) -> None:
         raise InputError(f"Column {column.name!r}, {row_name(row)}: {cell!r} {complaint}.")
 
 
-def _parsed(typed: pd.Series, decimal: str | None) -> np.ndarray:
+def _typed_numbers(column: Column, decimal: str | None) -> np.ndarray:
+    typed = column.text
     if decimal != ",":
         with suppress(ValueError):  # plain numbers need none of what follows
             plain = typed.mask(is_missing(typed)).astype("float64[pyarrow]")
@@ -133,7 +140,7 @@ def _parsed(typed: pd.Series, decimal: str | None) -> np.ndarray:
     if (clock := text.str.fullmatch(_CLOCK)).any() and (clock | is_missing(text)).all():
         return pd.to_timedelta(text.where(clock)).dt.total_seconds().to_numpy()
     if decimal is None and text.str.fullmatch(_CERTAIN_COMMA).any():
-        decimal = shown_decimal([typed])
+        decimal = shown_decimal([Column(typed)])
     missing = is_missing(text) & ((text != "") | (typed == ""))  # a sign alone is a unit
     refuse(
         typed,

@@ -21,6 +21,7 @@ import pyarrow.parquet
 from torch_lifelong.core.inputs import names_an_image
 from torch_lifelong.data import header, parsing
 from torch_lifelong.data.sources import from_arrays
+from torch_lifelong.data.table import Table, source_of, with_source
 from torch_lifelong.errors import InputError, InputWarning, listing, suggestion
 from torch_lifelong.utils.limits import Limits
 
@@ -63,7 +64,7 @@ def read_table(
     if not (files := matching_files(path)):
         raise InputError(f"There is no file {str(path)!r}.")
     reader = Reader(expect, encoding, sheet, raw, limits or Limits())
-    tables = {str(file): table for file in files if not (table := _read(reader, file)).empty}
+    tables = {str(file): table for file in files if not (table := reader.read(file)).empty}
     if not tables:
         raise InputError(f"{str(path)!r} has no rows.")
     return _joined(tables, expect) if len(files) > 1 else tables[str(files[0])]
@@ -71,34 +72,18 @@ def read_table(
 
 def matching_files(path: str | Path) -> list[Path]:
     """Return the file of this very name, or else those that it matches, in order of name."""
-    place = Path(str(path)).expanduser()
-    if place.exists():
-        return [place]
-    found = map(Path, glob.glob(str(place), recursive=True))  # noqa: PTH207
+    whole = Path(str(path)).expanduser()
+    if whole.exists():
+        return [whole]
+    found = map(Path, glob.glob(str(whole), recursive=True))  # noqa: PTH207
     # Excel keeps a `~$` file beside each one that is open.
     files = (each for each in found if each.is_file() and not each.name.startswith("~$"))
     return sorted(files, key=parsing.natural_order)
 
 
-def _read(reader: "Reader", file: Path) -> pd.DataFrame:
-    try:
-        table = reader.read(file)
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{str(file)!r} is not {reader.encoding} text. Name its encoding, as in "
-            "data.encoding=cp1252 or data.encoding=utf-16."
-        ) from error
-    except _UNREADABLE as error:
-        raise InputError(f"Cannot read {str(file)!r}: {str(error).strip()}") from error
-    table.attrs["folder"] = str(file.parent)
-    return table
-
-
 def _joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFrame:
     """Put tables end to end, under the first one's spelling of the columns that all have."""
-    marks = {
-        file: parsing.shown_decimal(c for _, c in each.items()) for file, each in tables.items()
-    }
+    marks = {file: parsing.shown_decimal(Table.of(each).columns) for file, each in tables.items()}
     if len(set(marks.values())) > 1:
         tables |= {file: _without_commas(tables[file]) for file in tables if marks[file] == ","}
     held = {file: set(map(parsing.plain_name, table.columns)) for file, table in tables.items()}
@@ -108,34 +93,30 @@ def _joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFr
         if name in map(parsing.plain_name, expect):
             raise InputError(f"There is no column {name!r} in {lacking}.")
         warnings.warn(f"Column {name!r} is not in {lacking}, so it is left out.", InputWarning, 2)
-    columns = {}
+    columns, parsed = {}, {file: Table.of(each) for file, each in tables.items()}
     for name in map(str, first.columns):
         if name and parsing.plain_name(name) in everywhere:
-            parts = {file: parsing.find_column(table, name) for file, table in tables.items()}
+            parts = {file: table.column(name) for file, table in parsed.items()}
             columns[name] = pd.concat(_of_one_type(parts))
-    joined = pd.DataFrame(columns)
-    joined.attrs = first.attrs | {"folder": None}  # each row's own is in the index
-    return joined
+    return with_source(pd.DataFrame(columns), source_of(first), several_files=True)
 
 
-def _of_one_type(parts: dict[str, pd.Series]) -> dict[str, pd.Series]:
-    kinds = {part.dtype.kind for part in parts.values()}
+def _of_one_type(parts: dict[str, parsing.Column]) -> dict[str, pd.Series]:
+    kinds = {part.cells.dtype.kind for part in parts.values()}
     if len(kinds) == 1 or kinds <= set("iuf"):
-        return parts
+        return {file: part.cells for file, part in parts.items()}
     # A whole number is spelt alike whether or not its column also has fractions.
-    texts = {file: parsing.texts(part) for file, part in parts.items()}
-    return {
-        file: each.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True) for file, each in texts.items()
-    }
+    whole = r"^(-?\d+)\.0$"
+    return {file: part.text.str.replace(whole, r"\1", regex=True) for file, part in parts.items()}
 
 
 def _without_commas(table: pd.DataFrame) -> pd.DataFrame:
     """Read a file's decimal commas now, as the other files do not show that mark."""
     table = table.copy()
-    for place, (_, column) in enumerate(list(table.items())):
-        if column.dtype.kind == "O" and parsing.texts(column).str.contains("[.,]").any():
+    for index, column in enumerate(Table.of(table).columns):
+        if column.is_text and column.text.str.contains("[.,]").any():
             with suppress(InputError):  # it is not a column of numbers
-                table.isetitem(place, parsing.numbers(column, ","))
+                table.isetitem(index, parsing.numbers(column, ","))
     return table
 
 
@@ -151,7 +132,18 @@ class Reader:
     n_bytes: int = 0
 
     def read(self, path: Path) -> pd.DataFrame:
-        """Read a file."""
+        """Read a file, and name it in any error."""
+        try:
+            return with_source(self._by_ending(path), folder=str(path.parent))
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"{str(path)!r} is not {self.encoding} text. Name its encoding, as in "
+                "data.encoding=cp1252 or data.encoding=utf-16."
+            ) from error
+        except _UNREADABLE as error:
+            raise InputError(f"Cannot read {str(path)!r}: {str(error).strip()}") from error
+
+    def _by_ending(self, path: Path) -> pd.DataFrame:
         ending = path.suffix.lower()
         if ending in PARQUET:
             return self._parquet(path)

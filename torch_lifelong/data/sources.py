@@ -1,4 +1,4 @@
-"""Arrays, folders of images and torch ``Dataset``s, as tables."""
+"""Sources with no column names, as tables of ``x``, ``y`` and ``task``."""
 
 import warnings
 from collections import Counter
@@ -11,7 +11,7 @@ import pandas as pd
 from torch.utils.data import IterableDataset
 
 from torch_lifelong.core.inputs import IMAGE_ENDINGS, Example, is_raw, names_an_image
-from torch_lifelong.data.encoder import Columns, Encoding
+from torch_lifelong.data.table import with_source
 from torch_lifelong.errors import InputError, InputWarning, listing
 
 # What operating systems leave in folders, besides names that start with a dot.
@@ -45,8 +45,18 @@ def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
             )
         columns = (columns if depth == 3 else {}) | {"y": [file.parent.name for file in images]}
     table = pd.DataFrame(columns | {"x": [file.as_posix() for file in images]})
-    table.attrs.update(input="x", folder=str(root), own_labels=True)
-    return table
+    return with_source(table, input="x", folder=str(root), own_labels=True)
+
+
+def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
+    """Walk in order of name, through links too, but not round a loop of them."""
+    if folder.resolve() in above:
+        return []
+    found = []
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
+            found += _files(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
+    return found
 
 
 def from_dataset(dataset: Any) -> pd.DataFrame:
@@ -63,37 +73,11 @@ def from_dataset(dataset: Any) -> pd.DataFrame:
         if any(np.size(each) != 1 for each in map(np.asarray, item[1:])):
             raise InputError(f"Item {position} must have a single label, and a single task.")
         inputs.append(item[0] if streamed else Example(dataset, position))
-        rest.append(
-            dict(zip(("y", "task"), (np.asarray(v).item() for v in item[1:]), strict=False))
-        )
+        rest.append([np.asarray(each).item() for each in item[1:]])
     if not inputs:
         raise InputError("The dataset has no items.")
-    table = pd.DataFrame(rest).assign(x=np.fromiter(inputs, dtype=object))
-    table.attrs["input"] = "x"
-    return table
-
-
-def renamed(table: pd.DataFrame, columns: Columns, encoding: Encoding | None) -> pd.DataFrame:
-    """Give the columns of a source that has no names of its own a model's names."""
-    if "input" not in table.attrs:
-        return table
-    own = table.attrs["input"]
-    raw = encoding.input.name if encoding and encoding.input else columns.input or own
-    names = {"task": columns.task, "y": columns.target, own: raw}
-    table = table.rename(columns={old: new for old, new in names.items() if new not in table})
-    table.attrs["input"] = raw
-    return table
-
-
-def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
-    """Walk in order of name, through links too, but not round a loop of them."""
-    if folder.resolve() in above:
-        return []
-    found = []
-    for entry in sorted(folder.iterdir()):
-        if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
-            found += _files(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
-    return found
+    table = pd.DataFrame(dict(zip(("y", "task"), each, strict=False)) for each in rest)
+    return with_source(table.assign(x=np.fromiter(inputs, dtype=object)), input="x")
 
 
 def from_arrays(arrays: Mapping[str, Any], *, raw: bool = False) -> pd.DataFrame:
@@ -105,12 +89,11 @@ def from_arrays(arrays: Mapping[str, Any], *, raw: bool = False) -> pd.DataFrame
         raise InputError(f"The arrays must include 'x'; there are {list(arrays)}.")
     x = arrays["x"]
     if raw and is_raw(x):
-        table = pd.DataFrame({"x": np.fromiter(x, dtype=object)})
-        table.attrs["input"] = "x"
+        table = with_source(pd.DataFrame({"x": np.fromiter(x, dtype=object)}), input="x")
     else:
         x = np.atleast_1d(np.asarray(x))
         table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
-        table.attrs["array_width"] = table.shape[1]
+        table = with_source(table, array_width=table.shape[1])
     for name in ("y", "task"):
         if name in arrays:
             values = np.asarray(arrays[name])

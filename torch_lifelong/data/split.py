@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data import dates, parsing
-from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.parsing import Column, rows_by_name
+from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, InputWarning, listing, require, require_count
 
 
@@ -49,63 +50,55 @@ class Rule:
         """The columns that are no features."""
         return [str(name) for name in (self.group, self.column) if name is not None]
 
-    def in_order(self, table: pd.DataFrame, locale: parsing.Locale) -> pd.DataFrame:
+    def in_order(self, table: Table) -> Table:
         """Sort a table by time, if it has one."""
         if self.time is None:
             return table
-        return table.iloc[np.argsort(self._times(table, locale)[0], kind="stable")]
+        return table.take(np.argsort(self._times(table)[0], kind="stable"))
 
-    def held_out(
-        self,
-        table: pd.DataFrame,
-        names: pd.Series,
-        fraction: float,
-        seed: int,
-        locale: parsing.Locale,
-    ) -> np.ndarray | None:
+    def held_out(self, table: Table, fraction: float, seed: int) -> np.ndarray | None:
         """Mark the held-out rows of a table that is in order. ``None`` leaves that to chance."""
         _check_fraction("test_fraction", fraction)
         if self.column is not None:
-            return self._marked(parsing.find_column(table, str(self.column)))
+            return self._marked(table.column(str(self.column)).text)
         if self.group is not None:
-            column = parsing.texts(parsing.find_column(table, str(self.group)))
+            column = table.column(str(self.group)).text
             parsing.refuse(column, column == "", "names no group")
             return column.isin(_drawn(column, fraction, seed, 10)).to_numpy(bool)
         if self.time is None:
             return None
-        times, after = self._times(table, locale)
+        times, after = self._times(table)
         if after is not None:
             if times[-1] <= after:
                 raise InputError(f"No row is later than data.split.after, {self.after!r}.")
             return times > after
         held = np.zeros(len(times), bool)
-        for rows in rows_by_name(names).values():
+        for rows in rows_by_name(table.names).values():
             # Rows of the same moment stay together.
             held[rows] = times[rows] > times[rows[_n_kept(len(rows), fraction) - 1]]
         return held
 
-    def _marked(self, column: pd.Series) -> np.ndarray:
+    def _marked(self, text: pd.Series) -> np.ndarray:
         wanted = self.test if isinstance(self.test, list | tuple) else [self.test]
-        text, plain = parsing.texts(column), set(map(parsing.plain_name, wanted))
+        plain = set(map(parsing.plain_name, wanted))
         found = [value for value in text.unique() if parsing.plain_name(value) in plain]
         if not found:
             raise InputError(
-                f"No row of {column.name!r} says {listing(wanted)}. In data.split.test, name which "
+                f"No row of {text.name!r} says {listing(wanted)}. In data.split.test, name which "
                 f"are held out of {listing(text.unique())}."
             )
         return text.isin(found).to_numpy(bool)
 
-    def _times(self, table: pd.DataFrame, locale: parsing.Locale) -> tuple[np.ndarray, Any]:
+    def _times(self, table: Table) -> tuple[np.ndarray, Any]:
         """Return the rows' times and ``after``, in the same unit."""
-        column = parsing.find_column(table, str(self.time))
-        after = pd.Series(["" if self.after is None else str(self.after)], name="data.split.after")
-        if parsing.looks_numeric(column):
-            times, (last,) = parsing.numbers(column, locale.decimal), parsing.numbers(after, ".")
+        column, (decimal, order) = table.column(str(self.time)), table.locale
+        cell = "" if self.after is None else str(self.after)
+        after = Column(pd.Series([cell], name="data.split.after"))
+        if column.looks_numeric:
+            times, (last,) = column.parsed(parsing.numbers, decimal), parsing.numbers(after, ".")
         else:
-            times, (last,) = dates.days(column, locale.dates), dates.days(after, locale.dates)
-        parsing.refuse(
-            parsing.texts(column), np.isnan(times), "is no time, and the split needs one"
-        )
+            times, (last,) = column.parsed(dates.days, order), dates.days(after, order)
+        parsing.refuse(column.text, np.isnan(times), "is no time, and the split needs one")
         return times, None if self.after is None else last
 
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch_lifelong.core.capabilities import TrainsExtractor
 from torch_lifelong.core.learner import Predictor
 from torch_lifelong.data.columns import InputColumn
-from torch_lifelong.data.encoder import Encoding
-from torch_lifelong.errors import InputError, suggestion
+from torch_lifelong.data.encoder import TableEncoder
+from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extractor
 from torch_lifelong.extractors.several import members_of
 from torch_lifelong.learners import Learner
@@ -32,15 +32,15 @@ class _Program(nn.Module):
         self,
         frozen: Sequence[Extractor],
         learner: Learner[Any],
-        encoding: Encoding,
+        encoder: TableEncoder,
         task: str | None,
     ) -> None:
         super().__init__()
-        self.frozen, self.has_input = nn.ModuleList(frozen), encoding.input is not None
+        self.frozen, self.has_input = nn.ModuleList(frozen), encoder.input is not None
         self.trained = learner.extractor if isinstance(learner, TrainsExtractor) else None
         make = learner.on_features if isinstance(learner, TrainsExtractor) else learner.predictor
         self.predictor: Predictor = make(task)
-        units = [(each.centre, each.scale) for each in encoding.features for _ in each.names]
+        units = [(each.centre, each.scale) for each in encoder.features for _ in each.names]
         self.units = torch.tensor(units, dtype=torch.float64) if units else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -59,29 +59,27 @@ class _Program(nn.Module):
 def export(
     learner: Learner[Any],
     extractor: Extractor | None,
-    encoding: Encoding,
+    encoder: TableEncoder,
     task: str | None,
     path: Path,
 ) -> dict[str, Any]:
     """Write the program. Its description, which is returned, goes inside as an extra file."""
-    if task is not None and task not in learner:
-        raise InputError(f"The model has no task {task!r}. {suggestion(task, learner.names)}")
     if learner.takes_raw_inputs and not isinstance(learner, TrainsExtractor):
         raise InputError(f"{type(learner).__name__} over extractors cannot be exported.")
     frozen = list(members_of(extractor).values()) if extractor else []
     examples: list[Tensor] = []
-    if encoding.input:
-        items = _items(encoding.input)
+    if encoder.input:
+        items = _items(encoder.input)
         readers = frozen or ([learner.extractor] if isinstance(learner, TrainsExtractor) else [])
         examples = [each.prepare(items) for each in readers] or [torch.tensor(np.stack(items))]
         if not all(isinstance(each, Tensor) for each in examples):
             raise InputError("To be exported, an Extractor must prepare its inputs as a tensor.")
-    free = (0, -1) if encoding.input and encoding.input.type == "text" else (0,)
+    free = (0, -1) if encoder.input and encoder.input.type == "text" else (0,)
     axes = [{axis % each.ndim for axis in free} for each in examples]
-    if not (encoding.names or encoding.input):
+    if not (encoder.names or encoder.input):
         raise InputError("The model has no inputs, so there is nothing to export.")
-    if encoding.names:
-        examples.append(torch.zeros(N_EXAMPLES, len(encoding.names), dtype=torch.float64))
+    if encoder.names:
+        examples.append(torch.zeros(N_EXAMPLES, len(encoder.names), dtype=torch.float64))
         axes.append({0})
 
     description = {
@@ -95,13 +93,13 @@ def export(
             }
             for each, own in zip(examples, axes, strict=True)
         ],
-        "columns": encoding.names,
+        "columns": encoder.names,
     }
     with torch.no_grad():
         shapes = tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes)
         try:
             program = torch.export.export(
-                _Program(frozen, learner, encoding, task), tuple(examples), dynamic_shapes=(shapes,)
+                _Program(frozen, learner, encoder, task), tuple(examples), dynamic_shapes=(shapes,)
             )
         except RuntimeError as error:
             raise InputError(f"torch.export failed: {str(error).splitlines()[0]}") from error

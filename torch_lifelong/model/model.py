@@ -15,13 +15,14 @@ from torch.utils.data import Dataset
 from torch_lifelong.core.capabilities import Forgets
 from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.core.learner import Learner
-from torch_lifelong.core.task import Kind, Label, Task
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data.batches import arrivals
 from torch_lifelong.data.duplicates import SeenRows, overlaps
-from torch_lifelong.data.encoder import Columns, Encoding, aliases, locale_of
-from torch_lifelong.data.episodes import require_tasks
+from torch_lifelong.data.encoder import Columns, Encoded, TableEncoder, locale_of
 from torch_lifelong.data.parsing import Locale, rows_by_name
-from torch_lifelong.data.sources import from_arrays, from_dataset, renamed
+from torch_lifelong.data.sources import from_arrays, from_dataset
+from torch_lifelong.data.table import Table, source_of, with_source
 from torch_lifelong.errors import InputError, InputWarning, listing, require, suggestion
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
@@ -37,8 +38,7 @@ from torch_lifelong.model.predictions import (
 from torch_lifelong.representations import Backbones
 from torch_lifelong.utils.limits import Limits
 
-Table: TypeAlias = pd.DataFrame | Mapping[str, Any] | Dataset[Any]
-_NO_TABLE = "Nothing has been learned from a table yet."
+TableLike: TypeAlias = pd.DataFrame | Mapping[str, Any] | Dataset[Any]
 
 
 class Model:
@@ -105,9 +105,9 @@ class Model:
             scale,
             None if input is None else str(input),
         )
-        self.encoding: Encoding | None = None
+        self.encoding: TableEncoder | None = None
         self.extraction = extraction or Extraction()
-        self._ledger = SeenRows()
+        self._seen = SeenRows()
         self._frozen = None if extractor is None else Frozen(extractor)
 
     @property
@@ -120,29 +120,29 @@ class Model:
         """Whether the model, or else its learner, has an extractor."""
         return self._frozen is not None or self.learner.takes_raw_inputs
 
-    def tasks(self, table: Table) -> list[Task]:
+    def tasks(self, table: TableLike | Table) -> list[Task]:
         """Encode a table as tasks, in order of first appearance."""
-        rows, columns = self.rows_to_learn(table, repeats=True), self.columns
-        locale, names = self.locale(rows), columns.task_names(rows)
+        rows, columns = self._labelled(table), self.columns
         if self.learner.kinds == ("multiclass",):
             columns = replace(columns, kind=columns.kind or "multiclass")
-        encoding = self.encoding or Encoding.fit(rows, columns, locale)
-        self.learner.check_kind(encoding.target.kind)
-        check_size(self.limits, self.learner, encoding, rows, names)
-        x = self._inputs(encoding, rows, locale)
-        if isinstance(x, np.ndarray) and x.shape[1] != len(encoding.names):
-            check_size(self.limits, self.learner, encoding, rows, names, x.shape[1])
-        tasks = encoding.tasks(rows, x, names, locale)
-        warn_of_novelties(self.learner, encoding, tasks)
-        self.encoding = encoding
+        encoder = self.encoding or TableEncoder.fit(rows, columns)
+        self.learner.check_kind(encoder.target.kind)
+        check_size(self.limits, self.learner, encoder, rows)
+        encoded = encoder.transform(rows)
+        x = self._inputs(encoder, encoded)
+        if isinstance(x, np.ndarray) and x.shape[1] != len(encoder.names):
+            check_size(self.limits, self.learner, encoder, rows, x.shape[1])
+        tasks = replace(encoded, x=x).tasks(encoder.target)
+        warn_of_novelties(self.learner, encoder, tasks)
+        self.encoding = encoder
         return tasks
 
-    def learn(self, table: Table, *, repeats: bool = False) -> Self:
+    def learn(self, table: TableLike, *, repeats: bool = False) -> Self:
         """Learn a table's tasks one after another. Bad input is refused before any is learned.
 
         Rows that came in an earlier table are left out with a warning, unless ``repeats``.
         """
-        rows = self.rows_to_learn(table, repeats=repeats)
+        rows = self.prepare(table, repeats=repeats)
         learned = []
         try:
             for task in self.tasks(rows) if len(rows) else ():
@@ -152,16 +152,18 @@ class Model:
         self.learner.consolidate()
         return self
 
-    def prequential(self, table: Table, batch: int = 1, *, repeats: bool = False) -> pd.DataFrame:
+    def prequential(
+        self, table: TableLike, batch: int = 1, *, repeats: bool = False
+    ) -> pd.DataFrame:
         """Go through rows in their order: predict ``batch`` of them, then learn them, and so on.
 
         Returns:
             What ``predict`` would have given for each row that was learned, without intervals.
         """
-        rows = self.rows_to_learn(table, repeats=repeats)
+        rows = self.prepare(table, repeats=repeats)
         if not len(rows):
-            return pd.DataFrame({"prediction": []}, rows.index)
-        stream = arrivals(self.tasks(rows), rows_by_name(self.columns.task_names(rows)), batch)
+            return pd.DataFrame({"prediction": []}, rows.rows.index)
+        stream = arrivals(self.tasks(rows), rows_by_name(rows.names), batch)
         parts = []
         for arrival in stream:
             parts += [predict_prequential(self.learner, task) for task in arrival.tasks]
@@ -169,9 +171,8 @@ class Model:
                 self.learner.learn(task)
         self.note_learned(rows, self.learner.names)
         self.learner.consolidate()
-        return concat_predictions(parts, [own for each in stream for own in each.indices]).set_axis(
-            rows.index
-        )
+        indices = [own for each in stream for own in each.indices]
+        return concat_predictions(parts, indices).set_axis(rows.rows.index)
 
     replay = prequential
 
@@ -180,16 +181,13 @@ class Model:
         learner = self.learner
         if not isinstance(learner, Forgets):
             raise InputError(f"{type(learner).__name__} cannot forget; hierarchical and ella can.")
-        for name in names:
-            if name not in learner:
-                hint = suggestion(str(name), learner.names)
-                raise InputError(f"The model has no task {name!r}. {hint}")
+        self._require_tasks(*names)
         learner.forget(*names)
         for name in names:
-            self._ledger.entries.pop(name, None)
+            self._seen.entries.pop(name, None)
         return self
 
-    def predict(self, table: Table, level: float | None = 0.9) -> pd.DataFrame:
+    def predict(self, table: TableLike, level: float | None = 0.9) -> pd.DataFrame:
         """Predict each row, under the table's own index.
 
         Args:
@@ -200,127 +198,145 @@ class Model:
             The column ``prediction``. Classification adds ``probability``: of the positive label
             if binary, otherwise of the predicted one. Regression may add ``lower`` and ``upper``.
         """
-        if self.encoding is None or not self.learner.names:
-            raise InputError(_NO_TABLE)
-        rows = self._frame(table)
-        groups = self._groups(rows)
-        size = 8e-9 * len(rows) * len(self.encoding.names)
+        encoder, frame = self._fitted(), self.as_frame(table)
+        named = self.learner.needs_names and len(frame) > 0
+        rows = self._interpreted(Table.of(frame), named=named)
+        groups = self._groups(rows.names) if named else {None: np.arange(len(rows))}
+        size = 8e-9 * len(rows) * len(encoder.names)
         self.limits.check("memory_gb", size, "These rows take {} GB when encoded")
-        x = self._inputs(self.encoding, rows, self.locale(rows))
+        x = self._inputs(encoder, encoder.transform(rows, labelled=False))
         parts = [predict_columns(self.learner, name, x[own], level) for name, own in groups.items()]
-        return concat_predictions(parts, list(groups.values())).set_axis(rows.index)
+        return concat_predictions(parts, list(groups.values())).set_axis(frame.index)
 
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
         features = self.encoding.features if self.encoding else ()
-        raw = self.encoding.input.name if self.encoding and self.encoding.input else None
-        named = [self.columns.task, raw or self.columns.input]
-        return [*filter(None, named), *(feature.name for feature in features)]
+        named = filter(None, [self.columns.task, self._input_name()])
+        return [*named, *(feature.name for feature in features)]
 
     def export(self, task: str | None, path: str | Path) -> dict[str, Any]:
         """Write one task's predictor for ``torch.export.load``, and describe what it takes."""
-        if self.encoding is None or not self.learner.names:
-            raise InputError(_NO_TABLE)
+        encoder = self._fitted()
+        if task is not None:
+            self._require_tasks(task)
         learner = self.learner if self.learner.anchor.is_cpu else deepcopy(self.learner).cpu()
         extractor = self.extractor and self.extractor.cpu()
-        return export(learner, extractor, self.encoding, task, Path(path).expanduser())
+        return export(learner, extractor, encoder, task, Path(path).expanduser())
 
     def save(self, path: str | Path) -> None:
         """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``."""
         plain = {
             "columns": asdict(self.columns),
-            "encoding": self.encoding and self.encoding.to_plain(),
-            "ledger": vars(self._ledger),
+            "encoding": self.encoding and asdict(self.encoding),
+            "ledger": vars(self._seen),
         }
         serialization.write(path, self.learner, self.extractor, **plain)
 
-    def locale(self, rows: pd.DataFrame) -> Locale:
-        """Return how a table writes numbers and dates."""
-        return rows.attrs.get("notation") or locale_of(
-            rows, self.columns, self.encoding, self.decimal, self.dates
-        )
-
-    def rows_to_learn(self, table: Table, *, repeats: bool) -> pd.DataFrame:
-        """Return the rows that have a task and a target, and that are new unless ``repeats``."""
-        rows = self._frame(table)
-        require_tasks(rows, self.columns.task)
-        rows = self.columns.labelled(rows)
-        rows.attrs["notation"] = self.locale(rows)  # a part of the rows may not show it
-        if repeats:
-            return rows
-        seen = overlaps(rows)
-        if self._ledger.entries:
-            fresh = np.flatnonzero(~seen)
-            indices, hashes = self._hashes(rows.iloc[fresh])
-            for name, marks in self._ledger.repeated(hashes).items():
-                seen[fresh[indices[name]]] = marks
-        if seen.any():
-            warnings.warn(
-                f"{seen.sum():,} of {len(rows):,} rows came in an earlier table, and are left out. "
-                "To learn them again, set data.repeats=true (in Python, repeats=True).",
-                InputWarning,
-                stacklevel=3,
-            )
-        return rows[~seen]
-
-    def note_learned(self, rows: pd.DataFrame, names: Sequence[str]) -> None:
-        """Remember the rows of some tasks, to know them if they come again."""
-        if names:
-            hashes = self._hashes(rows)[1]
-            self._ledger.record({name: hashes[name] for name in names if name in hashes})
-
-    def _hashes(self, rows: pd.DataFrame) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Return the places of each task's rows, and their hashes."""
-        assert self.encoding is not None
-        indices = rows_by_name(self.columns.task_names(rows))
-        hashes = self.encoding.hashes(rows, self.locale(rows))
-        return indices, {name: hashes[own] for name, own in indices.items()}
-
-    def _frame(self, table: Table) -> pd.DataFrame:
+    def as_frame(self, table: TableLike) -> pd.DataFrame:
+        """Return any table as a DataFrame. A source with no column names takes the model's."""
         if isinstance(table, Dataset):
             table = from_dataset(table)
         elif isinstance(table, Mapping):
             table = from_arrays(table, raw=self.takes_raw_inputs)
         is_frame = isinstance(table, pd.DataFrame)
         require(is_frame, "table", type(table), "a DataFrame, arrays or a Dataset")
-        table = renamed(table, self.columns, self.encoding).copy(deep=False)
-        if self.learner.names and self.columns.task in table and "aliases" not in table.attrs:
-            table.attrs["aliases"] = aliases(self.columns.task_names(table), self.learner)
-        return table
+        if (own := source_of(table).input) is None:
+            return table
+        raw = self._input_name() or own
+        names = {"task": self.columns.task, "y": self.columns.target, own: raw}
+        table = table.rename(columns={old: new for old, new in names.items() if new not in table})
+        return with_source(table, input=raw)
 
-    def _inputs(self, encoding: Encoding, rows: pd.DataFrame, locale: Locale) -> Any:
+    def prepare(self, table: TableLike, *, repeats: bool = False) -> Table:
+        """Return the rows that have a task and a target, and that are new unless ``repeats``."""
+        given = self._labelled(table)
+        if repeats:
+            return given
+        rows = given.without(overlaps(given))
+        if self.encoding and self._seen.entries:
+            rows = rows.without(self._seen.repeated(rows.names, self.encoding.hashes(rows)))
+        if n_seen := len(given) - len(rows):
+            warnings.warn(
+                f"{n_seen:,} of {len(given):,} rows came in an earlier table, and are left out. "
+                "To learn them again, set data.repeats=true (in Python, repeats=True).",
+                InputWarning,
+                stacklevel=3,
+            )
+        return rows
+
+    def rows_to_learn(self, table: TableLike, *, repeats: bool) -> pd.DataFrame:
+        """Return what ``prepare`` does, as a DataFrame."""
+        return self.prepare(table, repeats=repeats).to_frame()
+
+    def note_learned(self, rows: pd.DataFrame | Table, names: Sequence[str]) -> None:
+        """Remember the rows of some tasks, to know them if they come again."""
+        if self.encoding and names and len(rows):
+            if not isinstance(rows, Table):
+                rows = self._interpreted(Table.of(rows), named=True)
+            self._seen.record(rows.names, self.encoding.hashes(rows), names)
+
+    def notation(self, rows: pd.DataFrame) -> Locale:
+        """Return how a table writes numbers and dates."""
+        return self._interpreted(Table.of(rows), named=False).locale
+
+    def _fitted(self) -> TableEncoder:
+        if self.encoding is None or not self.learner.names:
+            raise InputError("Nothing has been learned from a table yet.")
+        return self.encoding
+
+    def _require_tasks(self, *names: str) -> None:
+        for name in names:
+            if name not in self.learner:
+                hint = suggestion(str(name), self.learner.names)
+                raise InputError(f"The model has no task {name!r}. {hint}")
+
+    def _input_name(self) -> str | None:
+        fitted = self.encoding and self.encoding.input
+        return fitted.name if fitted else self.columns.input
+
+    def _labelled(self, table: TableLike | Table) -> Table:
+        if isinstance(table, Table):  # as from ``prepare``
+            return table
+        return self._interpreted(self.columns.labelled(Table.of(self.as_frame(table))), named=True)
+
+    def _interpreted(self, table: Table, *, named: bool) -> Table:
+        """Settle a table's locale and task names from all its rows."""
+        if table.source.locale is None:
+            locale = locale_of(table, self.columns, self.encoding, self.decimal, self.dates)
+            table = replace(table, source=replace(table.source, locale=locale))
+        names = self.columns.task_names(table, self.learner) if named else table.names
+        return replace(table, names=names)
+
+    def _inputs(self, encoder: TableEncoder, encoded: Encoded) -> Any:
         """Return what the learner takes: features ``(n, d)``, or raw inputs."""
-        x = encoding.inputs(rows, locale)
-        if not len(rows):
+        x: Any = encoded.x
+        raw = encoded.raw
+        if not len(x):
             return np.empty((0, self.learner.n_features))
-        raw = encoding.input.read(rows) if encoding.input else None
         if self._frozen:
             found = self._frozen.features(Inputs(x) if raw is None else raw, self.extraction)
             for module in self.learner.modules():
                 if isinstance(module, Backbones) and not module.widths:
                     module.widths = {name: part.shape[1] for name, part in found.items()}
             return np.hstack([*found.values(), x[:, :0] if raw is None else x])
-        if encoding.input is None or raw is None:
+        if encoder.input is None or raw is None:
             return x
         if self.learner.takes_raw_inputs:
-            if encoding.features:
+            if encoder.features:
                 raise InputError(
-                    f"The learner's network reads {encoding.input.name!r} alone. Leave the other "
-                    f"columns out with data.features=[]: {listing(encoding.names, 4)}."
+                    f"The learner's network reads {encoder.input.name!r} alone. Leave the other "
+                    f"columns out with data.features=[]: {listing(encoder.names, 4)}."
                 )
             return raw
-        if encoding.input.type != "array":
+        if encoder.input.type != "array":
             raise InputError(
-                f"{encoding.input.type.capitalize()}s need an extractor, such as "
+                f"{encoder.input.type.capitalize()}s need an extractor, such as "
                 "extractor=huggingface extractor.name=NAME."
             )
         return np.hstack([stacked(list(raw), 0).flatten(1).numpy(), x])
 
-    def _groups(self, rows: pd.DataFrame) -> dict[str | None, np.ndarray]:
+    def _groups(self, names: pd.Series) -> dict[str | None, np.ndarray]:
         """Return the positions of each known task's rows, and under ``None`` those of the rest."""
-        if not (self.learner.needs_names and len(rows)):
-            return {None: np.arange(len(rows))}
-        names = self.columns.task_names(rows)
         named = rows_by_name(names)
         groups: dict[str | None, np.ndarray] = {n: p for n, p in named.items() if n in self.learner}
         if unknown := [name for name in named if name not in groups]:
@@ -344,8 +360,8 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
     """
     with serialization.opened(path, trust) as saved:
         model = Model(saved["learner"], extractor=saved["extractor"], **saved["columns"])
-        model.encoding = saved["encoding"] and Encoding.from_plain(saved["encoding"])
-        model._ledger = SeenRows(**saved.get("ledger", {}))
+        model.encoding = saved["encoding"] and TableEncoder.from_plain(saved["encoding"])
+        model._seen = SeenRows(**saved.get("ledger", {}))
     return model
 
 

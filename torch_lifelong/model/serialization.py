@@ -1,4 +1,4 @@
-"""The contents of ``model.pt``: modules as plain values, and the refusal of any other file."""
+"""``model.pt``: each module as its constructor's arguments and its state."""
 
 import inspect
 import io
@@ -33,9 +33,9 @@ PACKAGES = (
 
 def model_file(path: str | Path) -> Path:
     """Return the file that a model's path stands for."""
-    place = Path(path).expanduser()
-    named = place.is_file() or (place.suffix == ".pt" and not place.is_dir())
-    return place if named else place / FILE_NAME
+    given = Path(path).expanduser()
+    named = given.is_file() or (given.suffix == ".pt" and not given.is_dir())
+    return given if named else given / FILE_NAME
 
 
 def write(path: str | Path, learner: nn.Module, extractor: nn.Module | None, **plain: Any) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch_lifelong.data.encoder import Encoding
+from torch_lifelong.data.encoder import TableEncoder
 from torch_lifelong.errors import listing
 
 FIGURES = {
@@ -100,7 +100,7 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def reading(encoding: Encoding) -> list[str]:
+def reading(encoding: TableEncoder) -> list[str]:
     """Say how the columns were read."""
     target = encoding.target
     detail = f", positive label {target.classes[1]!r}" if target.kind == "binary" else ""

@@ -12,8 +12,10 @@ from torch_lifelong.data.episodes import class_splits
 from torch_lifelong.data.episodes import episodes as draw_episodes
 from torch_lifelong.data.parsing import rows_by_name
 from torch_lifelong.data.split import Rule, Split, evaluation_names, split_rows
+from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.model import Model
+from torch_lifelong.model.model import TableLike
 
 
 class Splits(NamedTuple):
@@ -29,7 +31,7 @@ class Splits(NamedTuple):
 
 def split(
     model: Model,
-    table: pd.DataFrame,
+    table: TableLike,
     *,
     test_fraction: float = 0.2,
     rule: Rule | None = None,
@@ -73,54 +75,49 @@ def split(
     rule = rule or Rule()
     if model.encoding is None:
         model.columns = replace(model.columns, ignore=(*model.columns.ignore, *rule.unlearned))
-    roles: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target}
+    table = model.as_frame(table)
+    cut: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target, "seed": seed}
     if episodes is not None:
         if ways is None:
             raise InputError("data.episodes needs data.ways, the number of classes in each.")
-        support, query = draw_episodes(table, episodes, ways, shots, queries, **roles, seed=seed)
-        return _encoded(model, support, query, support, evaluation_fraction, seed)
+        drawn = draw_episodes(table, episodes, ways, shots, queries, **cut)
+        kept = model.prepare(drawn.shots, repeats=True)
+        return _encoded(model, kept, drawn.queries, kept.names, evaluation_fraction, seed)
     if ways is not None:
-        table = class_splits(table, ways, **roles, seed=seed)
-    rows = model.rows_to_learn(table, repeats=repeats)
+        table = class_splits(table, ways, **cut)
+    rows = model.prepare(table, repeats=repeats)
     if not len(rows):
         raise InputError(
             "The model has been given all these rows before, if partly as held-out rows. "
             "data.repeats=true learns them again."
         )
-    rows = rule.in_order(rows, model.locale(rows))
+    rows = rule.in_order(rows)
 
-    def divide(part: pd.DataFrame, rule: Rule, **settings: Any) -> Split:
-        names = model.columns.task_names(part)
-        held_out = rule.held_out(part, names, test_fraction, seed, model.locale(rows))
-        return split_rows(names, test_fraction, seed, held_out=held_out, **settings)
+    def divide(part: Table, rule: Rule, **settings: Any) -> Split:
+        held_out = rule.held_out(part, test_fraction, seed)
+        return split_rows(part.names, test_fraction, seed, held_out=held_out, **settings)
 
     train, test = divide(rows, rule, max_rows=max_rows, shuffle=shuffle)
     if validate:
-        inner = divide(rows.iloc[train], replace(rule, after=None, column=None))
+        inner = divide(rows.take(train), replace(rule, after=None, column=None))
         train, test = train[inner.train], train[inner.test]
-    kept = rows.iloc[train]
-    listed = rows if ways is None else kept
-    data = _encoded(model, kept, rows.iloc[test], listed, evaluation_fraction, seed)
-    data = data._replace(rows=rows, validation=validate)
+    kept = rows.take(train)
+    names = rows.names if ways is None else kept.names
+    data = _encoded(model, kept, rows.take(test), names, evaluation_fraction, seed)
+    data = data._replace(rows=rows.to_frame(), validation=validate)
     if order == "tasks":
         return data
-    groups = rows_by_name(model.columns.task_names(kept))
+    groups = rows_by_name(kept.names)
     stream = arrivals(data.train, {name: train[own] for name, own in groups.items()}, batch)
     return data._replace(train=[task for each in stream for task in each.tasks], arrivals=stream)
 
 
 def _encoded(
-    model: Model,
-    train: pd.DataFrame,
-    test: pd.DataFrame,
-    order: pd.DataFrame,
-    evaluation_fraction: float,
-    seed: int,
+    model: Model, train: Table, test: Any, names: pd.Series, fraction: float, seed: int
 ) -> Splits:
-    """Encode the parts, and draw evaluation tasks from their names as ``order`` has them."""
+    """Encode the parts, and draw evaluation tasks from ``names``."""
     tasks = {task.name: task for task in model.tasks(train)}
-    names = model.columns.task_names(order)
-    aside = evaluation_names(names[names.isin(tasks)], evaluation_fraction, seed)
+    aside = evaluation_names(names[names.isin(tasks)], fraction, seed)
     if aside and not len(test):
         raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")
     if known := [name for name in aside if name in model.learner]:

@@ -1,0 +1,110 @@
+"""A DataFrame with what is known of its source, and with its columns parsed at most once."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.data.parsing import Column, Locale, plain_name
+from torch_lifelong.errors import InputError, suggestion
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a table's cells do not say."""
+
+    folder: str = ""  # where relative paths of images start
+    several_files: bool = False  # the first level of the index then names each row's file
+    separator: str | None = None
+    input: str | None = None  # the column of raw inputs, if the source has no names of its own
+    array_width: int | None = None
+    own_labels: bool = False  # the targets are classes, and each task has only its own
+    locale: Locale | None = None  # once a model has seen all rows, as a part may not show it
+
+
+class SourcedFrame(pd.DataFrame):  # type: ignore[misc]
+    """A DataFrame that keeps its ``Source`` when it is sliced, copied or joined to its like."""
+
+    _metadata = ["_source"]  # noqa: RUF012
+    _source = Source()
+
+    @property
+    def _constructor(self) -> type[Self]:
+        return type(self)
+
+    def __finalize__(self, other: Any, *args: Any, **options: Any) -> Any:
+        if len(sources := set(map(source_of, getattr(other, "input_objs", ())))) == 1:
+            self._source = sources.pop()
+        return super().__finalize__(other, *args, **options)
+
+
+def source_of(frame: pd.DataFrame) -> Source:
+    """Return a frame's source, which is blank for a plain one."""
+    return frame._source if isinstance(frame, SourcedFrame) else Source()
+
+
+def with_source(frame: pd.DataFrame, source: Source | None = None, **changes: Any) -> pd.DataFrame:
+    """Return a view of a frame with another source, or with changes to its own."""
+    view = SourcedFrame(frame)
+    view._source = replace(source or source_of(frame), **changes)
+    return view
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows on their way to a model. ``names`` holds each row's task, once a model has read it."""
+
+    rows: pd.DataFrame
+    source: Source
+    columns: list[Column]
+    names: pd.Series = field(default_factory=pd.Series)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        """Wrap a frame. Nothing is parsed yet."""
+        rows = with_source(frame)
+        named = rows.set_axis(list(map(str, rows.columns)), axis=1)
+        return cls(rows, source_of(rows), [Column(cells) for _, cells in named.items()])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def locale(self) -> Locale:
+        """How it writes numbers and dates."""
+        return self.source.locale or Locale()
+
+    def column(self, name: str) -> Column:
+        """Return the column of that name, or else the only one that differs in case or spacing."""
+        alike = self._by_plain_name.get(plain_name(name), [])
+        found = [each for each in alike if each.name == name] or alike
+        if not found:
+            hint = suggestion(name, (each.name for each in self.columns))
+            raise InputError(f"The table has no column {name!r}. {hint}")
+        if len(found) > 1:
+            raise InputError(f"The table has {len(found)} columns named {name!r}.")
+        return found[0]
+
+    def take(self, indices: np.ndarray) -> Self:
+        """Return the rows at some positions, with all that has been parsed of them."""
+        part = self.of(self.rows.take(indices))
+        for own, whole in zip(part.columns, self.columns, strict=True):
+            own.cache = {key: values.take(indices) for key, values in whole.cache.items()}
+        return replace(part, source=self.source, names=self.names.take(indices))
+
+    def without(self, marked: np.ndarray) -> Self:
+        """Return the rows that are not marked."""
+        return self.take(np.flatnonzero(~marked)) if marked.any() else self
+
+    def to_frame(self) -> pd.DataFrame:
+        """Undo ``of``."""
+        return with_source(self.rows, self.source)
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[Column]]:
+        found: dict[str, list[Column]] = {}
+        for column in self.columns:
+            found.setdefault(plain_name(column.name), []).append(column)
+        return found
