@@ -7,7 +7,7 @@ from torch_lifelong import Task
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import MLP
 from torch_lifelong.learners import Deep, FineTuning
-from torch_lifelong.learners.deep.ridge import Head
+from torch_lifelong.learners.deep.ridge import RidgeHead
 from torch_lifelong.metrics.scores import present_score
 from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
 
@@ -18,8 +18,8 @@ def test_the_head_is_a_ridge_regression_with_true_gradients(shape):
     z, y = random.normal(size=shape), random.normal(size=(shape[0], 2))
     expected = Ridge(0.3 * z.var(0).sum()).fit(z, y).predict(z)
     z, y = torch.tensor(z, requires_grad=True), torch.tensor(y)
-    assert np.allclose(Head.fit(z, y, 0.3)(z).detach(), expected)
-    assert torch.autograd.gradcheck(lambda z: Head.fit(z, y, 0.3)(z), z)
+    assert np.allclose(RidgeHead.fit(z, y, 0.3)(z).detach(), expected)
+    assert torch.autograd.gradcheck(lambda z: RidgeHead.fit(z, y, 0.3)(z), z)
 
 
 def test_replay_keeps_old_tasks_better_than_fine_tuning():
