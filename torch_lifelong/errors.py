@@ -1,10 +1,13 @@
 """What the package raises, or warns of, when the cause lies in its input."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
-from itertools import islice
+from itertools import islice, takewhile
 from math import inf
 from numbers import Integral, Real
+from traceback import walk_stack
 
 
 class InputError(ValueError):
@@ -13,6 +16,13 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The input was usable, but only with a guess or by leaving something out."""
+
+
+def warn(message: str) -> None:
+    """Issue an ``InputWarning``, from the line that called into the package."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    ours = takewhile(lambda module: module.startswith("torch_lifelong."), modules)
+    warnings.warn(message, InputWarning, stacklevel=1 + len(list(ours)))
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:
@@ -34,13 +44,17 @@ def require(holds: bool, name: str, value: object, rule: str) -> None:
         raise InputError(f"{name} must be {rule}, not {value!r}.")
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    """Refuse a setting that is not a whole number of at least ``least``."""
+def require_count(name: str, value: object, least: int = 1, *, optional: bool = False) -> None:
+    """Refuse all but a whole number of at least ``least``, or ``None`` if it is ``optional``."""
     holds = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-    require(holds, name, value, f"a whole number of at least {least}")
+    rule = f"a whole number of at least {least}"
+    require(holds or (optional and value is None), name, value, rule)
 
 
-def require_positive(name: str, value: object, *, or_zero: bool = False) -> None:
-    """Refuse a setting that is not a finite number above zero."""
+def require_positive(
+    name: str, value: object, *, or_zero: bool = False, optional: bool = False
+) -> None:
+    """Refuse all but a finite number above zero, or ``None`` if it is ``optional``."""
     holds = isinstance(value, Real) and (0 < float(value) < inf or (or_zero and value == 0))
-    require(holds, name, value, "zero or a positive number" if or_zero else "a positive number")
+    rule = "zero or a positive number" if or_zero else "a positive number"
+    require(holds or (optional and value is None), name, value, rule)

@@ -65,16 +65,10 @@ def create_learner(config: dict[str, Any]) -> Learner[Any]:
     return learner
 
 
-def frozen_settings(config: dict[str, Any]) -> Any:
-    """Return the extractor's config, unless there is none or the learner runs it itself."""
-    learner = config["learner"]
-    trained = isinstance(learner, dict) and config["extractor"] in learner.values()
-    return None if trained else config["extractor"]
-
-
 def create_extractor(config: dict[str, Any]) -> nn.Module | None:
-    """Build the frozen extractor. Any random weights follow from the seed."""
-    if (settings := frozen_settings(config)) is None:
+    """Build the frozen extractor, unless the learner runs it. Random weights follow the seed."""
+    learner, settings = config["learner"], config["extractor"]
+    if settings is None or (isinstance(learner, dict) and settings in learner.values()):
         return None
     with seeded(config["seed"]):
         return create("extractor", settings)

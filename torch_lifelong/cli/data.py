@@ -51,16 +51,15 @@ def saved_model(config: dict[str, Any]) -> Model:
             raise InputError(f"data.{key} cannot change: the saved model has its own encoding.")
     model.decimal, model.dates = data["decimal"], data["dates"]
     model.extraction, model.limits = Extraction(**config["extraction"]), Limits(**config["limits"])
-    names = {
-        key: str(data[key]) for key in ("task", "target", "input") if data.get(key) is not None
-    }
+    roles = ("task", "target", "input")
+    names = {key: str(data[key]) for key in roles if data.get(key) is not None}
     model.columns = replace(model.columns, **names)  # type: ignore[arg-type]
     if encoding := model.encoding:
         if "input" in names and not encoding.input:
             raise InputError("data.input cannot be set: the saved model has no input column.")
-        raw = encoding.input and replace(
-            encoding.input, name=names.get("input", encoding.input.name)
-        )
+        raw = encoding.input
+        if raw and "input" in names:
+            raw = replace(raw, name=names["input"])
         target = replace(encoding.target, name=model.columns.target)
         model.encoding = replace(encoding, target=target, input=raw)
     return model

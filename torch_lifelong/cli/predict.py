@@ -1,7 +1,5 @@
 """``lifelong-predict``: add predictions to a table."""
 
-import warnings
-
 import pandas as pd
 from omegaconf import DictConfig
 
@@ -10,7 +8,7 @@ from torch_lifelong.cli.data import output_table, saved_model
 from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.data.table import source_of
 from torch_lifelong.data.write import write_table
-from torch_lifelong.errors import InputWarning
+from torch_lifelong.errors import warn
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -28,9 +26,7 @@ def run(hydra_config: DictConfig) -> None:
         kept = name
         while kept in table.columns:
             kept = f"input_{kept}"
-        warnings.warn(
-            f"The table's own {name!r} is written as {kept!r}.", InputWarning, stacklevel=1
-        )
+        warn(f"The table's own {name!r} is written as {kept!r}.")
         table = table.rename(columns={name: kept})
     write_table(pd.concat([table, predictions], axis=1), out)
     print(f"Predicted {len(table):,} rows: {out}")

@@ -31,12 +31,8 @@ def read_stream(model: Model, data: dict[str, Any], seed: int) -> Splits:
     if "path" not in data:
         raise InputError("data.evaluation.path needs data=table or data=folder.")
     own = {key: value for key, value in data["evaluation"].items() if key != "points"}
-    own = (
-        data
-        | own
-        | {"evaluation_fraction": 0, "validate": False, "order": "tasks", "repeats": True}
-    )
-    aside = _split(model, own, seed)
+    whole = {"evaluation_fraction": 0, "validate": False, "order": "tasks", "repeats": True}
+    aside = _split(model, data | own | whole, seed)
     if not aside.test:
         raise InputError("Evaluation tasks need held-out rows: raise the queries or test_fraction.")
     tests, trains = _set_aside(aside.test), _set_aside(aside.train)

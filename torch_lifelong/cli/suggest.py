@@ -1,7 +1,5 @@
 """``lifelong-suggest``: rank candidate tasks for a saved model."""
 
-import warnings
-
 import pandas as pd
 from omegaconf import DictConfig
 
@@ -11,7 +9,7 @@ from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.data.write import write_table
-from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.errors import InputError, warn
 from torch_lifelong.report import text
 from torch_lifelong.runs.training import warn_of_known_tasks
 
@@ -37,7 +35,7 @@ def run(hydra_config: DictConfig) -> None:
     warn_of_known_tasks(model, [tasks[index] for index in indices])
     rows = [(tasks[index].name, score) for index, score in selector.ranking(model.learner, indices)]
     if len(rows) > 1 and rows[0][1] == rows[-1][1]:
-        warnings.warn("All candidates tie: show more rows of each.", InputWarning, stacklevel=1)
+        warn("All candidates tie: show more rows of each.")
     write_table(pd.DataFrame(rows, columns=["task", "score"]), out)
     shown = [[repr(name), text.number(score)] for name, score in rows[:SHOWN]]
     print(text.aligned([["task", "score"], *shown]))

@@ -160,13 +160,7 @@ def transaction(module: nn.Module) -> Iterator[None]:
 
     Records are never changed in place, so it is enough to remember which there were.
     """
-    attributes = [
-        (
-            vars(each),
-            {k: copy(v) if isinstance(v, dict | list) else v for k, v in vars(each).items()},
-        )
-        for each in module.modules()
-    ]
+    attributes = [(vars(each), _snapshot(vars(each))) for each in module.modules()]
     values = [(each, each.clone()) for each in (*module.parameters(), *module.buffers())]
     try:
         yield
@@ -177,6 +171,10 @@ def transaction(module: nn.Module) -> Iterator[None]:
         for tensor, value in values:
             tensor.data = value
         raise
+
+
+def _snapshot(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {k: copy(v) if isinstance(v, dict | list) else v for k, v in attributes.items()}
 
 
 class Summaries(Records[Summary]):

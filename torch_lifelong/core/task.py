@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.inputs import Inputs, as_inputs, is_raw
-from torch_lifelong.core.likelihoods import LIKELIHOODS, Likelihood
-from torch_lifelong.core.likelihoods import Kind as Kind
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
 from torch_lifelong.errors import InputError, listing
 
 Label: TypeAlias = str | int | float | bool

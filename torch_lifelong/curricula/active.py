@@ -28,8 +28,7 @@ class Selector(Curriculum):
     """
 
     def __init__(self, probe: int | None = 10, seed: int = 0) -> None:
-        if probe is not None:
-            require_count("probe", probe)
+        require_count("probe", probe, optional=True)
         self.probe, self.seed = probe, seed
         self._random = Random(seed)
 

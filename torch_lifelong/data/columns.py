@@ -1,7 +1,6 @@
 """How one column is encoded in each of its roles: as a feature, the target or raw inputs."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,7 +15,7 @@ from torch_lifelong.core.task import KINDS, Label
 from torch_lifelong.data import dates, parsing
 from torch_lifelong.data.parsing import Column, Locale
 from torch_lifelong.data.table import Source, Table
-from torch_lifelong.errors import InputError, InputWarning, listing, require
+from torch_lifelong.errors import InputError, listing, require, warn
 
 # Rarer categories than these share the all-zero code.
 MOST_CATEGORIES = 100
@@ -74,7 +73,7 @@ class Feature:
             return _left_out(name, "looks like an identifier or free text (see data.categorical)")
         if not categorical and len(filled) > 10 and parsing.mostly(seen, _FIGURES):
             message = "may hold numbers or dates that are not understood. It is read as categories"
-            warnings.warn(f"Column {name!r} {message}.", InputWarning, stacklevel=2)
+            warn(f"Column {name!r} {message}.")
         return cls(name, "category", levels=tuple(sorted(counts.index[:MOST_CATEGORIES])))
 
     @property
@@ -91,18 +90,16 @@ class Feature:
             found = column.parsed(_levels)
             codes = pd.Index(self.levels).get_indexer(pd.Index(found))
             if (codes < 0).any():
-                warnings.warn(
+                warn(
                     f"Column {self.name!r} has new or rare categories in {(codes < 0).sum()} rows "
-                    f"({listing(found[codes < 0].unique(), 4)}), taken as none of the known ones.",
-                    InputWarning,
-                    stacklevel=2,
+                    f"({listing(found[codes < 0].unique(), 4)}), taken as none of the known ones."
                 )
             return np.asarray(codes[:, None] == np.arange(len(self.levels)), dtype=np.float64)
         values = self.values(column, table.locale)
         if (missing := np.isnan(values)).any():
             first = parsing.row_name(column.cells.index[missing][0])
             message = f"Column {self.name!r} is missing in {missing.sum()} rows (first: {first})"
-            warnings.warn(f"{message}, where its training mean stands in.", InputWarning, 2)
+            warn(f"{message}, where its training mean stands in.")
         return (np.where(missing, self.fill, values)[:, None] - self.centre) / self.scale
 
     def values(self, column: Column, locale: Locale) -> np.ndarray:
@@ -125,7 +122,7 @@ def _levels(column: Column) -> pd.Series:
 
 
 def _left_out(name: str, reason: str) -> "Feature | None":
-    warnings.warn(f"Column {name!r} {reason}, so it is left out.", InputWarning, stacklevel=3)
+    warn(f"Column {name!r} {reason}, so it is left out.")
     return None
 
 
@@ -269,15 +266,11 @@ class InputColumn:
             return column.cells.astype("string").fillna("").str.strip().to_numpy(object)
         items = []
         for row, item in column.cells.items():
-            if item is None or item is pd.NA or (isinstance(item, str | float) and _blank(item)):
-                raise InputError(
-                    f"Column {self.name!r}, {parsing.row_name(row)}: there is no {self.type}."
-                )
+            blank = isinstance(item, float) or (isinstance(item, str) and not item.strip())
+            if blank or item is None or item is pd.NA:
+                where = f"Column {self.name!r}, {parsing.row_name(row)}"
+                raise InputError(f"{where}: there is no {self.type}.")
             folder = Path(row[0]).parent if source.several_files else Path(source.folder)
             is_path = isinstance(item, str | Path)
             items.append(folder / Path(str(item).strip()).expanduser() if is_path else item)
         return np.fromiter(items, object)
-
-
-def _blank(item: str | float) -> bool:
-    return isinstance(item, float) or not item.strip()

@@ -1,7 +1,6 @@
 """Which rows a model has been given, in a few numbers for each task of each table."""
 
 import hashlib
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ import pandas as pd
 
 from torch_lifelong.data.parsing import rows_by_name
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputWarning
+from torch_lifelong.errors import warn
 
 # Fewer rows than this may well recur by chance.
 FEW_ROWS = 5
@@ -56,7 +55,7 @@ class SeenRows:
         agreed = {table: count for table, count in matched.items() if count and votes[table] >= 0}
         if any(count < FEW_ROWS for count in agreed.values()):
             message = "A few rows equal those of an earlier table. They are too few to be sure of"
-            warnings.warn(f"{message}, and are learned again.", InputWarning, stacklevel=1)
+            warn(f"{message}, and are learned again.")
         for table, own, size, starts in stretches:
             if agreed.get(table, 0) >= FEW_ROWS:
                 for start in starts[~marks[own[starts]]][:1]:

@@ -1,6 +1,5 @@
 """From a table to tasks, by an encoding that is learned once and then kept."""
 
-import warnings
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -17,7 +16,7 @@ from torch_lifelong.data.dates import ORDERS, looks_like_dates, shown_order
 from torch_lifelong.data.duplicates import row_hashes
 from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputError, InputWarning, listing, require
+from torch_lifelong.errors import InputError, listing, require, warn
 
 TOTALS = ("total", "totals", "grand total", "subtotal")
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
@@ -59,12 +58,10 @@ class Columns:
             raise InputError(f"No row has values in both {self.task!r} and {self.target!r}.")
         if not usable.all():
             emptied = sorted(set(names[named]) - set(names[usable]))
-            warnings.warn(
+            warn(
                 f"{(~usable).sum()} rows have no {self.task!r} or no {self.target!r} and are left "
                 f"out (first: {parsing.row_name(names.index[~usable][0])})."
-                + (f" That leaves no rows for task {listing(emptied)}." if emptied else ""),
-                InputWarning,
-                stacklevel=2,
+                + (f" That leaves no rows for task {listing(emptied)}." if emptied else "")
             )
         self.refuse_totals(names[usable])
         # Read afresh, as the rows that are left out must not decide how the others are spelt.
@@ -140,7 +137,7 @@ class TableEncoder:
         if columns.features is None:
             chosen = [each.name for each in table.columns if each.name not in roles]
             if any(_unnamed(name) for name in chosen):
-                warnings.warn("A column with no name is left out.", InputWarning, stacklevel=2)
+                warn("A column with no name is left out.")
             chosen = [name for name in chosen if not _unnamed(name)]
         else:
             chosen = resolved(columns.features)
@@ -208,11 +205,9 @@ def _warn_of_near_twins(text: pd.Series) -> None:
     twins = distinct[distinct.map(parsing.plain_name).duplicated(keep=False)]
     if len(twins):
         shown = listing(sorted(twins, key=parsing.plain_name), 4)
-        warnings.warn(
+        warn(
             f"Column {text.name!r} has values that differ only in case or spacing, which are "
-            f"kept apart: {shown}.",
-            InputWarning,
-            stacklevel=3,
+            f"kept apart: {shown}."
         )
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from itertools import islice, zip_longest
@@ -13,7 +12,7 @@ import pandas as pd
 
 from torch_lifelong.data.parsing import plain_name
 from torch_lifelong.data.table import with_source
-from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.errors import InputError, warn
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
@@ -110,8 +109,6 @@ def _warn_of_open_quotes(grid: pd.DataFrame, separator: str) -> None:
             breaks, inner = cell.count("\n"), cell.split("\n")[1:-1]
             like_rows = all(line.count(separator) >= grid.shape[1] - 1 for line in inner)
             if like_rows and cell.count(separator) >= breaks * (grid.shape[1] - 1):
-                message = (
-                    f"A quote in row {row} runs over {breaks} more lines, which look like rows"
-                )
-                warnings.warn(f"{message}. If they are, remove it.", InputWarning, stacklevel=1)
+                quote = f"A quote in row {row} runs over {breaks} more lines"
+                warn(f"{quote}, which look like rows. If they are, remove it.")
                 return

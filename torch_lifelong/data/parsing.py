@@ -100,10 +100,9 @@ def shown_decimal(columns: Iterable[Column]) -> str | None:
 def refuse_grouped(column: Column) -> None:
     """Refuse a number such as 1.200, where a point may mark the thousands."""
     if column.is_text and column.looks_numeric:
-        complaint = (
-            "may have a decimal point or a thousands point. Set data.decimal to point or comma"
-        )
-        refuse(column.cells, _bare(column.text).str.fullmatch(_GROUPED), complaint)
+        either = "may have a decimal point or a thousands point"
+        grouped = _bare(column.text).str.fullmatch(_GROUPED)
+        refuse(column.cells, grouped, f"{either}. Set data.decimal to point or comma")
 
 
 def numbers(column: Column, decimal: str | None) -> np.ndarray:

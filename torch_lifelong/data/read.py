@@ -22,7 +22,7 @@ from torch_lifelong.core.inputs import names_an_image
 from torch_lifelong.data import header, parsing
 from torch_lifelong.data.sources import from_arrays
 from torch_lifelong.data.table import Table, source_of, with_source
-from torch_lifelong.errors import InputError, InputWarning, listing, suggestion
+from torch_lifelong.errors import InputError, listing, suggestion, warn
 from torch_lifelong.utils.limits import Limits
 
 _UNREADABLE = (
@@ -92,7 +92,7 @@ def _joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFr
         lacking = listing((file for file in held if name not in held[file]), 3)
         if name in map(parsing.plain_name, expect):
             raise InputError(f"There is no column {name!r} in {lacking}.")
-        warnings.warn(f"Column {name!r} is not in {lacking}, so it is left out.", InputWarning, 2)
+        warn(f"Column {name!r} is not in {lacking}, so it is left out.")
     columns, parsed = {}, {file: Table.of(each) for file, each in tables.items()}
     for name in map(str, first.columns):
         if name and parsing.plain_name(name) in everywhere:
@@ -268,7 +268,6 @@ def _records(text: str) -> pd.DataFrame:
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in record.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        name = prefix + key
+        flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat

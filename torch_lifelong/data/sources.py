@@ -1,6 +1,5 @@
 """Sources with no column names, as tables of ``x``, ``y`` and ``task``."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch.utils.data import IterableDataset
 
 from torch_lifelong.core.inputs import IMAGE_ENDINGS, Example, is_raw, names_an_image
 from torch_lifelong.data.table import with_source
-from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.errors import InputError, listing, warn
 
 # What operating systems leave in folders, besides names that start with a dot.
 LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
@@ -33,8 +32,7 @@ def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
     if not images:
         raise InputError(f"{str(root)!r} holds no file that ends in {', '.join(IMAGE_ENDINGS)}.")
     if others := [str(file) for file in files if not names_an_image(file)]:
-        message = f"Files that are not images are left out ({len(others)}): {listing(others, 4)}."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"Files that are not images are left out ({len(others)}): {listing(others, 4)}.")
     columns = {"task": ["".join(file.parts[:-1][:1]) for file in images]}
     if labelled:
         depth = Counter(len(file.parts) for file in images).most_common(1)[0][0]

@@ -1,7 +1,6 @@
 """Holding out rows of each task."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ import pandas as pd
 from torch_lifelong.data import dates, parsing
 from torch_lifelong.data.parsing import Column, rows_by_name
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputError, InputWarning, listing, require, require_count
+from torch_lifelong.errors import InputError, listing, require, require_count, warn
 
 
 class Split(NamedTuple):
@@ -123,8 +122,7 @@ def split_rows(
     """
     _check_fraction("test_fraction", test_fraction)
     require_count("seed", seed, least=0)
-    if max_rows is not None:
-        require_count("max_rows", max_rows)
+    require_count("max_rows", max_rows, optional=True)
     random = np.random.default_rng(seed)
     parts, lost = [], []
     for name, rows in rows_by_name(names).items():
@@ -140,8 +138,7 @@ def split_rows(
     if not parts:
         raise InputError("data.split holds out every row, and leaves none to learn.")
     if lost:
-        message = f"{len(lost):,} tasks have only held-out rows, and are left out: {listing(lost)}."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{len(lost):,} tasks have only held-out rows, and are left out: {listing(lost)}.")
     if shuffle:
         parts = [parts[index] for index in random.permutation(len(parts))]
     return Split(*(np.concatenate(side) for side in zip(*parts, strict=True)))
@@ -164,6 +161,5 @@ def _n_kept(n_rows: int, fraction: float) -> int:
 
 
 def _check_fraction(name: str, value: Any) -> None:
-    require(
-        isinstance(value, int | float) and 0 <= value < 1, name, value, "at least 0 and below 1"
-    )
+    holds = isinstance(value, int | float) and 0 <= value < 1
+    require(holds, name, value, "at least 0 and below 1")

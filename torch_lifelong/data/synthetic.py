@@ -53,9 +53,7 @@ def dictionary(
     seed: int = 0,
 ) -> Stream:
     """Simulate as Alquier, Mai and Pontil (2017) do: inputs and codes uniform on [-1, 1]."""
-    random = _start(
-        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
-    )
+    random = _start(seed, n_tasks, n_rows, n_features, n_components)
     x = random.uniform(-1, 1, (n_tasks, n_rows, n_features))
     return Stream.draw(x, random.uniform(-1, 1, (n_tasks, n_components)), noise, random)
 
@@ -74,9 +72,7 @@ def sparse(
 
     Inputs lie on the unit sphere, and each code has a few active atoms and an l1 norm of 10.
     """
-    random = _start(
-        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
-    )
+    random = _start(seed, n_tasks, n_rows, n_features, n_components)
     require_count("n_active", n_active)
     require(n_active <= n_components, "n_active", n_active, "at most n_components")
     x = random.normal(size=(n_tasks, n_rows, n_features))
@@ -96,9 +92,7 @@ def clustered(
     seed: int = 0,
 ) -> Stream:
     """Simulate equally likely clusters: each task is one atom, times a size from 0.5 to 1.5."""
-    random = _start(
-        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
-    )
+    random = _start(seed, n_tasks, n_rows, n_features, n_components)
     codes = np.eye(n_components)[random.integers(n_components, size=n_tasks)]
     codes *= random.uniform(0.5, 1.5, (n_tasks, 1))
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
@@ -114,9 +108,7 @@ def related(
     seed: int = 0,
 ) -> Stream:
     """Simulate tasks about a common mean: inputs are standard normal, and codes ``N(1/2, 1/4)``."""
-    random = _start(
-        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
-    )
+    random = _start(seed, n_tasks, n_rows, n_features, n_components)
     codes = (1 + random.normal(size=(n_tasks, n_components))) / 2
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
 
@@ -137,9 +129,7 @@ def irregular(
     ``"changing"``: the second half of the tasks use other atoms than the first.
     ``"corrupted"``: one task in ten has an atom of its own, and ten times the size and noise.
     """
-    random = _start(
-        seed, n_tasks=n_tasks, n_rows=n_rows, n_features=n_features, n_components=n_components
-    )
+    random = _start(seed, n_tasks, n_rows, n_features, n_components)
     troubles = ("unrelated", "changing", "corrupted")
     require(trouble in troubles, "trouble", trouble, f"one of {listing(troubles)}")
     x = random.normal(size=(n_tasks, n_rows, n_features))
@@ -162,8 +152,8 @@ def generated_table(generator: Callable[..., Stream], **settings: Any) -> pd.Dat
     return generator(**settings).table()
 
 
-def _start(seed: int, **sizes: int) -> np.random.Generator:
+def _start(seed: int, *sizes: int) -> np.random.Generator:
     require_count("seed", seed, least=0)
-    for name, size in sizes.items():
+    for name, size in zip(("n_tasks", "n_rows", "n_features", "n_components"), sizes, strict=True):
         require_count(name, size)
     return np.random.default_rng(seed)

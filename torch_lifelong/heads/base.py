@@ -56,8 +56,7 @@ class Head(ABC):
         known = loss is None or callable(loss) or loss in self.losses
         require(known, f"The loss of {type(self).__name__}", loss, f"one of {listing(self.losses)}")
         require(not isinstance(loss, type), "loss", loss, "an instance, such as MyLoss()")
-        if clip is not None:
-            require_positive("clip", clip)
+        require_positive("clip", clip, optional=True)
         self.loss, self.clip = loss, clip
 
     @abstractmethod

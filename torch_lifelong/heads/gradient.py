@@ -40,8 +40,7 @@ class OnlineGradient(Head):
     ) -> None:
         super().__init__(loss, clip)
         require_positive("step", step)
-        if radius is not None:
-            require_positive("radius", radius)
+        require_positive("radius", radius, optional=True)
         self.step, self.radius = step, radius
 
     def start(self, z: Tensor) -> Tensor:

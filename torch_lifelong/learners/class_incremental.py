@@ -69,8 +69,7 @@ class ClassIncremental(Learner[None]):
         super().__init__()
         require_count("expansion", expansion, least=0)
         require_count("seed", seed, least=0)
-        if penalty is not None:
-            require_positive("penalty", penalty)
+        require_positive("penalty", penalty, optional=True)
         self.expansion, self.penalty, self.seed = expansion, penalty, seed
         self.totals = Slot(_Totals)
         self._solved: tuple[_Totals, Tensor] | None = None  # a cache

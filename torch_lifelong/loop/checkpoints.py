@@ -47,8 +47,7 @@ class TaskCheckpoint(Checkpoint):
     """
 
     def __init__(self, path: str | Path, every: int | None = None, seconds: float = 30.0) -> None:
-        if every is not None:
-            require_count("checkpoint.every", every)
+        require_count("checkpoint.every", every, optional=True)
         require_positive("checkpoint.seconds", seconds)
         self.path, self.every, self.seconds = Path(path), every, seconds
         self._saved = time.monotonic()

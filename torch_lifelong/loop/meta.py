@@ -23,9 +23,8 @@ class CurriculumCallback(Callback):
         max_tasks: int | None = None,
         max_rows: int | None = None,
     ) -> None:
-        for name, limit in (("The budget of tasks", max_tasks), ("The budget of rows", max_rows)):
-            if limit is not None:
-                require_count(name, limit)
+        require_count("The budget of tasks", max_tasks, optional=True)
+        require_count("The budget of rows", max_rows, optional=True)
         self.curriculum = curriculum or Given()
         self.max_tasks, self.max_rows = max_tasks, max_rows
 

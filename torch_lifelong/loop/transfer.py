@@ -26,8 +26,7 @@ class TransferCurve(Callback):
     def __init__(
         self, trains: Sequence[Task], tests: Sequence[Task], n_points: int | None = None
     ) -> None:
-        if n_points is not None:
-            require_count("points", n_points)
+        require_count("points", n_points, optional=True)
         self.trains, self.tests, self.n_points = trains, tests, n_points
         self.points: list[tuple[int, int, float]] = []
 

@@ -1,6 +1,5 @@
 """What a model finds out about a table before it learns from it."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ from torch_lifelong.core.task import Task
 from torch_lifelong.data import parsing
 from torch_lifelong.data.encoder import TableEncoder
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputWarning, listing
+from torch_lifelong.errors import listing, warn
 from torch_lifelong.learners import Learner, Records
 from torch_lifelong.utils.limits import Limits
 
@@ -44,9 +43,9 @@ def warn_of_novelties(learner: Learner[Any], encoder: TableEncoder, tasks: Seque
         known = set(map(parsing.plain_name, learner.names))
         if twins := [name for name in new if parsing.plain_name(name) in known]:
             message = "These differ from known tasks only in case or spacing, and are taken as new"
-            warnings.warn(f"{message}: {listing(twins)}.", InputWarning, stacklevel=3)
+            warn(f"{message}: {listing(twins)}.")
     if encoder.target.classes:
         labels = {label for task in tasks for label in task.classes}
         if added := sorted(labels - set(learner.classes(None)), key=str):
             message = "are new classes, which only the tasks that show them can predict"
-            warnings.warn(f"{listing(added)} {message}.", InputWarning, stacklevel=3)
+            warn(f"{listing(added)} {message}.")

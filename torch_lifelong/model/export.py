@@ -82,19 +82,12 @@ def export(
         examples.append(torch.zeros(N_EXAMPLES, len(encoder.names), dtype=torch.float64))
         axes.append({0})
 
-    description = {
-        "task": task,
-        "kind": learner.kind,
-        "classes": list(learner.classes(task)),
-        "inputs": [
-            {
-                "shape": [None if axis in own else size for axis, size in enumerate(each.shape)],
-                "dtype": str(each.dtype),
-            }
-            for each, own in zip(examples, axes, strict=True)
-        ],
-        "columns": encoder.names,
-    }
+    inputs = []
+    for each, own in zip(examples, axes, strict=True):
+        shape = [None if axis in own else size for axis, size in enumerate(each.shape)]
+        inputs.append({"shape": shape, "dtype": str(each.dtype)})
+    about = {"task": task, "kind": learner.kind, "classes": list(learner.classes(task))}
+    description = about | {"inputs": inputs, "columns": encoder.names}
     with torch.no_grad():
         shapes = tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes)
         try:
@@ -106,8 +99,8 @@ def export(
     # Copies that own their storage, which the writer wants, and that ask for no gradients.
     for held in (program.constants, program.state_dict):
         for name, value in held.items():
-            own = value.detach().clone(memory_format=torch.contiguous_format)
-            held[name] = nn.Parameter(own, False) if isinstance(value, nn.Parameter) else own
+            copy = value.detach().clone(memory_format=torch.contiguous_format)
+            held[name] = nn.Parameter(copy, False) if isinstance(value, nn.Parameter) else copy
     with replacing(path) as file:
         torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
     return description

@@ -1,6 +1,5 @@
 """A table's encoding and a learner, as one thing to train, use and save."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
@@ -23,7 +22,7 @@ from torch_lifelong.data.encoder import Columns, Encoded, TableEncoder, locale_o
 from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.data.sources import from_arrays, from_dataset
 from torch_lifelong.data.table import Table, source_of, with_source
-from torch_lifelong.errors import InputError, InputWarning, listing, require, suggestion
+from torch_lifelong.errors import InputError, listing, require, suggestion, warn
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
@@ -256,11 +255,9 @@ class Model:
         if self.encoding and self._seen.entries:
             rows = rows.without(self._seen.repeated(rows.names, self.encoding.hashes(rows)))
         if n_seen := len(given) - len(rows):
-            warnings.warn(
+            warn(
                 f"{n_seen:,} of {len(given):,} rows came in an earlier table, and are left out. "
-                "To learn them again, set data.repeats=true (in Python, repeats=True).",
-                InputWarning,
-                stacklevel=3,
+                "To learn them again, set data.repeats=true (in Python, repeats=True)."
             )
         return rows
 
@@ -341,11 +338,9 @@ class Model:
         groups: dict[str | None, np.ndarray] = {n: p for n, p in named.items() if n in self.learner}
         if unknown := [name for name in named if name not in groups]:
             self.columns.refuse_totals(names[names.isin(unknown)])
-            warnings.warn(
+            warn(
                 f"No task was learned under {listing(unknown)}, so those rows are predicted "
-                "from what all tasks share.",
-                InputWarning,
-                stacklevel=3,
+                "from what all tasks share."
             )
             groups[None] = np.concatenate([named[name] for name in unknown])
         return groups

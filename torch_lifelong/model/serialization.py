@@ -41,7 +41,7 @@ def model_file(path: str | Path) -> Path:
 def write(path: str | Path, learner: nn.Module, extractor: nn.Module | None, **plain: Any) -> None:
     """Save the modules, on the CPU, beside plain values."""
 
-    def state(module: nn.Module) -> dict[str, torch.Tensor]:
+    def state(module: nn.Module) -> dict[str, Tensor]:
         return {key: value.cpu() for key, value in module.state_dict().items()}
 
     contents = {
@@ -150,9 +150,7 @@ def from_config(config: Any, *, trust: bool) -> Any:
         ) from error
     if "arguments" not in config:
         return kind
-    return kind(
-        **{key: from_config(item, trust=trust) for key, item in config["arguments"].items()}
-    )
+    return kind(**from_config({"items": config["arguments"]}, trust=trust))
 
 
 def _foreign_config(module: nn.Module) -> Any:

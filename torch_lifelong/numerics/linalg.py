@@ -12,11 +12,9 @@ def cholesky(matrix: Tensor, ridge: Tensor | float = 1.0) -> Tensor:
     """
     slack = 1 + 512 * torch.finfo(matrix.dtype).eps
     matrix.diagonal(dim1=-2, dim2=-1).mul_(slack).add_(ridge)
-    factor: Tensor = torch.linalg.cholesky(matrix)
-    return factor
+    return torch.linalg.cholesky(matrix)
 
 
 def whiten(factor: Tensor, values: Tensor) -> Tensor:
     """Return ``factor^-1 values`` for a lower-triangular factor."""
-    whitened: Tensor = torch.linalg.solve_triangular(factor, values, upper=False)
-    return whitened
+    return torch.linalg.solve_triangular(factor, values, upper=False)

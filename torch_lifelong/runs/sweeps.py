@@ -1,14 +1,13 @@
 """Comparing runs that have finished, such as those of a ``--multirun``."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
 
-from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.errors import InputError, warn
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.report.comparison import differences
 from torch_lifelong.runs.comparison import Plan
@@ -54,9 +53,7 @@ def plan_sweep(folder: Path) -> Plan:
     if table.dropna().empty:
         raise InputError(f"No seed in {str(folder)!r} has a finished run for every setting.")
     if len(finished) < len(runs) or table.isna().any(axis=None):
-        warnings.warn(
-            "Seeds that lack a finished run of some setting are left out.", InputWarning, 1
-        )
+        warn("Seeds that lack a finished run of some setting are left out.")
     table = table.dropna().rename_axis("seed")
     section = differences(table, MEASURES[summaries[0]["kind"]], summaries[0]["validation"])
     long = table.reset_index().melt("seed", var_name="entry", value_name="score")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula import TargetedInfoMax
-from torch_lifelong.errors import InputError, InputWarning, listing
+from torch_lifelong.errors import InputError, InputWarning, listing, warn
 from torch_lifelong.model import Model, serialization
 from torch_lifelong.report import text
 from torch_lifelong.runs.data import Splits, split
@@ -141,11 +141,9 @@ def run(
 def warn_of_known_tasks(model: Model, tasks: list[Task]) -> None:
     """Say which tasks the model has met, as it cannot tell old rows from new."""
     if known := dict.fromkeys(task.name for task in tasks if task.name in model.learner):
-        warnings.warn(
+        warn(
             f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
-            "rows are taken as new, so any that it has learned would count twice.",
-            InputWarning,
-            stacklevel=1,
+            "rows are taken as new, so any that it has learned would count twice."
         )
 
 
@@ -162,7 +160,7 @@ def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
         remarks.append(f"The extractor ran on {model.extraction.n_computed:,} new inputs.")
     print("\n".join(remarks), flush=True)
     for caution in cautions:
-        warnings.warn(caution, InputWarning, stacklevel=1)
+        warn(caution)
     return data, remarks + cautions
 
 

@@ -178,9 +178,8 @@ def grows_as_stated(make: Maker, kind: Kind) -> None:
 
     base = size(8, 20)
     expect(size(24, 20) <= 3.3 * base, "the state grows faster than the tasks")
-    expect(
-        make().keeps_rows or size(8, 100) <= 1.1 * base, "it keeps rows, but keeps_rows is False"
-    )
+    if not make().keeps_rows:
+        expect(size(8, 100) <= 1.1 * base, "it keeps rows, but keeps_rows is False")
 
 
 def refuses_other_kinds(make: Maker, kind: Kind) -> None:

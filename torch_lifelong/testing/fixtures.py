@@ -47,8 +47,7 @@ def saved(learner: Learner[Any]) -> dict[str, Tensor]:
     buffer = io.BytesIO()
     torch.save(learner.state_dict(), buffer)
     buffer.seek(0)
-    state: dict[str, Tensor] = torch.load(buffer, weights_only=True)
-    return state
+    return torch.load(buffer, weights_only=True)
 
 
 def expect(holds: Any, complaint: str) -> None:

@@ -57,8 +57,7 @@ class PACBayes(BatchLearner[_Shared]):
         require(prior in ("centre", "center", "subspace"), "prior", prior, "centre or subspace")
         require_count("n_components", n_components)
         require(isinstance(standardize, bool), "standardize", standardize, "true or false")
-        if penalty is not None:
-            require_positive("penalty", penalty)
+        require_positive("penalty", penalty, optional=True)
         self.prior = "subspace" if prior == "subspace" else "centre"
         self.n_components, self.penalty, self.standardize = n_components, penalty, standardize
 

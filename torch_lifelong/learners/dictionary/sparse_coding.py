@@ -53,8 +53,7 @@ class SparseCoding(BatchLearner[_Shared]):
         seed: int = 0,
     ) -> None:
         super().__init__(_Shared, setting, tolerance, max_rounds)
-        if n_components is not None:
-            require_count("n_components", n_components)
+        require_count("n_components", n_components, optional=True)
         require_positive("radius", radius)
         require_count("seed", seed, least=0)
         self.n_components, self.radius, self.seed = n_components, radius, seed

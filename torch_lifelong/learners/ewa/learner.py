@@ -324,10 +324,10 @@ class EWALL(Learner[_Statistics]):
         require_count("steps", self.steps)
         require_count("seed", self.seed, least=0)
         require_positive("width", self.width)
-        if self.n_particles is not None:
-            require_count("n_particles", self.n_particles, 1 if self.sampler == "chain" else 3)
-        if self.loss_bound is not None:
-            require_positive("loss_bound", self.loss_bound)
+        require_count(
+            "n_particles", self.n_particles, 1 if self.sampler == "chain" else 3, optional=True
+        )
+        require_positive("loss_bound", self.loss_bound, optional=True)
         if self.rate == "theory":
             require_count("horizon, for the theory's rate,", self.horizon)
             if math.isinf(self.largest_loss(self.head)):
