@@ -35,7 +35,7 @@ learners.ewa.committee learners.ewa.ensemble
 learners.exp3 learners.ensembles.exp3
 learners.held_out learners.ensembles.held_out
 learners.isolated learners.baselines
-learners.judging learners.hierarchical.selection learners.dictionary.selection
+learners.judging learners.hierarchical.selection learners.dictionary.ella
 learners.linear core.linear
 learners.penalties learners.dictionary.penalties
 learners.pooled learners.baselines

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from itertools import islice, takewhile
 from math import inf
@@ -42,6 +42,11 @@ def require(holds: bool, name: str, value: object, rule: str) -> None:
     """Refuse a setting that breaks its rule."""
     if not holds:
         raise InputError(f"{name} must be {rule}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a setting that is not among its choices, of which ``None`` goes unmentioned."""
+    require(value in choices, name, value, f"one of {listing(filter(None, choices))}")
 
 
 def require_count(name: str, value: object, least: int = 1, *, optional: bool = False) -> None:

@@ -1,7 +1,7 @@
 """The linear predictor that most learners end in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,15 +11,26 @@ from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.ridge import fit_classifier, fit_regression
+from torch_lifelong.numerics.summary import summarise
 
 
 @dataclass(frozen=True)
 class Linear:
-    """Weights ``(p, columns)`` on a frame's design, followed by the link for a kind of task."""
+    """Weights ``(p, columns)`` on the standardised design, followed by the likelihood's mean."""
 
     moments: Moments
     weights: Tensor
     likelihood: Likelihood
+
+    @classmethod
+    def fit(cls, x: Tensor, targets: Tensor, likelihood: Likelihood) -> "Linear":
+        """Fit rows ``(n, d)`` to ``(n, columns)``, with the penalty chosen by the evidence."""
+        if likelihood.is_gaussian:
+            moments = Moments.of(x, targets[:, 0])
+            return cls(moments, fit_regression(summarise(x, targets), moments), likelihood)
+        moments = Moments.of(x)
+        return cls(moments, fit_classifier(x, targets, moments), likelihood)
 
     def __call__(self, x: Tensor) -> Tensor:
         """Predict rows ``(n, d)``."""
@@ -31,15 +42,12 @@ def moments_of(task: Task) -> Moments:
     return Moments.of(task.x, task.y if task.likelihood.is_gaussian else None)
 
 
-def average_task(learner: Learner[Any], linear: Callable[[str], Linear]) -> Linear:
-    """Average the weights of all tasks, which share a frame; each class over those that have it."""
-    fits = {name: linear(name) for name in learner.names}
-    first = fits[learner.names[0]]
+def average_weights(learner: Learner[Any], weights: Callable[[str], Tensor]) -> Tensor:
+    """Average all tasks' weights ``(p, columns)``; each class over the tasks that have it."""
     if not learner.likelihood.per_class:
-        return replace(first, weights=torch.stack([fit.weights for fit in fits.values()]).mean(0))
+        return torch.stack([weights(name) for name in learner.names]).mean(0)
     columns: dict[Label, list[Tensor]] = {label: [] for label in learner.classes(None)}
-    for name, fit in fits.items():
-        for label, column in zip(learner.classes(name), fit.weights.T, strict=True):
+    for name in learner.names:
+        for label, column in zip(learner.classes(name), weights(name).T, strict=True):
             columns[label].append(column)
-    means = [torch.stack(found).mean(0) for found in columns.values()]
-    return replace(first, weights=torch.stack(means, 1))
+    return torch.stack([torch.stack(found).mean(0) for found in columns.values()], 1)

@@ -15,7 +15,7 @@ from torch_lifelong.core.task import KINDS, Label
 from torch_lifelong.data import dates, parsing
 from torch_lifelong.data.parsing import Column, Locale
 from torch_lifelong.data.table import Source, Table
-from torch_lifelong.errors import InputError, listing, require, warn
+from torch_lifelong.errors import InputError, listing, require_choice, warn
 
 # Rarer categories than these share the all-zero code.
 MOST_CATEGORIES = 100
@@ -149,7 +149,7 @@ class Target:
     @classmethod
     def fit(cls, table: Table, name: str, kind: Kind | None, positive: Label | None) -> "Target":
         """Infer what is not given: two values are binary, numbers regression, text multiclass."""
-        require(kind in (None, *KINDS), "kind", kind, f"one of {listing(KINDS)}")
+        require_choice("kind", kind, (None, *KINDS))
         column, own_labels = table.column(name), table.source.own_labels
         if own_labels and kind is None:
             kind = "binary" if column.text.nunique() == 2 else "multiclass"

@@ -16,7 +16,7 @@ from torch_lifelong.data.dates import ORDERS, looks_like_dates, shown_order
 from torch_lifelong.data.duplicates import row_hashes
 from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputError, listing, require, warn
+from torch_lifelong.errors import InputError, listing, require, require_choice, warn
 
 TOTALS = ("total", "totals", "grand total", "subtotal")
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
@@ -220,7 +220,7 @@ def locale_of(
 ) -> Locale:
     """Take the user's word, or else what the columns in use show, or else what training did."""
     require(decimal in (None, *_MARKS), "decimal", decimal, "'point' or 'comma'")
-    require(dates in (None, *ORDERS), "dates", dates, f"one of {listing(ORDERS)}")
+    require_choice("dates", dates, (None, *ORDERS))
     raw = (table.source.input, columns.input)
     texts = [each for each in table.columns if each.is_text and each.name not in raw]
     wanted = [each.name for each in known.features] if known else columns.features

@@ -9,7 +9,7 @@ import pandas as pd
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.sources import from_arrays
-from torch_lifelong.errors import listing, require, require_count, require_positive
+from torch_lifelong.errors import require, require_choice, require_count, require_positive
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,7 @@ def irregular(
     ``"corrupted"``: one task in ten has an atom of its own, and ten times the size and noise.
     """
     random = _start(seed, n_tasks, n_rows, n_features, n_components)
-    troubles = ("unrelated", "changing", "corrupted")
-    require(trouble in troubles, "trouble", trouble, f"one of {listing(troubles)}")
+    require_choice("trouble", trouble, ("unrelated", "changing", "corrupted"))
     x = random.normal(size=(n_tasks, n_rows, n_features))
     shared = 1 + random.normal(size=(n_tasks, n_components)) / 2
     sizes = np.ones((n_tasks, 1))

@@ -77,13 +77,9 @@ class OnlineGradient(Head):
 
         means = z.new_zeros(z.shape[0], z.shape[3])
         found = z.new_empty(z.shape if slopes else (z.shape[0], 0, 0, 0))
-        shared = (
-            lanes.y.numpy(),
-            lanes.share.numpy(),
-            *self._settings(),
-            float(self.clip or math.inf),
-        )
-        jit.in_threads(online.replay_gradient, [z, means, found], *shared)
+        arrays = lanes.y.numpy(), lanes.share.numpy()
+        settings = *self._settings(), float(self.clip or math.inf)
+        jit.in_threads(online.replay_gradient, [z, means, found], *arrays, *settings)
         return means, found if slopes else None
 
     def replay_mapped(self, matrices: Tensor, inputs: Tensor, lanes: Lanes) -> Tensor | None:
@@ -98,10 +94,8 @@ class OnlineGradient(Head):
         means = matrices.new_empty(count, lanes.y.shape[1])
         arrays = inputs.numpy(), lanes.y.numpy(), lanes.share.numpy()
         settings = float(self.step), float(self.clip or math.inf), (0,) * width, (0,) * k
-        batched = [matrices.contiguous(), means]
-        jit.in_threads(
-            online.replay_narrow, batched, *arrays, *settings, work=count * k * arrays[1].size
-        )
+        batched, work = [matrices.contiguous(), means], count * k * lanes.y.numel()
+        jit.in_threads(online.replay_narrow, batched, *arrays, *settings, work=work)
         return means
 
     def _settings(self) -> tuple[int | None, float, float]:

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
-from torch_lifelong.core.likelihoods import Kind, Likelihood
+from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.linear import Linear
 from torch_lifelong.core.state import Records, Rows, Slot, with_earlier_rows
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.numerics.moments import Moments
-from torch_lifelong.numerics.ridge import fit_linear
 
 GROWTH = 0.1
 
@@ -47,9 +46,7 @@ class Isolated(Learner[tuple[Rows, Linear]]):
     def fit_task(self, task: Task) -> tuple[Predictor, tuple[Rows, Linear]]:
         """Fit all of the task's rows."""
         whole = with_earlier_rows(task, self.rows.get(task.name))
-        fit = Linear(
-            *fit_linear(whole.x, whole.targets(), task.likelihood.is_gaussian), task.likelihood
-        )
+        fit = Linear.fit(whole.x, whole.targets(), task.likelihood)
         return fit, (Rows(whole.x, whole.y), fit)
 
     def absorb(self, task: Task, statistics: tuple[Rows, Linear]) -> None:
@@ -113,9 +110,9 @@ class Pooled(Learner[_Statistics]):
     def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
         """Refit with the task's rows if that is due."""
         statistics = self._grown(task)
-        weights = self._columns(
-            statistics.fit.weights, self._labels_with(task), task.classes, task.likelihood
-        )
+        weights, labels = statistics.fit.weights, self._labels_with(task)
+        if task.likelihood.per_class:
+            weights = _columns(weights, labels, task.classes)
         return Linear(statistics.moments, weights, task.likelihood), statistics
 
     def absorb(self, task: Task, statistics: _Statistics) -> None:
@@ -137,8 +134,9 @@ class Pooled(Learner[_Statistics]):
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the one model, on the task's classes."""
-        labels, classes = self.classes(None), self.classes(name)
-        weights = self._columns(self.fit.value.weights, labels, classes, self.likelihood)
+        weights = self.fit.value.weights
+        if self.likelihood.per_class:
+            weights = _columns(weights, self.classes(None), self.classes(name))
         return Linear(self.frame.value, weights, self.likelihood)
 
     def components(self) -> dict[str, Tensor]:
@@ -161,18 +159,11 @@ class Pooled(Learner[_Statistics]):
         if likelihood.per_class:
             tasks = [task.with_classes(labels) for task in tasks]
         x = torch.cat([task.x for task in tasks])
-        targets = torch.cat([task.targets() for task in tasks])
-        moments, weights = fit_linear(x, targets, likelihood.is_gaussian)
-        return _Statistics(moments, _Fit(weights, x.new_zeros(())), self.n_updates)
+        fit = Linear.fit(x, torch.cat([task.targets() for task in tasks]), likelihood)
+        return _Statistics(fit.moments, _Fit(fit.weights, x.new_zeros(())), self.n_updates)
 
-    @staticmethod
-    def _columns(
-        weights: Tensor,
-        labels: tuple[Label, ...],
-        classes: tuple[Label, ...],
-        likelihood: Likelihood,
-    ) -> Tensor:
-        if not likelihood.per_class:
-            return weights
-        padded = torch.nn.functional.pad(weights, (0, len(labels) - weights.shape[1]))
-        return padded[:, [labels.index(label) for label in classes]]
+
+def _columns(weights: Tensor, labels: tuple[Label, ...], classes: tuple[Label, ...]) -> Tensor:
+    """Select some classes' weights. A label that came after the last fit has zeros."""
+    padded = torch.nn.functional.pad(weights, (0, len(labels) - weights.shape[1]))
+    return padded[:, [labels.index(label) for label in classes]]

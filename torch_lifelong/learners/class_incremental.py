@@ -77,9 +77,11 @@ class ClassIncremental(Learner[None]):
     def fit_task(self, task: Task) -> tuple[Predictor, None]:
         """Put the work off until the solution is used."""
         old, labels = self.totals.peek(), self._labels_with(task)
-        return lambda x: self._predictor(self._of(task, labels).merge(old), labels, task.classes)(
-            x
-        ), None
+
+        def predict(x: Tensor) -> Tensor:
+            return self._predictor(self._of(task, labels).merge(old), labels, task.classes)(x)
+
+        return predict, None
 
     def absorb(self, task: Task, statistics: None) -> None:
         """Add the task's rows to the totals."""

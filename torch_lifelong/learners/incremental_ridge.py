@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.learner import Learner, Predictor
-from torch_lifelong.core.likelihoods import Gaussian
-from torch_lifelong.core.linear import Linear, average_task, moments_of
+from torch_lifelong.core.linear import Linear, average_weights, moments_of
 from torch_lifelong.core.state import Records, Slot
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_positive
@@ -85,7 +84,8 @@ class IncrementalRidge(Learner[Summary]):
     def predictor(self, name: str | None) -> Linear:
         """Solve the task in today's metric; with no task, return the average task."""
         if name is None:
-            return average_task(self, self.predictor)
+            weights = average_weights(self, lambda each: self.predictor(each).weights)
+            return Linear(self.frame.value, weights, self.likelihood)
         return self._fit(self.frame.value, self.summaries[name])
 
     def components(self) -> dict[str, Tensor]:
@@ -97,16 +97,15 @@ class IncrementalRidge(Learner[Summary]):
     def _metric(self, moments: Moments) -> _Metric:
         if metric := self.metric.peek():
             return metric
-        even = moments.mean.new_ones(moments.n_features).diag() / (
-            self.penalty * max(moments.n_features, 1)
-        )
+        d = moments.n_features
+        even = moments.mean.new_ones(d).diag() / (self.penalty * max(d, 1))
         return _Metric(even, even, even.new_zeros(()))
 
     def _fit(self, moments: Moments, summary: Summary) -> Linear:
         design, response = moments.standardise(summary)
         metric = self._metric(moments).average
         slopes = metric_slopes(metric, design[1:, 1:], response[1:], summary.n_rows)
-        return Linear(moments, with_intercept(design, response, slopes), Gaussian())
+        return Linear(moments, with_intercept(design, response, slopes), self.likelihood)
 
 
 def metric_slopes(metric: Tensor, factor: Tensor, target: Tensor, n_rows: Tensor) -> Tensor:

@@ -52,9 +52,8 @@ class FixedShare(NamedTuple):
         complexity = math.log(max(count, 2))
         rate = complexity / self.gap
         gap = self.gap + mixability_gap(self.log_weights, losses, rate)
-        tempered = (
-            (self.log_weights - rate * (losses - losses.min())) * self.gap / gap
-        ).log_softmax(0)
+        updated = self.log_weights - rate * (losses - losses.min())
+        tempered = (updated * self.gap / gap).log_softmax(0)
         shared = torch.logaddexp(tempered + math.log1p(-alpha), (gap * 0 + alpha / count).log())
         return FixedShare(shared, gap, self.paid - math.log1p(-alpha) * gap / complexity)
 

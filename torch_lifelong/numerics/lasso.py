@@ -17,10 +17,8 @@ def lasso(gram: Tensor, linear: Tensor, penalty: Tensor | float) -> Tensor:
         from torch_lifelong.numerics.kernels.sparse import descend
 
         codes = linear.new_zeros(linear.shape)
-        grams, linears, out = (
-            each.contiguous().numpy().reshape(-1, *each.shape[-2:])
-            for each in (gram, linear, codes)
-        )
+        arrays = (each.contiguous().numpy() for each in (gram, linear, codes))
+        grams, linears, out = (each.reshape(-1, *each.shape[-2:]) for each in arrays)
         if descend(grams, linears, float(penalty), out):
             return codes
     return pivot(gram[..., None, :, :], linear, penalty)

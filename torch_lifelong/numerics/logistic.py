@@ -69,15 +69,8 @@ def posterior_mode(
     offset = rows @ mean
     unknown = (0, columns - memory.response.shape[1])
     known = pad(torch.ones_like(memory.response), unknown)
-    problem = _Problem(
-        features[:n],
-        offset[:n],
-        targets,
-        features[n:],
-        pad(memory.response, unknown) - offset[n:],
-        known,
-    )
-    shift = problem.minimise()
+    pulls = pad(memory.response, unknown) - offset[n:]
+    shift = _Problem(features[:n], offset[:n], targets, features[n:], pulls, known).minimise()
     shift = shift if span is None else span @ shift
     return mean + (root[:, None] * shift if root.ndim == 1 else root @ shift)
 

@@ -77,9 +77,8 @@ def fit_classifier(x: Tensor, targets: Tensor, moments: Moments) -> Tensor:
         return with_intercept(factor, response, slopes)
 
     def mode(variance: Tensor) -> Tensor:
-        root = pad(
-            variance.sqrt().expand(moments.n_features), (1, 0), value=math.sqrt(INTERCEPT_VARIANCE)
-        )
+        slopes = variance.sqrt().expand(moments.n_features)
+        root = pad(slopes, (1, 0), value=math.sqrt(INTERCEPT_VARIANCE))
         return posterior_mode(design, targets, zero, root)
 
     weights = mode(x.new_tensor(4 / max(moments.n_features, 1)))
@@ -88,12 +87,3 @@ def fit_classifier(x: Tensor, targets: Tensor, moments: Moments) -> Tensor:
         factor, response = moments.standardise(summary)
         weights = mode(weigh_variances(factor[1:, 1:], response[1:], None)[1])
     return weights
-
-
-def fit_linear(x: Tensor, targets: Tensor, regression: bool) -> tuple[Moments, Tensor]:
-    """Fit rows ``(n, d)`` to targets ``(n, columns)``; return their frame and the weights in it."""
-    if regression:
-        moments = Moments.of(x, targets[:, 0])
-        return moments, fit_regression(summarise(x, targets), moments)
-    moments = Moments.of(x)
-    return moments, fit_classifier(x, targets, moments)

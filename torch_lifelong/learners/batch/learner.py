@@ -1,7 +1,7 @@
 """What the batch learners have in common: keeping tasks, and deciding when to fit them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
 from torch_lifelong.core.likelihoods import Likelihood
-from torch_lifelong.core.linear import Linear, moments_of
+from torch_lifelong.core.linear import Linear, average_weights, moments_of
 from torch_lifelong.core.state import Record, Records, Slot
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
@@ -22,6 +22,7 @@ from torch_lifelong.numerics.summary import Summary, merge, summarise
 # A refit starts afresh once the tasks have grown by this factor, as a start from few tasks may
 # have lost components that more would support.
 RESTART = 1.25
+Losses = Quadratics | LogLosses
 
 
 class _Progress(NamedTuple):
@@ -55,7 +56,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         self.setting, self.tolerance, self.max_rounds = setting, tolerance, max_rounds
         self.tasks = Records(Summary)
         self.frame = Slot(Moments)  # of all rows
-        self.fitted_frame = Slot(Moments)  # the one that `shared` is in
+        self.fitted_frame = Slot(Moments)  # those that `shared` is standardised by
         self.shared = Slot(shared)
         self.progress = Slot(_Progress)
 
@@ -72,7 +73,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         """Solve tasks with ``shared`` fixed, for their weights ``(tasks, p, 1)``."""
 
     def working_moments(self, moments: Moments) -> Moments:
-        """Return the frame to fit in, given that of all rows."""
+        """Return the moments to standardise by, given those of all rows."""
         return moments
 
     def fit_task(self, task: Task) -> tuple[Predictor, Summary]:
@@ -93,7 +94,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         moments = moments_of(task).merge(self.frame.peek())
         if self.setting == "batch_within_online":
             tasks = dict(self.tasks.items()) | {task.name: statistics}
-            self._refit(list(tasks.values()), task.likelihood, moments, self.n_updates + 1)
+            self._refit(tasks.values(), task.likelihood, moments, self.n_updates + 1)
         self.frame.put(moments)
         self.tasks[task.name] = statistics
 
@@ -101,9 +102,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         """Fit all tasks, unless that has been done since the last one came."""
         if self.kind and not self.is_fitted:
             with no_grad_or_autocast(self.anchor.device):
-                self._refit(
-                    list(self.tasks.values()), self.likelihood, self.frame.value, self.n_updates
-                )
+                self._refit(self.tasks.values(), self.likelihood, self.frame.value, self.n_updates)
 
     @property
     def is_fitted(self) -> bool:
@@ -118,8 +117,8 @@ class BatchLearner(Learner[Summary], Generic[Record]):
             return self._solve(self.tasks[name], self.likelihood, moments, shared)
         if progress := self.progress.peek():
             return Linear(moments, progress.average, self.likelihood)
-        weights = torch.stack([self.predictor(each).weights for each in self.names])
-        return Linear(moments, weights.mean(0), self.likelihood)
+        weights = average_weights(self, lambda each: self.predictor(each).weights)
+        return Linear(moments, weights, self.likelihood)
 
     def _solve(
         self, task: Summary, likelihood: Likelihood, moments: Moments, shared: Record | None
@@ -134,7 +133,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         return Linear(moments, weights, likelihood)
 
     def _refit(
-        self, kept: Sequence[Summary], likelihood: Likelihood, moments: Moments, n_updates: int
+        self, kept: Iterable[Summary], likelihood: Likelihood, moments: Moments, n_updates: int
     ) -> None:
         moments = self.working_moments(moments)
         losses, progress = _losses(kept, likelihood, moments), self.progress.peek()
@@ -159,13 +158,11 @@ class BatchLearner(Learner[Summary], Generic[Record]):
         self.progress.put(_Progress(weights.new_tensor(n_updates), started, weights.mean(0)))
 
 
-def _losses(
-    tasks: Sequence[Summary], likelihood: Likelihood, moments: Moments
-) -> Quadratics | LogLosses:
-    return (Quadratics if likelihood.is_gaussian else LogLosses).of(tasks, moments)
+def _losses(tasks: Iterable[Summary], likelihood: Likelihood, moments: Moments) -> Losses:
+    return (Quadratics if likelihood.is_gaussian else LogLosses).of(list(tasks), moments)
 
 
-def _solved(losses: Quadratics | LogLosses, solve: Callable[[Quadratics], Tensor]) -> Tensor:
+def _solved(losses: Losses, solve: Callable[[Quadratics], Tensor]) -> Tensor:
     steps = 1 if isinstance(losses, Quadratics) else 50
     return settle(losses, solve, None, tolerance=1e-6, max_steps=steps)
 

@@ -65,9 +65,8 @@ class PACBayes(BatchLearner[_Shared]):
         """Leave the data as it is, unless it is to be standardised."""
         if self.standardize:
             return moments
-        return Moments(
-            moments.n_rows, torch.zeros_like(moments.mean), torch.ones_like(moments.mean)
-        )
+        zeros = torch.zeros_like(moments.mean)
+        return Moments(moments.n_rows, mean=zeros, variance=zeros + 1)
 
     def start(self, tasks: Quadratics, slopes: Tensor) -> _Shared:
         """Start from the mean of the tasks' own weights, or their main axes."""

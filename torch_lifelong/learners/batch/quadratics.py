@@ -67,11 +67,9 @@ class LogLosses(NamedTuple):
         parts = [pad(task.rows, (0, 0, 0, -len(task.rows) % size)) for task in tasks]
         blocks = torch.cat(parts).unflatten(0, (-1, size))
         owner = [index for index, part in enumerate(parts) for _ in range(len(part) // size)]
-        return cls(
-            *moments.standardise(tasks[0]._replace(rows=blocks)),
-            torch.tensor(owner, device=blocks.device),
-            torch.stack([task.n_rows for task in tasks]),
-        )
+        design, labels = moments.standardise(tasks[0]._replace(rows=blocks))
+        n_rows = torch.stack([task.n_rows for task in tasks])
+        return cls(design, labels, torch.tensor(owner, device=blocks.device), n_rows)
 
     def about(self, weights: Tensor | None) -> Quadratics:
         """Expand the losses about ``(tasks, p, 1)``, or zero, with a wide prior on intercepts."""

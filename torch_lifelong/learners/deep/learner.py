@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from torch_lifelong.core.learner import Learner, Predictor
 from torch_lifelong.core.likelihoods import Likelihood
+from torch_lifelong.core.linear import average_weights
 from torch_lifelong.core.state import Records, transaction
-from torch_lifelong.core.task import Label, Task
+from torch_lifelong.core.task import Task
 from torch_lifelong.errors import InputError, require, require_count, require_positive
 from torch_lifelong.extractors import MLP, Concatenated
 from torch_lifelong.extractors.base import as_extractor, check_precision, mixed_precision
@@ -118,9 +119,8 @@ class Deep(Learner[None]):
             self._train(task, inputs, targets, draws)
             z = self._divided(inputs)
             head = self._fit(task.name, z, targets)
-            kept = in_turns(_groups(targets, task.likelihood), draws)[
-                : self.exemplars.quota(task.name)
-            ]
+            order = in_turns(_groups(targets, task.likelihood), draws)
+            kept = order[: self.exemplars.quota(task.name)]
             self.heads[task.name] = head
             stored = inputs[kept].to(z.device)
             self.exemplars.keep(task.name, Exemplars(stored, targets[kept], head(z[kept])))
@@ -181,7 +181,7 @@ class Deep(Learner[None]):
             for group in optimiser.param_groups:
                 group["lr"] = self.lr * 0.5 ** (self.n_updates / (self.half_life or math.inf))
             for own in self.objectives(task, inputs, targets, draws):
-                parts = [own, self._replayed(older, task.likelihood, draws)] if older else [own]
+                parts = [own, self._replayed(older, draws)] if older else [own]
                 optimiser.step(lambda parts=parts: self._gradients(parts, parameters, task.name))
             optimiser.zero_grad()
 
@@ -202,9 +202,7 @@ class Deep(Learner[None]):
             self.zero_grad()  # an overflow, so this step is skipped
         return total.detach()
 
-    def _replayed(
-        self, older: list[str], likelihood: Likelihood, draws: RandomStream
-    ) -> tuple[Tensor, Objective]:
+    def _replayed(self, older: list[str], draws: RandomStream) -> tuple[Tensor, Objective]:
         name = older[int(draws.uniform(1) * len(older))]
         inputs, _, scores = self.exemplars[name]
         rows = draws.uniform(len(scores)).argsort()[: self.batch_size // 2]
@@ -245,28 +243,17 @@ class Deep(Learner[None]):
             return RidgeHead.fit(z, targets, penalty)
         old = self._head(name)
         more = (0, targets.shape[1] - len(old.level))
-        return RidgeHead(*(nn.functional.pad(part, more) for part in old)).corrected(
-            z, targets, penalty
-        )
+        widened = RidgeHead(*(nn.functional.pad(part, more) for part in old))
+        return widened.corrected(z, targets, penalty)
 
     def _head(self, name: str | None) -> RidgeHead:
         if name is None:
-            return self._average()
+            means = average_weights(self, lambda each: self._head(each).weights)
+            return RidgeHead(means[:-1], means[-1])
         head, old = self.heads[name], self.exemplars.get(name)
         if old is None:
             return head
         return head.corrected(self._features(old.inputs), old.scores, self.logs[0, 0].exp())
-
-    def _average(self) -> RidgeHead:
-        columns: dict[Label | None, list[Tensor]] = {}
-        for name in self.names:
-            head, many = self._head(name), self.likelihood.per_class
-            weights = torch.cat([head.slopes, head.level[None]]).T
-            for label, column in zip(self.classes(name) if many else [None], weights, strict=True):
-                columns.setdefault(label, []).append(column)
-        labels = self.classes(None) if self.likelihood.per_class else [None]
-        means = torch.stack([torch.stack(columns[label]).mean(0) for label in labels], 1)
-        return RidgeHead(means[:-1], means[-1])
 
     def _predictor(self, head: RidgeHead, likelihood: Likelihood) -> Predictor:
         linked = self._linked(head, likelihood)
@@ -279,6 +266,6 @@ class Deep(Learner[None]):
 
 def _groups(targets: Tensor, likelihood: Likelihood) -> Tensor:
     """Return each row's class, on the CPU; in a regression, all are of one."""
-    return (
-        targets.argmax(1) if likelihood.per_class else targets[:, 0].long() * likelihood.has_classes
-    ).cpu()
+    if likelihood.per_class:
+        return targets.argmax(1).cpu()
+    return targets[:, 0].long().cpu() * likelihood.has_classes

@@ -24,9 +24,8 @@ class Optimiser(nn.Module):
         super().__init__()
         known = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__}
         if isinstance(kind, str) and not isinstance(known.get(kind.lower()), type):
-            raise InputError(
-                f"torch.optim has no {kind!r}. {suggestion(kind, torch.optim.__all__)}"
-            )
+            hint = suggestion(kind, torch.optim.__all__)
+            raise InputError(f"torch.optim has no {kind!r}. {hint}")
         require(isinstance(kind, str) or callable(kind), "optimizer", kind, "a name or a class")
         self.kind: Any = known[kind.lower()] if isinstance(kind, str) else kind
         self.options = dict(options)

@@ -28,6 +28,11 @@ class RidgeHead(NamedTuple):
             slopes = torch.linalg.solve_ex(gram, rows.T @ (targets - mean)).result
         return cls(slopes, mean - centre @ slopes)
 
+    @property
+    def weights(self) -> Tensor:
+        """``(d + 1, columns)``, the slopes and then the level."""
+        return torch.cat([self.slopes, self.level[None]])
+
     def __call__(self, z: Tensor) -> Tensor:
         """Return the scores ``(n, columns)``."""
         return z @ self.slopes + self.level

@@ -35,8 +35,7 @@ class FineTuning(Deep):
         self, task: Task, inputs: Tensor, targets: Tensor, draws: RandomStream
     ) -> Iterator[tuple[Tensor, Objective]]:
         """Yield random batches, and step the head after each."""
-        start = self._fit(task.name, self._divided(inputs), targets)
-        weights = torch.cat([start.slopes, start.level[None]]).requires_grad_()
+        weights = self._fit(task.name, self._divided(inputs), targets).weights.requires_grad_()
         optimiser, sharpness = self.optimiser.fresh([weights]), self.logs[0, 1].exp()
         for rows in self.batches(inputs.new_zeros(len(targets), dtype=torch.long), draws):
 

@@ -1,6 +1,6 @@
 """ELLA's running totals, and the choice of how to hold and solve them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -128,10 +128,8 @@ class System(NamedTuple):
             vectors, values = Spectrum.of(self.curvature * torch.outer(scale, scale / n_tasks))
             due = self.due.new_tensor(n_updates * STALENESS)
             system = self._replace(vectors=vectors, values=values, due=due)
-        apply: Callable[[Tensor], Tensor]
-        apply = partial(apply_matrix, self.matrix) if stack is None else stack.apply
         return system, solve_iteratively(
-            apply,
+            partial(apply_matrix, self.matrix) if stack is None else stack.apply,
             scale,
             penalty,
             target,

@@ -1,4 +1,4 @@
-"""Sparse codes of one task on a basis whose first column is a shared mean."""
+"""Sparse codes on a basis whose first column is a shared mean, and their penalties."""
 
 from typing import NamedTuple
 
@@ -34,6 +34,12 @@ class Coder(NamedTuple):
     def residual(self, basis: Tensor, codes: Tensor) -> Tensor:
         """Return ``(r, columns)``, the part of the response that the codes leave."""
         return self.response - self.factor @ (basis @ codes)
+
+    def loss(self, basis: Tensor, codes: Tensor) -> Tensor:
+        """Return ``(tasks,)``, the loss of a batch of codes ``(tasks, 1 + k, columns)``."""
+        squares = self.residual(basis, codes).square().sum((1, 2))
+        squares += self.ridge * (basis[:, 1:] @ codes[:, 1:]).square().sum((1, 2))
+        return squares / 2 + self.sparsity * codes[:, 1:].abs().sum((1, 2))
 
     def redraw(self, basis: Tensor, codes: Tensor, dead: Tensor) -> Tensor:
         """Fill dead columns, one per column of the task, with ridge fits of what codes leave."""

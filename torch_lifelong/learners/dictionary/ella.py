@@ -1,7 +1,6 @@
 """ELLA: every task's slopes are a sparse mix of a few shared components."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,15 +9,16 @@ from torch.nn.functional import pad
 
 from torch_lifelong.core.learner import Learner, Predictor
 from torch_lifelong.core.likelihoods import Likelihood
-from torch_lifelong.core.linear import Linear, average_task, moments_of
+from torch_lifelong.core.linear import Linear, average_weights, moments_of
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.state import Records, Slot, Summaries, rounded
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.dictionary.basis_system import Coded, System
+from torch_lifelong.learners.dictionary.coding import Coder
 from torch_lifelong.learners.dictionary.penalties import Penalties, Units
-from torch_lifelong.learners.dictionary.selection import BasisJudge
 from torch_lifelong.numerics.basis import FactorStack
+from torch_lifelong.numerics.information import basis_gain, given
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.ridge import WIDE, fixed_ridge, weigh_variances, with_intercept
@@ -49,7 +49,7 @@ class _Statistics(NamedTuple):
     summary: Summary  # of all of the task's rows
     n_updates: int  # the rest holds only until the next update
     moments: Moments
-    scale: Tensor  # the frame's inverse scale
+    scale: Tensor  # moments.inverse_scale()
     basis: Tensor  # standardised, with dead components redrawn
     dead: Tensor | None  # marks those, if there were any
     codes: Tensor
@@ -130,10 +130,8 @@ class ELLA(Learner[_Statistics]):
             summary = extend_summary(old, task.x, targets, moments, mean, root)
         summary = rounded(summary)
         statistics = self._code(moments, own, summary, task.likelihood.is_gaussian)
-        fit = partial(
-            self._fit, moments, summary, statistics.basis, statistics.residuals, task.likelihood
-        )
-        return lambda x: fit()(x), statistics
+        shared = statistics.basis, statistics.residuals
+        return lambda x: self._fit(moments, summary, *shared, task.likelihood)(x), statistics
 
     def absorb(self, task: Task, statistics: _Statistics) -> None:
         """Put the task's terms in place of its old ones, and solve for the basis."""
@@ -204,12 +202,12 @@ class ELLA(Learner[_Statistics]):
 
     def predictor(self, name: str | None) -> Linear:
         """Return the task's code on today's basis; with no task, the average task."""
-        if name is None:
-            return average_task(self, self.predictor)
         moments, residuals = self.frame.value, self.shared.value.residuals
-        return self._fit(
-            moments, self.summaries[name], self._basis(moments), residuals, self.likelihood
-        )
+        if name is None:
+            weights = average_weights(self, lambda each: self.predictor(each).weights)
+            return Linear(moments, weights, self.likelihood)
+        basis = self._basis(moments)
+        return self._fit(moments, self.summaries[name], basis, residuals, self.likelihood)
 
     def components(self) -> dict[str, Tensor]:
         """Return the mean, and the living components at the typical size of their codes."""
@@ -229,26 +227,36 @@ class ELLA(Learner[_Statistics]):
 
     def misfit(self, probes: Probes) -> Tensor:
         """Return the loss per row that each candidate's best code leaves."""
-        return self._judge(probes)[0].misfit(probes)
+        coder, basis, codes = self._coded(probes, probes.widen(self.frame.value))
+        return coder.loss(basis, codes) / probes.summaries.n_rows
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
         """Return the nats that each candidate would add on the basis, or on the targets."""
-        (judge, units), system = self._judge(probes), self.system.value
+        moments, system = probes.widen(self.frame.value), self.system.value
+        units = _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
         tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
         penalty = self._penalties.on_basis(system.products, len(self.names) + 1, units)
-        covariance = system.covariance(tasks, judge.moments.inverse_scale(), penalty)
-        return judge.gain(covariance, probes, targets)
+        covariance = system.covariance(tasks, moments.inverse_scale(), penalty)
+        coder, _, codes = self._coded(probes, moments)
+        gain = basis_gain(covariance, coder.factor, codes.mT)
+        if targets is None:
+            return gain
+        identity = torch.eye(moments.n_features, dtype=gain.dtype, device=gain.device)
+        views = [torch.kron(s.T.contiguous(), identity) for s in self._coded(targets, moments)[2]]
+        rests = (basis_gain(given(covariance, view), coder.factor, codes.mT) for view in views)
+        return torch.stack([gain - rest for rest in rests]).sum(0)
 
     def set_extra_state(self, state: Any) -> None:
         """Drop the cache when a state is loaded."""
         super().set_extra_state(state)
         self._stack = None
 
-    def _judge(self, probes: Probes) -> tuple[BasisJudge, Units]:
-        moments = probes.widen(self.frame.value)
+    def _coded(self, probes: Probes, moments: Moments) -> tuple[Coder, Tensor, Tensor]:
+        """Return the probes' losses, the basis, and the codes ``(candidates, 1 + k, columns)``."""
         units = _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
-        penalties = self._penalties.on_codes(units)
-        return BasisJudge(moments, self._basis(moments), *penalties, self.shared_mean), units
+        (design, response), basis = probes.standardised(moments), self._basis(moments)
+        coder = self._penalties.coder(design[:, 1:, 1:], response[:, 1:], units)
+        return coder, basis, coder.codes(basis, self.shared_mean) * probes.columns[:, None]
 
     def _basis(self, moments: Moments) -> Tensor:
         """Return the basis for features standardised by ``moments``."""

@@ -22,7 +22,7 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, n_features: int, variance: Tensor | None, residuals: Tensor) -> "Units":
-        """Take the target's variance (``None`` for logits) and ``(squares, freedom)`` left over."""
+        """Take the target's variance (``None`` for logits) and ``(squares, dof)`` left over."""
         n_features = max(n_features, 1)
         if variance is None:
             return cls(1.0, n_features / LOGIT_VARIANCE)
@@ -40,13 +40,9 @@ class Penalties:
         require_positive("basis_penalty", basis)
         self.sparsity, self.ridge, self.basis = sparsity, ridge, basis
 
-    def on_codes(self, units: Units) -> tuple[float, float]:
-        """Return the weights of a code's l1 norm and of its slopes' squared norm."""
-        return self.sparsity * units.noise, self.ridge * units.slopes
-
     def coder(self, factor: Tensor, response: Tensor, units: Units) -> Coder:
         """Return the loss of the codes of one task, or of a batch."""
-        return Coder(factor, response, *self.on_codes(units))
+        return Coder(factor, response, self.sparsity * units.noise, self.ridge * units.slopes)
 
     def on_basis(self, products: Tensor, n_tasks: int, units: Units) -> Tensor:
         """Return the penalty ``(1 + k, 1 + k)`` on the mean and components, given ``sum s s'``."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torch_lifelong.core.learner import Learner, Predictor, Solution
 from torch_lifelong.core.state import Records, Slot
-from torch_lifelong.core.task import KINDS, Task, as_numbers
+from torch_lifelong.core.task import Task, as_numbers
 from torch_lifelong.errors import InputError, require, require_count, require_positive
 from torch_lifelong.extractors import Concatenated
 from torch_lifelong.extractors.extraction import run
@@ -85,26 +85,17 @@ class EXP3(Learner[_Statistics]):
         require_positive("loss_bound", loss_bound)
         require_count("seed", seed, least=0)
         self.bank = Bank(bank) if isinstance(bank, list | tuple) else bank
-        require(
-            isinstance(self.bank, Bank | Concatenated),
-            "bank",
-            bank,
-            "a Bank, or Concatenated extractors",
-        )
+        known = isinstance(self.bank, Bank | Concatenated)
+        require(known, "bank", bank, "a Bank, or Concatenated extractors")
         self.algorithm, self.loss_bound, self.seed = algorithm, loss_bound, seed
         self.takes_raw_inputs = isinstance(self.bank, Concatenated)
         solver = Isolated() if algorithm is None else algorithm
         if isinstance(solver, Head):
             solver = EWALL(Bank([nn.Identity()], intercept=True), solver, standardize=True)
         fresh = not solver.names if isinstance(solver, Learner) else callable(solver)
-        require(
-            fresh and not isinstance(solver, type),
-            "algorithm",
-            algorithm,
-            "a fresh learner, a head or a function",
-        )
-        self.solvers = nn.ModuleList()
-        self.kinds = KINDS
+        valid = fresh and not isinstance(solver, type)
+        require(valid, "algorithm", algorithm, "a fresh learner, a head or a function")
+        self.solvers: Any = nn.ModuleList()
         if isinstance(solver, Learner):
             require(loss_bound == 1, "loss_bound", loss_bound, "1, unless for a function")
             self.solvers.extend(deepcopy(solver) for _ in self.member_names)
@@ -139,7 +130,7 @@ class EXP3(Learner[_Statistics]):
         if not self.solvers:
             loss, solution = self._asked(seen), None
         else:
-            solver: Any = self.solvers[member]
+            solver = self.solvers[member]
             solution, loss = solver.solve(seen), turn.new_zeros(())
             if len(task) > 1 and not known:
                 loss = held_out_losses([solver], seen, HELD_OUT, draws)[0][0]
@@ -153,7 +144,7 @@ class EXP3(Learner[_Statistics]):
         """Charge the member its loss, over its chance of being drawn."""
         member, chance, loss, turn = statistics.round
         if statistics.solution:
-            self.solvers[int(member)].update(statistics.solution)  # type: ignore[operator]
+            self.solvers[int(member)].update(statistics.solution)
         if task.name not in self and turn >= 0:
             estimates, n_rounds = self._totals()
             # Without the added half rate, one unlucky draw can shut a good member out for long.
@@ -165,19 +156,18 @@ class EXP3(Learner[_Statistics]):
     def consolidate(self) -> None:
         """Let the members' learners do their deferred work."""
         for solver in self.solvers:
-            solver.consolidate()  # type: ignore[operator]
+            solver.consolidate()
 
     def predictor(self, name: str | None) -> Predictor:
         """Use the task's own member; with no task, the best that has learned any."""
         if not self.solvers:
             return _no_predictions
-        solvers: Any = self.solvers
         if name is None:
-            weights = self.weights().tolist()
-            member = max(range(len(weights)), key=lambda i: (bool(solvers[i].names), weights[i]))
+            used, weights = [bool(each.names) for each in self.solvers], self.weights().tolist()
+            member = max(range(len(weights)), key=lambda i: (used[i], weights[i]))
         else:
             member = self.member_of(name)
-        predict, own = solvers[member].predictor(name), solvers[member].classes(name)
+        predict, own = self.solvers[member].predictor(name), self.solvers[member].classes(name)
         if own == self.classes(name) or not self.likelihood.per_class:
             return lambda x: predict(self._features(member, x))
         indices = [[float(label == each) for each in self.classes(name)] for label in own]
@@ -186,7 +176,7 @@ class EXP3(Learner[_Statistics]):
 
     def shared_size(self, n_features: int, columns: int) -> int:
         """Count each member's learner as if it had the bank's input."""
-        return sum(each.shared_size(n_features, columns) for each in self.solvers)  # type: ignore[operator]
+        return sum(each.shared_size(n_features, columns) for each in self.solvers)
 
     def _totals(self) -> _Totals:
         zeros = self.anchor.double().new_zeros
@@ -210,12 +200,8 @@ class EXP3(Learner[_Statistics]):
             answer = self.algorithm(task)  # type: ignore[misc, operator]
         loss = as_numbers(answer, "A loss").to(task.x).reshape(-1) / self.loss_bound
         rule = f"one number from 0 to loss_bound, {self.loss_bound:g}"
-        require(
-            len(loss) == 1 and 0 <= float(loss) <= 1 + 1e-6,
-            f"The loss of {task.name!r}",
-            answer,
-            rule,
-        )
+        valid = len(loss) == 1 and 0 <= float(loss) <= 1 + 1e-6
+        require(valid, f"The loss of {task.name!r}", answer, rule)
         return loss[0].clamp_max(1)
 
 

@@ -1,6 +1,6 @@
 """Exponential weights over whole learners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -110,8 +110,7 @@ class Portfolio(Learner[_Statistics]):
             losses, found = held_out_losses(members, task, self.held_out, draws)
             nats = nats + found
         solutions = [member.solve(task) for member in members]
-        weights = self._weights(nats)
-        predictor = _mixture([solution.predict for solution in solutions], weights)
+        predictor = _mixture([each.predict for each in solutions], self._weights(nats).tolist())
         return predictor, _Statistics(solutions, losses, nats)
 
     def absorb(self, task: Task, statistics: _Statistics) -> None:
@@ -138,8 +137,8 @@ class Portfolio(Learner[_Statistics]):
 
     def predictor(self, name: str | None) -> Predictor:
         """Mix the members' predictors."""
-        weights = self._weights(0.0 if name is None else self.evidence[name].nats)
-        return _mixture([each.predictor(name) for each in self.members.values()], weights)
+        predictors = [each.predictor(name) for each in self.members.values()]
+        return _mixture(predictors, self.weights(name).values())
 
     def weights(self, name: str | None = None) -> dict[str, float]:
         """Return each member's weight today, or its weight in the predictions for one task."""
@@ -159,10 +158,8 @@ class Portfolio(Learner[_Statistics]):
         return (self._hedge().log_weights + nats).softmax(0)
 
 
-def _mixture(predictors: Sequence[Predictor], weights: Tensor) -> Predictor:
-    kept = [
-        (w, each) for w, each in zip(weights.tolist(), predictors, strict=True) if w > NEGLIGIBLE
-    ]
+def _mixture(predictors: Sequence[Predictor], weights: Iterable[float]) -> Predictor:
+    kept = [(w, each) for w, each in zip(weights, predictors, strict=True) if w > NEGLIGIBLE]
     total = sum(weight for weight, _ in kept)
     return lambda x: torch.stack([weight / total * each(x) for weight, each in kept]).sum(0)
 

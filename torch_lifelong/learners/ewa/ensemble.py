@@ -53,7 +53,7 @@ class Trial(NamedTuple):
     losses: Tensor  # (candidates, n)
     score: Callable[[Tensor], Tensor]  # from rows (m, d) to (candidates, m), after the last row
     reach: Tensor  # the largest score, before any clipping
-    memory: Any  # what the committee will keep of the task
+    memory: Any  # what the ensemble will keep of the task
 
 
 class Ensemble(nn.Module, ABC):
@@ -64,9 +64,14 @@ class Ensemble(nn.Module, ABC):
         self.batch = batch
         self.weights = Slot(Weights)
 
+    @property
     @abstractmethod
+    def size(self) -> int:
+        """The number of candidates."""
+
     def posterior(self, x: Tensor) -> Weights:
         """Return the present weights, or the prior for rows like ``x``."""
+        return self.weights.peek() or Weights.uniform(self.size, x)
 
     @abstractmethod
     def complexity(self, n_features: int) -> float:
@@ -105,7 +110,6 @@ def batch_losses(head: Head, z: Tensor, lanes: Lanes) -> Tensor:
     """
     assert isinstance(head, FitsBatch)
     n_rows, dimension = 1 / lanes.share[0], z.shape[1] + 1
-    growth = torch.where(
-        2 * n_rows > dimension, dimension * (2 * math.e * n_rows / dimension).log(), 2 * n_rows
-    )
+    sauer = dimension * (2 * math.e * n_rows / dimension).log()
+    growth = torch.where(2 * n_rows > dimension, sauer, 2 * n_rows)
     return head.training_risk(z, lanes) + 2 * (2 * (growth + math.log(4 / 0.05)) / n_rows).sqrt()

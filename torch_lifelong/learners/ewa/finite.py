@@ -1,7 +1,6 @@
 """Exact weights over a finite bank."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from torch_lifelong.core.state import Records
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.heads.base import Lanes
-from torch_lifelong.learners.ewa.ensemble import Ensemble, Trial, Weights, batch_losses
+from torch_lifelong.learners.ewa.ensemble import Ensemble, Trial, batch_losses
 from torch_lifelong.representations import Bank
 from torch_lifelong.utils import distributed
 
@@ -29,15 +28,6 @@ class Exact(Ensemble):
     """Weighs a finite set. Each record in ``heads`` has the members' ``means`` of the loss."""
 
     heads: Records[Any]
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """The number of members."""
-
-    def posterior(self, x: Tensor) -> Weights:
-        """Return the present weights."""
-        return self.weights.peek() or Weights.uniform(self.size, x)
 
     def complexity(self, n_features: int) -> float:
         """Return the log of the number of members."""

@@ -42,10 +42,8 @@ class History:
             groups[-1].append(index)
         self.blocks = [_block([tasks[index] for index in group]) for group in groups]
         self.n_rows = sum(lengths)
-        moved = order != sorted(order)
-        self._indices = (
-            torch.tensor(order, device=tasks[0].rows.device).argsort() if moved else None
-        )
+        indices = torch.tensor(order, device=tasks[0].rows.device)
+        self._indices = None if order == sorted(order) else indices.argsort()
 
     def replay(
         self, head: Head, matrices: Tensor, *, batch: bool = False, slopes: bool = False
@@ -58,12 +56,10 @@ class History:
         total = torch.zeros_like(matrices) if slopes else None
         columns = []
         for block in self.blocks:
-            fused = None if batch or slopes else head.replay_mapped(matrices, *block)
-            columns.append(
-                self._through_features(head, matrices, block, batch, total)
-                if fused is None
-                else fused
-            )
+            means = None if batch or slopes else head.replay_mapped(matrices, *block)
+            if means is None:
+                means = self._through_features(head, matrices, block, batch, total)
+            columns.append(means)
         losses = _joined(columns, 1)
         return losses if self._indices is None else losses[:, self._indices], total
 

@@ -13,7 +13,13 @@ from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate
 from torch_lifelong.core.likelihoods import Kind, Likelihood
 from torch_lifelong.core.state import Records
 from torch_lifelong.core.task import KINDS, Task
-from torch_lifelong.errors import InputError, listing, require, require_count, require_positive
+from torch_lifelong.errors import (
+    InputError,
+    require,
+    require_choice,
+    require_count,
+    require_positive,
+)
 from torch_lifelong.heads import Head, OnlineRidge
 from torch_lifelong.learners.ewa.dual import Dual
 from torch_lifelong.learners.ewa.ensemble import Ensemble, FitsBatch
@@ -165,7 +171,6 @@ class EWALL(Learner[_Statistics]):
             trial = self.committee.settle(trial, settled)
 
         weights = self.committee.posterior(task.x).log_weights.exp()
-        drawn = self._draw(weights)
         used = self._used(weights)
         scores = used @ trial.scores
         if self.prediction == "sampled" or not head.needs_rows:
@@ -173,18 +178,11 @@ class EWALL(Learner[_Statistics]):
         else:
             incurred = head.criterion(scores, y).mean()
         sizes = [*trial.losses.aminmax(), task.x.norm(dim=1).max(), y.abs().max()]
-        identity = self.committee.identify(drawn, task.x)
+        drawn = self.committee.identify(self._draw(weights), task.x)
         place = self.names.index(task.name) if task.name in self else -1
-        counts = y.new_tensor([place, self.n_updates, len(y)])
-        record = Round(
-            counts[0],
-            counts[1],
-            counts[2],
-            incurred,
-            weights @ trial.losses.mean(1),
-            torch.stack(sizes),
-            identity,
-        )
+        index, turn, n_rows = y.new_tensor([place, self.n_updates, len(y)])
+        expected = weights @ trial.losses.mean(1)
+        record = Round(index, turn, n_rows, incurred, expected, torch.stack(sizes), drawn)
         answer = self._answer(head, task.likelihood, len(task.classes))
         statistics = _Statistics(before.undo(answer(scores)), trial.memory, after, record)
         return lambda x: after.undo(answer(used @ trial.score(x))), statistics
@@ -198,9 +196,10 @@ class EWALL(Learner[_Statistics]):
         place = statistics.round.task.where(statistics.round.task >= 0, len(self.names))
         self.rounds[str(self.n_updates)] = statistics.round._replace(task=place)
 
-    def shared_size(self, width: int, columns: int) -> int:
+    def shared_size(self, n_features: int, columns: int) -> int:
         """Count a few copies of every candidate's features, or a ridge head on all of them."""
-        return 8 * (self.n_particles or 64) * width + width**2 * isinstance(self.committee, Finite)
+        head = n_features**2 if isinstance(self.committee, Finite) else 0
+        return 8 * (self.n_particles or 64) * n_features + head
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the task's heads under today's posterior; with no task, the recent tasks' mean."""
@@ -268,9 +267,8 @@ class EWALL(Learner[_Statistics]):
         """Return the learning rate, or ``None`` if it adapts."""
         if self.rate != "theory":
             return None if self.rate == "adaptive" else float(self.rate)
-        size = self.committee.complexity(n_features) * (
-            2 if isinstance(self.committee, Exact) else 1
-        )
+        factor = 2 if isinstance(self.committee, Exact) else 1
+        size = factor * self.committee.complexity(n_features)
         return 2 / self.largest_loss(head) * math.sqrt(size / cast(int, self.horizon))
 
     def _answer(self, head: Head, likelihood: Likelihood, n_classes: int) -> Predictor:
@@ -300,25 +298,19 @@ class EWALL(Learner[_Statistics]):
     def _used(self, weights: Tensor) -> Tensor:
         if self.prediction == "integrated":
             return weights
-        return (torch.arange(len(weights), device=weights.device) == self._draw(weights)).to(
-            weights
-        )
+        indices = torch.arange(len(weights), device=weights.device)
+        return (indices == self._draw(weights)).to(weights)
 
     def _check_settings(self) -> None:
         family = isinstance(self.representation, Dictionary | Bank | Backbones)
         require(family, "representation", self.representation, "a Dictionary, Bank or Backbones")
         plain = type(self.head) is OnlineRidge and self.head.loss in (None, "squared")
-        if isinstance(self.representation, Backbones) and (
-            not plain or self.setting == SETTINGS[1]
-        ):
+        batch = self.setting == SETTINGS[1]
+        if isinstance(self.representation, Backbones) and (batch or not plain):
             raise InputError("Backbones take the ridge head, the squared loss and online rows.")
         require(isinstance(self.head, Head), "head", self.head, "a Head")
-        for name, choices in {
-            "prediction": ("integrated", "sampled"),
-            "sampler": ("particles", "chain"),
-        }.items():
-            value = getattr(self, name)
-            require(value in choices, name, value, f"one of {listing(filter(None, choices))}")
+        require_choice("prediction", self.prediction, ("integrated", "sampled"))
+        require_choice("sampler", self.sampler, ("particles", "chain"))
         if self.rate not in ("adaptive", "theory"):
             require_positive("rate, if not 'adaptive' or 'theory',", self.rate)
         require_count("steps", self.steps)
@@ -337,5 +329,5 @@ class EWALL(Learner[_Statistics]):
         alone = self.sampler == "chain" and (self.n_particles or 1) == 1
         if alone and self.rate == "adaptive" and isinstance(self.representation, Dictionary):
             raise InputError("One chain cannot adapt its rate: set rate, as in learner.rate=100.")
-        if self.setting == SETTINGS[1] and not isinstance(self.head, FitsBatch):
+        if batch and not isinstance(self.head, FitsBatch):
             raise InputError(f"{SETTINGS[1]} needs the ridge head, not {type(self.head).__name__}.")

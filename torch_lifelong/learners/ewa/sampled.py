@@ -54,9 +54,10 @@ class Sampled(Ensemble):
         self.cloud = Slot(_Cloud)
         self.pasts = Records(Past)
 
-    def posterior(self, x: Tensor) -> Weights:
-        """Return the present weights."""
-        return self.weights.peek() or Weights.uniform(self.sampling.n_particles, x)
+    @property
+    def size(self) -> int:
+        """The number of dictionaries."""
+        return self.sampling.n_particles
 
     def complexity(self, n_features: int) -> float:
         """Return the number of entries in a dictionary."""
@@ -89,7 +90,7 @@ class Sampled(Ensemble):
         if not change.isfinite().all():
             raise InputError(f"The loss is not finite on task {name!r}. {head.remedy}")
         weights = self.posterior(x).after(change, rate, self.complexity(x.shape[1]))
-        depleted = effective_size(weights.log_weights) < self.sampling.n_particles / 2
+        depleted = effective_size(weights.log_weights) < self.size / 2
         if self.sampling.chain or depleted:
             history = History(list((dict(self.pasts.items()) | {name: memory}).values()))
             cloud, weights = self._move(head, history, cloud, weights, turn)

@@ -70,9 +70,8 @@ def refresh(
     batch = stack([member.summary for member in members])
     before = Residuals(*map(torch.stack, zip(*(m.residuals for m in members), strict=True)))
     ratios = before.ratio(population.noise)
-    design, response = moments.standardise(
-        batch._replace(rows=batch.rows * ratios.rsqrt()[:, None, None])
-    )
+    scaled = batch._replace(rows=batch.rows * ratios.rsqrt()[:, None, None])
+    design, response = moments.standardise(scaled)
     uses = _uses(members, labels, response)  # (tasks, columns, labels)
     membership = uses.sum(1)
     rows = marginalise(design, response, population.spreads[:, None])
@@ -111,17 +110,13 @@ def refresh(
     if regression:
         pairs = zip(members, *left, strict=True)
         members = [member._replace(residuals=Residuals(*own)) for member, *own in pairs]
-    found = {
-        label: Summary(stored.origin, stored.rows[index], counts[index])
-        for index, label in enumerate(labels)
-    }
-    return population, found, list(members)
+    found = [Summary(stored.origin, *each) for each in zip(stored.rows, counts, strict=True)]
+    return population, dict(zip(labels, found, strict=True)), list(members)
 
 
 def _stacked(moments: Moments, evidence: Sequence[Summary | None]) -> Summary:
-    blank = Summary(
-        moments.mean, moments.mean.new_zeros(1, moments.n_features + 2), moments.n_rows * 0
-    )
+    zeros = moments.mean.new_zeros
+    blank = Summary(moments.mean, zeros(1, moments.n_features + 2), zeros(()))
     return stack([summary or blank for summary in evidence])
 
 

@@ -1,6 +1,7 @@
 """The default learner: a random-coefficients model, learned one task at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -74,6 +75,8 @@ class Hierarchical(Learner[_Statistics | Summary]):
     [7.0]
     """
 
+    warm_up = 1  # one task gives it a prior
+
     def __init__(self, refresh: int = 16, full_width: int = 200) -> None:
         super().__init__()
         require_count("refresh", refresh, least=2)
@@ -94,13 +97,12 @@ class Hierarchical(Learner[_Statistics | Summary]):
         own = moments_of(task)
         moments = own.merge(self.frame.peek())
         population, prior = self._meet(task, moments)
-        member = _member(task, summary := self._summary(task, prior), prior)
+        member = _member(task, self._summary(task, prior), prior)
         if not self.names:
             population, _, (member,) = self._refit(task, moments, population, [member])
             prior = self._prior(moments, population, task.likelihood, task.classes).for_newcomer()
-        return Posterior(prior, summary, member.residuals), _Statistics(
-            own, member, prior, self.n_updates
-        )
+        statistics = _Statistics(own, member, prior, self.n_updates)
+        return Posterior(prior, member.summary, member.residuals), statistics
 
     def absorb(self, task: Task, statistics: _Statistics | Summary) -> None:
         """Keep the summary, and re-estimate the prior from it and a few older ones."""
@@ -123,15 +125,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         start = int(self.cursor.value.position) if self.names else 0
         turns = range(start, start + min(self.refresh - 1, len(self.names)))
         older = [self.names[turn % len(self.names)] for turn in turns]
-        batch = {task.name: member} | {
-            name: Member(
-                self.summaries[name],
-                column_labels(task.likelihood, self.classes(name)),
-                self.residuals[name],
-            )
-            for name in older
-            if name != task.name
-        }
+        batch = {task.name: member} | {n: self._stored(n) for n in older if n != task.name}
         population, means, members = self._refit(task, moments, population, list(batch.values()))
 
         self.frame.put(moments)
@@ -193,26 +187,20 @@ class Hierarchical(Learner[_Statistics | Summary]):
         """Return a learner with these settings that has learned nothing."""
         return type(self)(self.refresh, self.full_width).to(self.anchor.device)
 
-    def belief(
-        self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
-    ) -> Posterior:
+    def belief(self, name: str, classes: tuple[Label, ...], new: Task | None) -> Posterior:
         """Return a task's posterior with any new rows, under a newcomer's prior."""
-        if new is None:
-            prior = self._prior(
-                self.frame.value, self.population.value, likelihood, classes
-            ).for_newcomer()
-            if name not in self:
-                return Posterior(prior, None, no_residuals(prior))
-            known, added = prior.mean.tensor_split([len(self.classes(name)) or 1], 1)
-            found = Posterior(
-                prior._replace(mean=known), self.summaries[name], self.residuals[name]
-            )
-            found.weights = torch.cat([found.weights, added], 1)
-            return found
-        task = self.validate_task(new)
-        prior = self._meet(task, moments_of(task).merge(self.frame.peek()))[1]
-        member = _member(task, self._summary(task, prior), prior)
-        return Posterior(prior, member.summary, member.residuals)
+        if new is not None:
+            task = self.validate_task(new)
+            prior = self._meet(task, moments_of(task).merge(self.frame.peek()))[1]
+            member = _member(task, self._summary(task, prior), prior)
+            return Posterior(prior, member.summary, member.residuals)
+        prior = self._present_prior(classes).for_newcomer()
+        if name not in self:
+            return Posterior(prior, None, no_residuals(prior))
+        known, added = prior.mean.tensor_split([len(self.classes(name)) or 1], 1)
+        found = Posterior(prior._replace(mean=known), self.summaries[name], self.residuals[name])
+        found.weights = torch.cat([found.weights, added], 1)
+        return found
 
     def is_wide(self, n_features: int, per_class: bool) -> bool:
         """Tell whether such tasks get a covariance of low rank."""
@@ -224,9 +212,8 @@ class Hierarchical(Learner[_Statistics | Summary]):
         def absorb(task: Task, summary: Summary) -> None:
             own = Moments.of_summary(summary, task.width, task.likelihood.is_gaussian)
             prior = self._meet(task, own.merge(self.frame.peek()))[1]
-            self.absorb(
-                task, _Statistics(own, _member(task, summary, prior), prior, self.n_updates)
-            )
+            member = _member(task, summary, prior)
+            self.absorb(task, _Statistics(own, member, prior, self.n_updates))
 
         if self.wide.frame:
             self._relearn(names, self.wide.summaries, self.wide.relearn)
@@ -243,9 +230,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         """Return the task's posterior under today's prior, or the prior itself."""
         if self.wide.frame:
             return self.wide.posterior(name, self.likelihood, self.classes(name))
-        prior = self._prior(
-            self.frame.value, self.population.value, self.likelihood, self.classes(name)
-        )
+        prior = self._present_prior(self.classes(name))
         if name is None:
             return Posterior(prior, None, no_residuals(prior))
         return Posterior(prior, self.summaries[name], self.residuals[name])
@@ -264,33 +249,26 @@ class Hierarchical(Learner[_Statistics | Summary]):
             raise InputError("Intervals are for regression and binary tasks.")
         with no_grad_or_autocast(self.anchor.device):
             posterior = self.predictor(name)
-        ends = evaluate(
-            lambda rows: posterior.interval(rows, level), x, self.n_features, self.anchor.device
-        )
-        return ends[0], ends[1]
+        interval = partial(posterior.interval, level=level)
+        lower, upper = evaluate(interval, x, self.n_features, self.anchor.device)
+        return lower, upper
 
     def components(self) -> dict[str, Tensor]:
         """Return the mean slopes, and the main directions in which tasks' slopes differ."""
         if self.wide.frame:
             axes = self.wide.bands.value.axes[:3]
             return {f"axis {rank}": axis for rank, axis in enumerate(axes, 1)}
-        moments, population = self.frame.value, self.population.value
-        classes = self.classes(None)[:8]
-        mean = self._prior(moments, population, self.likelihood, classes).mean
+        population, classes = self.population.value, self.classes(None)[:8]
+        mean = self._present_prior(classes).mean
         names = [f"mean of {label}" for label in classes] if self.likelihood.per_class else ["mean"]
         found = dict(zip(names, mean[1:].T, strict=True))
         covariance = population.covariance()[1:, 1:] * population.noise
         found["spread"] = covariance.diagonal().sqrt()
         variances, directions = torch.linalg.eigh(covariance)
-        for rank in range(1, min(3, moments.n_features) + 1):
+        for rank in range(1, min(3, self.n_features) + 1):
             if variances[-rank] > 1.5 * variances.median():
                 found[f"direction {rank}"] = directions[:, -rank] * variances[-rank].sqrt()
         return found
-
-    @property
-    def warm_up(self) -> int:
-        """One task gives it a prior."""
-        return 1
 
     def misfit(self, probes: Probes) -> Tensor:
         """Return how far each candidate lies from the prior, per row."""
@@ -311,7 +289,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
         if not tasks[0].likelihood.is_gaussian or tasks[0].x.shape[1] > self.full_width:
             return None
         tasks = [self.validate_task(task) for task in tasks]
-        frames = Moments(*map(torch.stack, zip(*map(moments_of, tasks), strict=True)))
+        moments = Moments(*map(torch.stack, zip(*map(moments_of, tasks), strict=True)))
         summaries = Probes.of(tasks).summaries
         rows = stack_padded([x.to(summaries.rows) for x in xs])
 
@@ -321,18 +299,19 @@ class Hierarchical(Learner[_Statistics | Summary]):
 
         def solve_all() -> list[Tensor]:
             with no_grad_or_autocast(self.anchor.device):
-                found = torch.vmap(solve)(frames, summaries, rows)
+                found = torch.vmap(solve)(moments, summaries, rows)
             return [values[: len(x)].to(x) for values, x in zip(found, xs, strict=True)]
 
         return solve_all
 
     def _priors(self, probes: Probes) -> list[Prior]:
-        moments, population = probes.widen(self.frame.value), self.population.value
-        found = {
-            each: self._prior(moments, population, self.likelihood, each)
-            for each in set(probes.classes)
-        }
+        moments = probes.widen(self.frame.value)
+        found = {each: self._present_prior(each, moments) for each in set(probes.classes)}
         return [found[classes] for classes in probes.classes]
+
+    def _present_prior(self, classes: tuple[Label, ...], moments: Moments | None = None) -> Prior:
+        moments = moments or self.frame.value
+        return self._prior(moments, self.population.value, self.likelihood, classes)
 
     def _prior(
         self,
@@ -342,24 +321,19 @@ class Hierarchical(Learner[_Statistics | Summary]):
         classes: tuple[Label, ...],
     ) -> Prior:
         evidence = [self.means.get(label) for label in column_labels(likelihood, classes)]
-        means, mean_covariances = label_means(moments, population, evidence)
-        return Prior(
-            moments,
-            means.T,
-            population.covariance(),
-            mean_covariances.mean(0),
-            population.noise,
-            likelihood,
-        )
+        means, of_means = label_means(moments, population, evidence)
+        covariance, noise = population.covariance(), population.noise
+        return Prior(moments, means.T, covariance, of_means.mean(0), noise, likelihood)
+
+    def _stored(self, name: str) -> Member:
+        labels = column_labels(self.likelihood, self.classes(name))
+        return Member(self.summaries[name], labels, self.residuals[name])
 
     def _meet(self, task: Task, moments: Moments) -> tuple[Population, Prior]:
         """Return what is believed of all tasks, and of these rows before they are learned."""
-        population = self.population.peek() or Population.initial(
-            moments, task.likelihood.is_gaussian
-        )
-        return population, self._prior(
-            moments, population, task.likelihood, task.classes
-        ).for_newcomer()
+        likelihood = task.likelihood
+        population = self.population.peek() or Population.initial(moments, likelihood.is_gaussian)
+        return population, self._prior(moments, population, likelihood, task.classes).for_newcomer()
 
     def _summary(self, task: Task, prior: Prior) -> Summary:
         """Summarise a task's new rows together with its earlier ones."""
@@ -375,28 +349,19 @@ class Hierarchical(Learner[_Statistics | Summary]):
         self, task: Task, moments: Moments, population: Population, members: list[Member]
     ) -> tuple[Population, dict[str, Summary], list[Member]]:
         """Refresh the population from ``members``, the first of which is ``task``."""
-        before = (
-            column_labels(task.likelihood, self.classes(task.name)) if task.name in self else ()
-        )
+        before = self._stored(task.name).labels if task.name in self else ()
+        regression = task.likelihood.is_gaussian
         arrivals = set(members[0].labels) - set(before)
         n_tasks = len(self.names) + (task.name not in self)
         # While all tasks fit in one batch the prior is still far from settled, so iterate.
-        steps = max(FIRST_STEPS // (self.n_updates + 1), 1)
-        for _ in range(steps):
+        for _ in range(max(FIRST_STEPS // (self.n_updates + 1), 1)):
             population, means, members = refresh(
-                moments,
-                population,
-                members,
-                self.means,
-                arrivals,
-                n_tasks,
-                task.likelihood.is_gaussian,
+                moments, population, members, self.means, arrivals, n_tasks, regression
             )
         return population, means, members
 
 
 def _member(task: Task, summary: Summary, prior: Prior) -> Member:
-    residuals = (
-        own_residuals(prior, summary) if task.likelihood.is_gaussian else no_residuals(prior)
-    )
+    regression = task.likelihood.is_gaussian
+    residuals = own_residuals(prior, summary) if regression else no_residuals(prior)
     return Member(summary, column_labels(task.likelihood, task.classes), residuals)

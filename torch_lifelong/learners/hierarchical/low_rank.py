@@ -44,13 +44,13 @@ class _Prior(NamedTuple):
     likelihood: Likelihood
 
     def standardised(self, summary: Summary) -> tuple[Tensor, Tensor]:
-        """Place a summary. Indicators are stretched to a variance near 1, however many."""
+        """Standardise a summary. Indicators are stretched to a variance near 1, however many."""
         design, response = self.moments.standardise(summary)
         return design, response * response.shape[1] ** 0.5
 
 
 class LowRankPosterior:
-    """A task's slopes under a prior, with a free intercept. ``new`` adds the means' doubt."""
+    """A task's slopes under a prior, with a free intercept. ``new`` adds the means' variance."""
 
     def __init__(self, prior: _Prior, summary: Summary | None, new: bool) -> None:
         self.prior, self.summary = prior, summary
@@ -124,7 +124,7 @@ class LowRank(nn.Module):
         """Keep a summary. A task that returns teaches again only when its rows have doubled."""
         moments, rows = self._moments_with(task), int(summary.n_rows)
         if rows.bit_length() > (rows - len(task)).bit_length():
-            self.teach(moments, summary, task.likelihood, task.classes, len(self.summaries))
+            self._teach(task, moments, summary)
         self.frame.put(moments)
         self.summaries[task.name] = summary
 
@@ -132,23 +132,14 @@ class LowRank(nn.Module):
         """Learn a task from its summary alone."""
         own = Moments.of_summary(summary, task.width, not task.likelihood.per_class)
         moments = own.merge(self.frame.peek())
-        self.teach(moments, summary, task.likelihood, task.classes, len(self.summaries))
+        self._teach(task, moments, summary)
         self.frame.put(moments)
         self.summaries[task.name] = summary
 
-    def teach(
-        self,
-        moments: Moments,
-        summary: Summary,
-        likelihood: Likelihood,
-        classes: tuple[Label, ...],
-        turn: int,
-    ) -> None:
+    def _teach(self, task: Task, moments: Moments, summary: Summary) -> None:
         """Update the bands, the labels' means, and the evidence for each share."""
-        prior, labels = (
-            self._prior(moments, likelihood, classes),
-            column_labels(likelihood, classes),
-        )
+        prior, turn = self._prior(moments, task.likelihood, task.classes), len(self.summaries)
+        labels = column_labels(task.likelihood, task.classes)
         design, response = prior.standardised(summary)
         rows, response = design[1:, 1:], response[1:]
         grams = prior.bands.grams(rows)
@@ -161,10 +152,8 @@ class LowRank(nn.Module):
         residuals = torch.cholesky_solve(errors, factors)
         nats = nats - (errors * residuals).sum((1, 2)) / (2 * bands.noise)
         nats = nats - len(labels) * factors.diagonal(dim1=1, dim2=2).log().sum(1)
-        pulls = residuals.mT @ rows
-        moves = torch.stack(
-            [bands.times(*each) for each in zip(mean_covariances, pulls, strict=True)], 1
-        )
+        pulls = zip(mean_covariances, residuals.mT @ rows, strict=True)
+        moves = torch.stack([bands.times(*each) for each in pulls], 1)
         inverses = torch.cholesky_inverse(cholesky(torch.tensordot(covariances, grams, 1)))
         gained = inverses.flatten(1) @ grams.flatten(1).T / bands.dimensions()
         # The axes come from each task alone, or a large mean would be all that they held.
@@ -172,19 +161,16 @@ class LowRank(nn.Module):
 
         self.bands.put(bands.turned(bands.times(bands.variances, alone.T @ rows)))
         self.evidence.put(_Evidence(nats - nats.max()))
-        for label, *mean in zip(
-            labels, means.slopes + moves, means.information + gained, strict=True
-        ):
+        updated = _Mean(means.slopes + moves, means.information + gained)
+        for label, *mean in zip(labels, *updated, strict=True):
             self.means[label] = _Mean(*mean)
 
     def posterior(
         self, name: str | None, likelihood: Likelihood, classes: tuple[Label, ...]
     ) -> LowRankPosterior:
         """Return a known task's posterior under today's prior, or the prior itself."""
-        summary = None if name is None else self.summaries[name]
-        return LowRankPosterior(
-            self._prior(self.frame.value, likelihood, classes), summary, new=False
-        )
+        prior = self._prior(self.frame.value, likelihood, classes)
+        return LowRankPosterior(prior, None if name is None else self.summaries[name], new=False)
 
     def misfit(self, tasks: Sequence[Task]) -> Tensor:
         """Return each task's squared Mahalanobis distance from the prior, per row."""
@@ -200,13 +186,11 @@ class LowRank(nn.Module):
             for task in some:
                 rows = prior.moments.design(task.x)[:, 1:]
                 rows = rows - rows.mean(0)
-                parts.append(
-                    whiten(cholesky(prior.bands.times(prior.covariance, rows) @ rows.T), rows)
-                )
+                factor = cholesky(prior.bands.times(prior.covariance, rows) @ rows.T)
+                parts.append(whiten(factor, rows))
             seen = torch.cat(parts)
-            return prior.means.shape[1] * half_logdet(
-                prior.bands.times(prior.mean_covariance, seen) @ seen.T
-            )
+            gram = prior.bands.times(prior.mean_covariance, seen) @ seen.T
+            return prior.means.shape[1] * half_logdet(gram)
 
         own = torch.stack([gain(task) for task in tasks])
         if targets is None:
@@ -222,10 +206,8 @@ class LowRank(nn.Module):
         return self.evidence.value.nats if self.evidence else like.new_zeros(len(SHARES))
 
     def _means(self, moments: Moments, bands: Bands, labels: tuple[str, ...]) -> _Mean:
-        zeros = moments.mean.new_zeros
-        blank = _Mean(
-            zeros(len(SHARES), moments.n_features), zeros(len(SHARES), len(bands.variances))
-        )
+        zeros, count = moments.mean.new_zeros, len(SHARES)
+        blank = _Mean(zeros(count, moments.n_features), zeros(count, len(bands.variances)))
         found = (self.means.get(label) or blank for label in labels)
         return _Mean(*map(torch.stack, zip(*found, strict=True)))
 
@@ -239,12 +221,11 @@ class LowRank(nn.Module):
         means = self._means(moments, bands, column_labels(likelihood, classes))
         weights = self._nats(variance).softmax(0)
         covariance, mean_covariance = (weights @ each for each in _variances(bands, means))
-        return _Prior(
-            moments, bands, (weights @ means.slopes).T, covariance, mean_covariance, likelihood
-        )
+        slopes = (weights @ means.slopes).T
+        return _Prior(moments, bands, slopes, covariance, mean_covariance, likelihood)
 
 
 def _variances(bands: Bands, means: _Mean) -> tuple[Tensor, Tensor]:
-    """Return the tasks' spread and the means' average doubt, both ``(shares, bands)``."""
+    """Return the tasks' variances and the means' average ones, both ``(shares, bands)``."""
     common = bands.variances * bands.noise.new_tensor(SHARES)[:, None]
     return bands.variances - common, (common / (1 + common * means.information)).mean(0)

@@ -51,12 +51,10 @@ class Population(NamedTuple):
     def initial(cls, moments: Moments, regression: bool) -> "Population":
         """Return the belief before any task, given the first task's frame."""
         like, p = moments.mean, moments.n_features + 1
-        covariance = _diagonal(
-            like.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / max(p - 1, 1)]), p
-        )
+        variances = like.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / max(p - 1, 1)])
         intercept = WIDE if regression else INTERCEPT_VARIANCE
         return cls(
-            spreads=covariance.diag().repeat(1 + len(SHRINKAGE), 1, 1),
+            spreads=_diagonal(variances, p).diag().repeat(1 + len(SHRINKAGE), 1, 1),
             evidence=like.new_zeros(1 + len(SHRINKAGE)),
             mean_prior=_diagonal(like.new_tensor([intercept, SLOPES_MEAN / max(p - 1, 1)]), p),
             noise=moments.variance[-1] / 2 + TINY if regression else like.new_ones(()),

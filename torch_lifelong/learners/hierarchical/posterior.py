@@ -21,7 +21,7 @@ NOISE_STEPS = 4
 
 
 class Prior(NamedTuple):
-    """Weights ``N(mean, noise * (spread + doubt))`` in a frame."""
+    """Weights ``N(mean, noise * (covariance + mean_covariance))`` on the standardised design."""
 
     moments: Moments
     mean: Tensor  # (p, columns)
@@ -57,9 +57,8 @@ class Posterior:
         design, response = (part * self.ratio.rsqrt() for part in self.standardised)
         self.rows = marginalise(design, response, prior.covariance)
         self.gain = self.rows.design @ prior.covariance
-        self.weights = prior.mean + self.gain.T @ (
-            self.rows.response - self.rows.design @ prior.mean
-        )
+        errors = self.rows.response - self.rows.design @ prior.mean
+        self.weights = prior.mean + self.gain.T @ errors
 
     def __call__(self, x: Tensor) -> Tensor:
         """Predict rows ``(n, d)``."""

@@ -1,7 +1,8 @@
-"""How the two Gaussian learners score candidate tasks."""
+"""How the hierarchical learner scores candidate tasks."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.learners.hierarchical.population import marginalise
@@ -12,7 +13,8 @@ from torch_lifelong.numerics.information import given, half_logdet
 def prior_misfit(priors: list[Prior], probes: Probes) -> Tensor:
     """Return each probe's squared Mahalanobis distance from its prior, per row."""
     design, response = probes.standardised(priors[0].moments)
-    means = torch.stack([_widened(prior.mean, response.shape[-1]) for prior in priors])
+    width = response.shape[-1]
+    means = torch.stack([pad(each.mean, (0, width - each.mean.shape[1])) for each in priors])
     covariances = torch.stack([prior.covariance + prior.mean_covariance for prior in priors])
     errors = marginalise(design, response - design @ means, covariances).response
     return errors.square().sum((1, 2)) / (priors[0].noise * probes.summaries.n_rows)
@@ -26,23 +28,12 @@ def mean_gain(priors: list[Prior], probes: Probes, targets: Probes | None) -> Te
     gain = half_logdet(rows @ mean_covariances @ rows.mT)
     if targets is not None:
         left = torch.zeros_like(gain)
+        identity = torch.eye(len(covariance), dtype=gain.dtype, device=gain.device)
+        distinct = mean_covariances[:1] if all(p is priors[0] for p in priors) else mean_covariances
         for target in marginalise(*targets.standardised(moments), covariance).design:
             # A target's weights are this view of the mean, plus a deviation of its own.
-            view = (
-                torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
-                - covariance @ target.T @ target
-            )
-            shared = all(prior is priors[0] for prior in priors)
-            rest = torch.stack(
-                [
-                    given(mean_covariance, view, view @ covariance)
-                    for mean_covariance in mean_covariances[: 1 if shared else None]
-                ]
-            )
+            view = identity - covariance @ target.T @ target
+            rest = torch.stack([given(each, view, view @ covariance) for each in distinct])
             left += half_logdet(rows @ rest @ rows.mT)
         gain = len(targets.classes) * gain - left
     return gain * probes.columns.sum(1)
-
-
-def _widened(mean: Tensor, columns: int) -> Tensor:
-    return torch.nn.functional.pad(mean, (0, columns - mean.shape[1]))
