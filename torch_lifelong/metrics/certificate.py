@@ -96,9 +96,8 @@ def certify(learner: EWALL | EXP3) -> Certificate:
     else:
         assert isinstance(ensemble, Sampled)
         failures += _dictionary_failures(learner, ensemble, head, seen)
-        losses = ensemble.task_losses(
-            head, ensemble.cloud.value.atoms, list(ensemble.pasts.values())
-        )
+        atoms, pasts = ensemble.cloud.value.atoms, list(ensemble.pasts.values())
+        losses = ensemble.task_losses(head, atoms, pasts)
         leader = int(losses.sum(1).argmin())
         best, comparator = losses[leader].cumsum(0), "the best dictionary found, with the same head"
         if not failures:
@@ -200,28 +199,15 @@ def _dictionary_bound(
     learner: EWALL, ensemble: Sampled, head: OnlineGradient, seen: _Seen, sizes: Tensor
 ) -> float:
     radius, k = head.radius or math.inf, ensemble.dictionary.n_components
-    slope = head.criterion.lipschitz(radius * math.sqrt(k), seen.target)
-    within = bounds.gradient_regret(
-        float(1 / (1 / sizes).mean()),
-        step=head.step,
-        radius=radius,
-        lipschitz=slope,
-        feature_norm=math.sqrt(k),
-    )
+    reach, n_rows = radius * math.sqrt(k), float(1 / (1 / sizes).mean())
+    heads = {"radius": radius, "lipschitz": head.criterion.lipschitz(reach, seen.target)}
+    within = bounds.gradient_regret(n_rows, step=head.step, feature_norm=math.sqrt(k), **heads)
     # The theorem must cover the loss under every dictionary, not just under those tried.
-    limit = max(
-        learner.largest_loss(head), head.criterion.bound(radius * math.sqrt(k), seen.target)
-    )
+    limit = max(learner.largest_loss(head), head.criterion.bound(reach, seen.target))
     # A rate tuned to a smaller range costs at most the ratio again.
     limit *= limit / learner.largest_loss(head)
     return bounds.dictionary_regret(
-        learner.n_features,
-        k,
-        loss_bound=limit,
-        n_tasks=len(sizes),
-        radius=radius,
-        lipschitz=slope,
-        within=within,
+        learner.n_features, k, loss_bound=limit, n_tasks=len(sizes), within=within, **heads
     )
 
 

@@ -55,12 +55,10 @@ def saving(
     before = np.maximum(after - 1, 0)
     rise = curve[after] - curve[before]
     part = np.divide(levels - curve[before], rise, out=np.zeros_like(rise), where=rise > 0)
-    needed = np.where(
-        reached.any(1), steps[before] + part * (steps[after] - steps[before]), steps[-1]
-    )
-    rows = np.interp(needed, steps, selector.rows.mean(0)) / np.interp(
-        times, steps, random.rows.mean(0)
-    )
+    crossing = steps[before] + part * (steps[after] - steps[before])
+    needed = np.where(reached.any(1), crossing, steps[-1])
+    rows = np.interp(needed, steps, selector.rows.mean(0))
+    rows /= np.interp(times, steps, random.rows.mean(0))
     return float(1 - (needed / times).mean()), float(1 - rows.mean())
 
 

@@ -42,9 +42,8 @@ def portfolio_regret(learner: Portfolio) -> PortfolioRegret:
     """Return a portfolio's regret to its best member, and the bound on it."""
     if not learner.rounds:
         raise InputError("The portfolio has scored no task yet: that takes one with two rows.")
-    weights, losses, bounds = (
-        torch.stack(field).cpu().numpy() for field in zip(*learner.rounds.values(), strict=True)
-    )
+    fields = zip(*learner.rounds.values(), strict=True)
+    weights, losses, bounds = (torch.stack(field).cpu().numpy() for field in fields)
     means = bounds / np.arange(1, len(bounds) + 1)
     return PortfolioRegret(list(learner.members), weights, losses, means)
 
@@ -97,6 +96,5 @@ def transfer_risk(
         return TransferRisk(None, None, delta, failures)
     parts = learner.bound_parts()
     n_rows = torch.stack([task.n_rows for task in learner.tasks.values()])
-    return TransferRisk(
-        float(parts.bound + confidence_terms(n_rows, delta)), float(parts.risk), delta, []
-    )
+    bound = parts.bound + confidence_terms(n_rows, delta)
+    return TransferRisk(float(bound), float(parts.risk), delta, [])

@@ -81,19 +81,15 @@ class Scoreboard:
 
     def _figures(self, learner: str, measure: Measure) -> dict[str, Any]:
         arrival, final = self._vector(self.arrival, learner), self._vector(self.final, learner)
-        history = arrival[None]
+        history, alone = arrival[None], self._vector(self.arrival, "isolated")
         if learner == MAIN and self.matrix:
             history = torch.cat([history, arrival.new_tensor(self.matrix_table().to_numpy())])
         higher = measure.higher_is_better
         values = {
             "score": FinalScore(higher)(final),
             "score_on_arrival": ScoreOnArrival(higher)(arrival),
-            "forward_transfer": ForwardTransfer(higher)(
-                arrival, self._vector(self.arrival, "isolated")
-            ),
+            "forward_transfer": ForwardTransfer(higher)(arrival, alone),
             "backward_transfer": BackwardTransfer(higher)(arrival, final),
             "forgetting": Forgetting(higher)(history, final),
         }
-        return {
-            name: None if value.isnan() else float(value) + 0.0 for name, value in values.items()
-        }
+        return {key: None if each.isnan() else float(each) + 0.0 for key, each in values.items()}

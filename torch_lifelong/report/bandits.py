@@ -24,9 +24,7 @@ def bandit_section(bandits: pd.DataFrame) -> Section:
             totals = np.concatenate([[0], bandits[key].cumsum()])
             axes.plot(np.arange(len(totals)), totals, label=PLAYERS[key])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(xlabel="bandit tasks played", ylabel="summed regret")
-        plots.legend(axes)
-        drawing = plots.svg(axes)
+        drawing = plots.svg(axes, xlabel="bandit tasks played", ylabel="summed regret")
     line = (
         f"Tasks played as bandits: {len(bandits):,}, with {bandits['rounds'].sum():,} rounds. "
         "Regret is the reward of a round's best action less that of the one taken."

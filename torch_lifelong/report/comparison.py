@@ -21,10 +21,8 @@ def differences(
     """Set each column of ``scores`` against the first, seed by seed."""
     scores = _defined(scores)
     first, sign = scores.columns[0], 1 if measure.higher_is_better else -1
-    gains = {
-        name: mean_estimate(sign * (scores[name] - scores[first]).to_numpy() + 0.0)
-        for name in scores
-    }
+    paired = sign * scores.sub(scores[first], axis=0) + 0.0
+    gains = {name: mean_estimate(paired[name].to_numpy()) for name in scores}
     metric = text.metric_name({"metric": measure.name})
     table = [["", metric, "gain on the first", "95% interval", ""]]
     table += [
@@ -44,16 +42,13 @@ def differences(
     ]
     with plots.drawing(1.1 + 0.45 * len(gains)) as axes:
         for place, (name, gain) in enumerate(gains.items()):
-            each = sign * (scores[name] - scores[first])
+            each = paired[name]
             axes.plot(each, np.full(len(each), place + 0.2), ".", color=plots.GREY, alpha=0.5)
             axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color=plots.BLUE)
         axes.set_yticks(range(len(gains)), list(gains))
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.set(
-            xlabel=f"{metric} gained on the first: each seed, and the mean",
-            ylim=(len(gains) - 0.4, -0.5),
-        )
-        drawing = plots.svg(axes)
+        xlabel = f"{metric} gained on the first: each seed, and the mean"
+        drawing = plots.svg(axes, xlabel=xlabel, ylim=(len(gains) - 0.4, -0.5))
     figures = {
         name: {"score": scores[name].mean(), "gain": gain.plain()} for name, gain in gains.items()
     }
@@ -80,44 +75,27 @@ def savings(
     }
     yardstick, *others = curves
     steps = scores[yardstick].columns.to_numpy()
-    table = [
-        [
-            "",
-            "tasks saved, %",
-            "95% interval",
-            "",
-            "rows saved, %",
-            "95% interval",
-            "poster" * bool(published),
-        ]
-    ]
+    header = ["", "tasks saved, %", "95% interval", "", "rows saved, %", "95% interval"]
+    table = [[*header, "poster" if published else ""]]
     figures = {}
     for name in others:
         tasks, labels = saving_estimates(steps, curves[name], curves[yardstick], warm_up)
         figures[name] = {"tasks": tasks.plain(), "rows": labels.plain()}
-        table.append(
-            [name, *_cells(tasks, 100), *_cells(labels, 100)[:2], str(published.get(name, ""))]
-        )
+        cells = [*_cells(tasks, 100), *_cells(labels, 100)[:2]]
+        table.append([name, *cells, str(published.get(name, ""))])
 
     metric = text.metric_name({"metric": measure.name})
-    drawings = []
+    drawings, shown = [], steps >= warm_up
     for relative in (False, True):
         with plots.drawing(4) as axes:
             for rank, (name, curve) in enumerate(curves.items()):
                 mean = curve.quality.mean(0)
                 values = mean - curves[yardstick].quality.mean(0) if relative else sign * mean
-                style = (
-                    {"color": "black"}
-                    if name == yardstick
-                    else {"linestyle": "-" if rank <= 9 else "--"}
-                )
-                axes.plot(steps[steps >= warm_up], values[steps >= warm_up], label=name, **style)  # type: ignore[arg-type]
-            axes.set(
-                xlabel="tasks learned",
-                ylabel=f"{metric} gained on random order" if relative else metric,
-            )
+                colour, dashes = "black" if name == yardstick else None, "-" if rank <= 9 else "--"
+                axes.plot(steps[shown], values[shown], label=name, color=colour, linestyle=dashes)
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-            drawings.append(plots.svg(axes))
+            ylabel = f"{metric} gained on random order" if relative else metric
+            drawings.append(plots.svg(axes, xlabel="tasks learned", ylabel=ylabel))
     lines = [
         f"Seeds: {len(scores)}. Tasks in the pool: {steps[-1]}; taken at random first: {warm_up}.",
         "A saving is how much less it takes to match random order, over half of the pool.",
@@ -143,8 +121,5 @@ def _cells(estimate: Estimate, percent: int | None = None) -> list[str]:
     value, low, high = (f"{percent * x:z.0f}" if percent else text.number(x) for x in estimate)
     if math.isnan(estimate.low):
         return [value, "-", "unclear"]
-    return [
-        value,
-        f"{low} to {high}",
-        "better" if estimate.low > 0 else "worse" if estimate.high < 0 else "unclear",
-    ]
+    verdict = "better" if estimate.low > 0 else "worse" if estimate.high < 0 else "unclear"
+    return [value, f"{low} to {high}", verdict]

@@ -94,14 +94,13 @@ def _portfolio(learner: Portfolio, **_: bool) -> Section | None:
         tasks = np.arange(1, len(found.weights) + 2)
         history = np.vstack([found.weights, list(weights.values())])
         axes.stackplot(tasks - 1, history.T, labels=found.members)
-        axes.set(xlabel="tasks scored", ylabel="weight", ylim=(0, 1), xlim=(0, len(tasks) - 1))
-        plots.legend(axes)
-        drawings = [plots.svg(axes), _regret_plot(found.regrets, found.bounds)]
+        axes.set(ylim=(0, 1), xlim=(0, len(tasks) - 1))
+        drawing = plots.svg(axes, xlabel="tasks scored", ylabel="weight")
+    drawings = [drawing, _regret_plot(found.regrets, found.bounds)]
     figures = {"best": found.best, "regret": regret, "bound": bound, "losses": losses}
+    figures["weights"] = weights
     header = ["member", "clipped loss", "weight now"]
-    return Section(
-        "portfolio", "Members", figures | {"weights": weights}, lines, [header, *table], drawings
-    )
+    return Section("portfolio", "Members", figures, lines, [header, *table], drawings)
 
 
 @guarantee.register
@@ -136,6 +135,4 @@ def _regret_plot(regret_curve: ArrayLike, bound_curve: ArrayLike | None) -> str:
             axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(small)))
             axes.yaxis.set_major_formatter("{x:g}")
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.set(xlabel="tasks learned", ylabel="mean regret per task")
-        plots.legend(axes)
-        return plots.svg(axes)
+        return plots.svg(axes, xlabel="tasks learned", ylabel="mean regret per task")

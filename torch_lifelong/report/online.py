@@ -42,9 +42,9 @@ def online_section(rows: pd.DataFrame, target: Target, summary: Mapping[str, Any
             scores[name] = score(own, prefix)
             recent = [score(own[max(end - window, 0) : end], prefix) for end in ends]
             axes.plot(ends, recent, label=name, zorder=2 if prefix else 3)
-        axes.set(xlabel="rows seen", ylabel=f"{metric} of the last {window:,} rows")
-        plots.legend(axes)
-        drawing = plots.svg(axes)
+        drawing = plots.svg(
+            axes, xlabel="rows seen", ylabel=f"{metric} of the last {window:,} rows"
+        )
     defined = {name: None if math.isnan(value) else value for name, value in scores.items()}
     figures = {"n_rows": len(rows), "score": defined.pop(summary["learner"]), "baselines": defined}
     line = f"{len(rows):,} rows were each predicted before their label was learned."

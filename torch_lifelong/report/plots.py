@@ -38,8 +38,14 @@ def drawing(height: float = 3.4, columns: int = 1) -> Iterator[Axes]:
         yield Figure(figsize=(8.5, height), layout="constrained").add_subplot(1, columns, 1)
 
 
-def svg(axes: Axes) -> str:
-    """Return the figure as an ``<svg>`` element."""
+def svg(axes: Axes, **settings: Any) -> str:
+    """Set the axes' labels or limits, and return the figure as an ``<svg>`` element.
+
+    If the lines are named and there is no legend yet, one goes above, where it hides nothing.
+    """
+    axes.set(**settings)
+    if axes.get_legend_handles_labels()[0] and not (axes.get_legend() or axes.figure.legends):
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5)
     buffer = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     axes.get_figure(root=True).savefig(buffer, format="svg", metadata=metadata)  # type: ignore[union-attr]
@@ -47,34 +53,26 @@ def svg(axes: Axes) -> str:
     return text[text.index("<svg") :]
 
 
-def legend(axes: Axes) -> None:
-    """Put the legend above the plot, where it hides nothing."""
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5)
-
-
 def smoothing(n_tasks: int) -> int:
     """Return how many neighbouring tasks a point of the learning curve averages."""
     return 1 + 2 * (n_tasks // 15)
+
+
+def smoothed(scores: pd.Series) -> pd.Series:
+    """Average each task's score with its neighbours', and number the tasks from 1."""
+    means = scores.rolling(smoothing(len(scores)), center=True, min_periods=1).mean()
+    return means.set_axis(range(1, len(scores) + 1))
 
 
 def learning_curve(arrivals: Mapping[str, pd.Series], metric: str) -> str:
     """Plot each learner's score on arrival against the number of tasks learned."""
     with drawing() as axes:
         for rank, (name, scores) in enumerate(arrivals.items()):
-            smooth = scores.rolling(smoothing(len(scores)), center=True, min_periods=1).mean()
-            axes.plot(
-                np.arange(1, len(scores) + 1),
-                smooth,
-                label=name,
-                linewidth=1.3 if rank else 2,
-                zorder=2 if rank else 3,
-                marker="o" if len(scores) <= NAMED_BARS else None,
-                markersize=4,
-            )
+            marker = "o" if len(scores) <= NAMED_BARS else None
+            style: Any = {"linewidth": 1.3, "zorder": 2} if rank else {"linewidth": 2, "zorder": 3}
+            axes.plot(smoothed(scores), label=name, marker=marker, markersize=4, **style)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(xlabel="task, in the order learned", ylabel=f"{metric} on arrival")
-        legend(axes)
-        return svg(axes)
+        return svg(axes, xlabel="task, in the order learned", ylabel=f"{metric} on arrival")
 
 
 def gains(gain: pd.Series, metric: str) -> str:
@@ -86,16 +84,15 @@ def gains(gain: pd.Series, metric: str) -> str:
             axes.barh(indices, gain, color=np.where(gain < 0, ORANGE, BLUE).tolist())
             axes.set_yticks(indices, [_short(name) for name in gain.index])
             axes.axvline(0, color="black", linewidth=0.8)
-            axes.set(xlabel=label)
             axes.margins(y=0.01)
-            return svg(axes)
+            return svg(axes, xlabel=label)
     with drawing() as axes:
         edges = np.arange(len(gain) + 1)
         axes.stairs(gain.clip(lower=0), edges, fill=True, color=BLUE)
         axes.stairs(gain.clip(upper=0), edges, fill=True, color=ORANGE)
         axes.axhline(0, color="black", linewidth=0.8)
-        axes.set(xlabel="tasks, from most hurt to most helped", ylabel=label, xlim=(0, len(gain)))
-        return svg(axes)
+        axes.set_xlim(0, len(gain))
+        return svg(axes, xlabel="tasks, from most hurt to most helped", ylabel=label)
 
 
 def _short(name: str) -> str:

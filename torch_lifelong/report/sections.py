@@ -1,4 +1,4 @@
-"""Optional parts of the report: guarantees, the transfer curve and the results of studies."""
+"""Optional parts of the report: the transfer curve, forgetting, bandits and online scores."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,15 +29,15 @@ def curve_section(curve: pd.DataFrame, metric: str) -> Section:
     first, last = (None if np.isnan(value) else value for value in curve["score"].iloc[[0, -1]])
     with plots.drawing() as axes:
         axes.plot(curve["tasks"], curve["score"], marker="o", markersize=4)
-        axes.set(xlabel="tasks learned", ylabel=f"{metric} of the evaluation tasks")
-        drawing = plots.svg(axes)
+        drawing = plots.svg(
+            axes, xlabel="tasks learned", ylabel=f"{metric} of the evaluation tasks"
+        )
     line = (
         f"On tasks that were solved but never learned, {metric} went from {number(first)} after "
         f"task {curve['tasks'].iloc[0]:,} to {number(last)} after the last."
     )
-    return Section(
-        "evaluation", "Transfer curve", {"first": first, "last": last}, [line], (), [drawing]
-    )
+    figures = {"first": first, "last": last}
+    return Section("evaluation", "Transfer curve", figures, [line], (), [drawing])
 
 
 def forgetting_section(summary: Mapping[str, Any], tasks: pd.DataFrame) -> Section:
@@ -46,15 +46,11 @@ def forgetting_section(summary: Mapping[str, Any], tasks: pd.DataFrame) -> Secti
     with plots.drawing() as axes:
         for label, prefix in ((name, ""), ("fine_tuning", "fine_tuning_")):
             change = tasks[f"{prefix}score"] - tasks[f"{prefix}arrival"]
-            smooth = change.rolling(plots.smoothing(len(tasks)), center=True, min_periods=1).mean()
-            axes.plot(np.arange(1, len(tasks) + 1), smooth, label=label, marker=".")
+            axes.plot(plots.smoothed(change), label=label, marker=".")
         axes.axhline(0, color="black", linewidth=0.8)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(
-            xlabel="task, in the order learned", ylabel=f"{metric_name(summary)}, end less arrival"
-        )
-        plots.legend(axes)
-        drawing = plots.svg(axes)
+        ylabel = f"{metric_name(summary)}, end less arrival"
+        drawing = plots.svg(axes, xlabel="task, in the order learned", ylabel=ylabel)
     figures = {name: summary["forgetting"], "fine_tuning": other["forgetting"]}
     line = (
         f"On average a task ended {number(summary['forgetting'])} worse than its best, against "

@@ -48,22 +48,18 @@ def fit(
     baselines = _baselines(learner, data.train) if compared else {}
     scoring = Scoring(data.test, baselines, matrix=options.matrix)
     checkpoint = folder / CHECKPOINT
+    curve = TransferCurve(data.evaluation, data.test, options.curve_points)
+    online = OnlinePredictions(data.arrivals, baselines)
+    regret = BanditRegret(afresh=options.baselines)
+    optional = {curve: data.evaluation, online: data.arrivals, regret: options.bandit}
     callbacks: list[Callback] = [
         CurriculumCallback(
             options.curriculum, max_tasks=options.max_tasks, max_rows=options.max_rows
         ),
         scoring,
         TaskCheckpoint(checkpoint, options.checkpoint_every, options.checkpoint_seconds),
+        *(callback for callback, wanted in optional.items() if wanted),
     ]
-    curve = TransferCurve(data.evaluation, data.test, options.curve_points)
-    if data.evaluation:
-        callbacks.append(curve)
-    online = OnlinePredictions(data.arrivals, baselines)
-    if data.arrivals:
-        callbacks.append(online)
-    regret = BanditRegret(afresh=options.baselines)
-    if options.bandit:
-        callbacks.append(regret)
     module = LifelongModule(learner, stream, options.seed)
     resumed = distributed.rank_zero_call(checkpoint.exists)
     unit = "step" if data.arrivals else "task"
@@ -75,10 +71,6 @@ def fit(
         except (Stopped, SIGTERMException) as stop:
             print("Stopped. The same command goes on from here.", flush=True)
             sys.exit(stop.code or 128 + signal.SIGTERM)
-    if not scoring.board.final:  # the checkpoint was of the last task, so no step ran
-        scoring.finish(learner)
-        if data.evaluation:
-            curve.finish(trainer, module)
     scoring.board.curve = curve.points
     scoring.board.online = online.table() if data.arrivals else None
     scoring.board.bandits = regret.rows

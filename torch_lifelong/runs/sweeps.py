@@ -29,14 +29,13 @@ def plan_sweep(folder: Path) -> Plan:
             frozenset(pd.read_csv(run / "tasks.csv", dtype=str, na_filter=False)["task"])
             for run in finished
         ]
-        splits = {
-            (c["seed"], (c["split_fingerprint"], t)) for c, t in zip(configs, scored, strict=True)
-        }
+        pairs = zip(configs, scored, strict=True)
+        splits = {(config["seed"], config["split_fingerprint"], tasks) for config, tasks in pairs}
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{str(folder)!r} holds a run that cannot be read: {error}") from error
     if any(summary["score"] is None for summary in summaries):
         raise InputError(f"Some runs in {str(folder)!r} held out no rows, and so have no score.")
-    if len(splits) > len({seed for seed, _ in splits}):
+    if len(splits) > len({seed for seed, *_ in splits}):
         raise InputError(
             f"Runs in {str(folder)!r} share a seed but not their held-out rows or tasks."
         )
@@ -62,11 +61,9 @@ def plan_sweep(folder: Path) -> Plan:
 
 def _settings(config: dict[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
+    # Parts at the top are also inside the learner that uses them.
+    skipped = () if prefix else (*INCIDENTAL, "head", "representation", "backbones", "setting")
     for key, value in config.items():
-        # Parts at the top are also inside the learner that uses them.
-        skipped = (
-            (*INCIDENTAL, "head", "representation", "backbones", "setting") if not prefix else ()
-        )
         if key == "seed" or key.endswith("fingerprint") or key in skipped:
             continue
         if isinstance(value, dict):

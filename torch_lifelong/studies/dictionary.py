@@ -1,5 +1,7 @@
 """The simulation of Alquier, Mai and Pontil (2017), with our default sampler beside theirs."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -20,16 +22,9 @@ def row_losses(stream: Stream, head: Head, seed: int, chains: bool = True) -> di
     """Return each method's squared error ``(tasks, n)`` on every row, before it saw the label."""
     dictionary = Dictionary(stream.atoms.shape[1])
     learners = {"default": EWALL(dictionary, head, seed=seed)}
+    chain = partial(EWALL, sampler="chain", rate=PAPER_RATE, width=PAPER_WIDTH, seed=seed)
     for steps in (1, 10) if chains else ():
-        learners[f"chain, N = {steps}"] = EWALL(
-            dictionary,
-            head,
-            sampler="chain",
-            steps=steps,
-            rate=PAPER_RATE,
-            width=PAPER_WIDTH,
-            seed=seed,
-        )
+        learners[f"chain, N = {steps}"] = chain(dictionary, head, steps=steps)
     predictions = {
         name: torch.stack([learner.learn(task).online_predictions for task in stream.tasks()])
         for name, learner in learners.items()
@@ -49,17 +44,9 @@ def paper_figures(stream: Stream, step: float, seed: int) -> Section:
             for name, values in losses.items():
                 summed = values[:count].cumsum()
                 axes.plot(np.arange(1, len(summed) + 1) / values.shape[1], summed, label=name)
-            axes.set(xlabel="tasks", ylabel="summed squared loss")
-            plots.legend(axes)
-            drawings.append(plots.svg(axes))
-    table = [
-        [name, number(total), number(total / totals["oracle"])] for name, total in totals.items()
-    ]
-    return Section(
-        "summed_loss",
-        "The paper's simulation",
-        totals,
-        ["All use the online gradient head. The oracle is given the true dictionary."],
-        [["", "summed loss", "over the oracle's"], *table],
-        drawings,
-    )
+            drawings.append(plots.svg(axes, xlabel="tasks", ylabel="summed squared loss"))
+    table = [["", "summed loss", "over the oracle's"]]
+    for name, total in totals.items():
+        table.append([name, number(total), number(total / totals["oracle"])])
+    line = "All use the online gradient head. The oracle is given the true dictionary."
+    return Section("summed_loss", "The paper's simulation", totals, [line], table, drawings)

@@ -47,15 +47,14 @@ def dictionary_errors(name: str, counts: Sequence[int], n_rows: int, *key: int) 
     seed = int(np.random.default_rng(key).integers(2**31))
     stream = synthetic.dictionary(n_tasks=counts[-1] + N_NEW_TASKS, n_rows=n_rows, seed=seed)
     tasks, width = stream.tasks(), len(stream.atoms)
+    old, new = tasks[:-N_NEW_TASKS], tasks[-N_NEW_TASKS:]
     truth = stream.codes[-N_NEW_TASKS:] @ stream.atoms.T
     outside = np.eye(width) - stream.atoms @ np.linalg.pinv(stream.atoms)
     probes, learner, errors = np.eye(width + 1, width, -1), LEARNERS[name](), []
-    for turn, task in enumerate(tasks[: counts[-1]], 1):
+    for turn, task in enumerate(old, 1):
         learner.learn(task)
         if turn in counts:
-            found = torch.stack(
-                [learner.solve(new).predict(probes) for new in tasks[-N_NEW_TASKS:]]
-            )
+            found = torch.stack([learner.solve(each).predict(probes) for each in new])
             gaps = (found[:, 1:] - found[:, :1]).numpy() - truth
             errors.append([(part**2).sum(1).mean() for part in (gaps, gaps @ outside)])
     return errors
@@ -117,10 +116,8 @@ def _plot(
     """Draw the error against T and against n, each as a geometric mean over the other."""
     with plots.drawing(columns=2) as left:
         right = left.figure.add_subplot(1, 2, 2, sharey=left)
-        for axes, values, other, title in (
-            (left, counts, 0, "tasks, T"),
-            (right, sizes, 1, "rows, n"),
-        ):
+        panels = [(left, counts, "tasks, T"), (right, sizes, "rows, n")]
+        for other, (axes, values, title) in enumerate(panels):
             for name, each in errors.items():
                 axes.loglog(values, np.exp(np.log(each).mean(other)), marker="o", label=name)
             axes.set_xticks(values, map(str, values))
@@ -129,6 +126,5 @@ def _plot(
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
             axes.set(xlabel=title)
-        left.set(ylabel=label)
         left.figure.legend(*left.get_legend_handles_labels(), loc="outside upper left", ncols=4)
-        return plots.svg(left)
+        return plots.svg(left, ylabel=label)
