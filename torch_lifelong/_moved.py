@@ -14,6 +14,7 @@ cli.fingerprints runs.identity
 cli.fit runs.fit
 cli.folder runs.folder
 cli.hardware runs.devices
+cli.help cli.main
 cli.job runs.cluster
 cli.results runs.results
 cli.sweeps runs.sweeps
@@ -37,7 +38,7 @@ learners.held_out learners.ensembles.held_out
 learners.isolated learners.baselines
 learners.judging learners.hierarchical.selection learners.dictionary.ella
 learners.linear core.linear
-learners.penalties learners.dictionary.penalties
+learners.penalties learners.dictionary.coding
 learners.pooled learners.baselines
 learners.portfolio learners.ensembles.portfolio
 learners.posterior learners.hierarchical.posterior
@@ -48,18 +49,22 @@ learners.selection core.probes core.capabilities
 learners.summaries core.state
 learners.wide learners.hierarchical.low_rank
 limits utils.limits
+loop.signals loop.checkpoints
 model_file model.serialization
-numerics.atoms learners.dictionary.atoms
+numerics.atoms learners.dictionary.sparse_coding
 numerics.centre learners.batch.centre
 numerics.coding learners.dictionary.coding
+numerics.conjugate numerics.linalg
 numerics.frame numerics.moments
 numerics.kernels.dense numerics.basis
 numerics.metric learners.incremental_ridge
 numerics.population learners.hierarchical.population
 numerics.quadratics learners.batch.quadratics
-numerics.scaling learners.ewa.scaling
+numerics.scaling learners.ewa.targets
 numerics.seeds utils.random
 ranks utils.distributed
+report.bandits report.sections
+report.online report.sections
 storage utils.files
 tasks.arrays data.sources
 tasks.arrivals data.batches

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from string import Template
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -17,7 +18,6 @@ from hydra.errors import CompactHydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from torch_lifelong.cli.help import help_text
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.runs.cluster import executor, launched_job
 
@@ -40,7 +40,7 @@ def launch(command: str) -> None:
         return _guarded(command, config)
 
     if sys.argv[1:] in (["--help"], ["-h"]):
-        print(help_text(CONF, command))
+        print(_help_text(command))
         return
     keys = [argument.split("=")[0] for argument in sys.argv[1:]]
     if "trainer.devices=auto" in sys.argv and "hydra/launcher" in keys:
@@ -124,3 +124,18 @@ def _guarded(command: str, config: DictConfig) -> Any:
         print(message, file=sys.stderr)
         raise CompactHydraException(message)
     sys.exit(message)
+
+
+def _help_text(command: str) -> str:
+    """Fill the template of ``--help``. Hydra's own copies its whole store for each group."""
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        config = hydra.compose(command, return_hydra_config=True)
+    groups = [
+        f"{folder.name}: {', '.join(sorted(file.stem for file in folder.glob('*.yaml')))}\n"
+        for folder in sorted(CONF.iterdir())
+        if any(folder.glob("*.yaml"))
+    ]
+    own = OmegaConf.masked_copy(config, [key for key in map(str, config) if key != "hydra"])
+    return Template(config.hydra.help.template).substitute(
+        APP_CONFIG_GROUPS="".join(groups), CONFIG=OmegaConf.to_yaml(own)
+    )

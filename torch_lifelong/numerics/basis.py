@@ -15,8 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.numerics.conjugate import conjugate_gradients
-from torch_lifelong.numerics.linalg import cholesky, whiten
+from torch_lifelong.numerics.linalg import cholesky, conjugate_gradients, whiten
 
 BLOCK = 20
 # Up to this many unknowns, one Cholesky factorisation beats a few iterations.

@@ -1,4 +1,6 @@
-"""Small helpers over ``torch.linalg``."""
+"""Linear solves: by Cholesky factors, and by conjugate gradients on matrix-free operators."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -18,3 +20,40 @@ def cholesky(matrix: Tensor, ridge: Tensor | float = 1.0) -> Tensor:
 def whiten(factor: Tensor, values: Tensor) -> Tensor:
     """Return ``factor^-1 values`` for a lower-triangular factor."""
     return torch.linalg.solve_triangular(factor, values, upper=False)
+
+
+def conjugate_gradients(
+    apply: Callable[[Tensor], Tensor],
+    target: Tensor,
+    start: Tensor,
+    precondition: Callable[[Tensor], Tensor],
+    *,
+    tolerance: float,
+    max_steps: int,
+) -> Tensor:
+    """Solve ``apply(x) = target`` for a symmetric positive definite operator.
+
+    Stops when the residual, in the preconditioner's norm, is ``tolerance`` times what it was at
+    ``start``. Every step lowers the quadratic, so stopping at ``max_steps`` is safe.
+    """
+    solution, residual = start, target - apply(start)
+    direction = precondition(residual)
+    size = _dot(residual, direction)
+    enough = tolerance**2 * size
+    for _ in range(max_steps):
+        if size <= enough:
+            break
+        image = apply(direction)
+        curvature = _dot(direction, image)
+        if curvature <= 0:  # only rounding is left
+            break
+        solution = solution.add(direction, alpha=size / curvature)
+        residual = residual.sub(image, alpha=size / curvature)
+        conditioned = precondition(residual)
+        previous, size = size, _dot(residual, conditioned)
+        direction = conditioned.add(direction, alpha=size / previous)
+    return solution
+
+
+def _dot(left: Tensor, right: Tensor) -> float:
+    return float(torch.dot(left.reshape(-1), right.reshape(-1)))

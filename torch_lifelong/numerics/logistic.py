@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from torch_lifelong.numerics.conjugate import conjugate_gradients
-from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.linalg import cholesky, conjugate_gradients
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.summary import Summary, merge, summarise
 

@@ -20,7 +20,7 @@ from torch_lifelong.loop import (
     TaskCheckpoint,
     TransferCurve,
 )
-from torch_lifelong.loop.signals import Stopped
+from torch_lifelong.loop.checkpoints import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.devices import TrainerSettings

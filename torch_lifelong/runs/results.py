@@ -11,11 +11,15 @@ from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
 from torch_lifelong.report import text
-from torch_lifelong.report.bandits import bandit_section
 from torch_lifelong.report.guarantees import guarantee
-from torch_lifelong.report.online import online_section
 from torch_lifelong.report.page import run_page
-from torch_lifelong.report.sections import Section, curve_section, forgetting_section
+from torch_lifelong.report.sections import (
+    Section,
+    bandit_section,
+    curve_section,
+    forgetting_section,
+    online_section,
+)
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.folder import finish
 from torch_lifelong.runs.options import Options

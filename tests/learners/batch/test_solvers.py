@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from torch_lifelong.learners.batch.centre import HYPERPRIOR, Rotated, fit_centre
 from torch_lifelong.learners.batch.quadratics import LogLosses, ridge_slopes, settle
-from torch_lifelong.learners.dictionary.atoms import atoms_gradient, fit_atoms
+from torch_lifelong.learners.dictionary.sparse_coding import atoms_gradient, fit_atoms
 from torch_lifelong.learners.incremental_ridge import metric_gradient, metric_slopes, project_trace
 from torch_lifelong.numerics.basis import solve_batch
 from torch_lifelong.numerics.hedge import FixedShare

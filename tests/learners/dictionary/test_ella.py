@@ -7,7 +7,7 @@ import torch
 from torch_lifelong import Task
 from torch_lifelong.data import synthetic
 from torch_lifelong.learners import ELLA, Isolated
-from torch_lifelong.learners.dictionary.penalties import Units
+from torch_lifelong.learners.dictionary.coding import Units
 from torch_lifelong.testing.fixtures import expect_same, saved, taught
 
 

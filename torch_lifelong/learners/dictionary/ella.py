@@ -15,8 +15,7 @@ from torch_lifelong.core.state import Records, Slot, Summaries, rounded
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.dictionary.basis_system import Coded, System
-from torch_lifelong.learners.dictionary.coding import Coder
-from torch_lifelong.learners.dictionary.penalties import Penalties, Units
+from torch_lifelong.learners.dictionary.coding import Coder, Penalties, Units
 from torch_lifelong.numerics.basis import FactorStack
 from torch_lifelong.numerics.information import basis_gain, given
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_lifelong.errors import require_count
 from torch_lifelong.learners.batch.learner import BatchLearner
 from torch_lifelong.learners.batch.quadratics import Quadratics, leading_directions
-from torch_lifelong.learners.dictionary.penalties import Penalties, Units
+from torch_lifelong.learners.dictionary.coding import Penalties, Units
 from torch_lifelong.numerics.basis import solve_batch
 
 

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.batch.learner import BatchLearner
 from torch_lifelong.learners.batch.quadratics import Quadratics
-from torch_lifelong.learners.dictionary.atoms import fit_atoms
 from torch_lifelong.numerics.lasso import lasso_within
 from torch_lifelong.utils.random import RandomStream
+
+STEPS = 25
 
 
 class _Shared(NamedTuple):
@@ -85,3 +86,28 @@ class SparseCoding(BatchLearner[_Shared]):
         seen = tasks.factor @ shared.atoms
         radius = self.radius * tasks.variance.sqrt()
         return lasso_within(seen.mT @ seen, (tasks.target.mT @ seen)[:, 0], radius)
+
+
+def atoms_gradient(factor: Tensor, target: Tensor, codes: Tensor, atoms: Tensor) -> Tensor:
+    """Return the gradient ``(d, k)`` of ``sum_t |factor_t atoms codes_t - target_t|^2 / 2``.
+
+    The shapes are ``(tasks, r, d)``, ``(tasks, r, 1)`` and ``(tasks, k)``.
+    """
+    errors = factor @ (codes @ atoms.T)[..., None] - target
+    return (errors.mT @ factor)[:, 0].T @ codes
+
+
+def fit_atoms(
+    factor: Tensor, target: Tensor, codes: Tensor, atoms: Tensor, steps: int = STEPS
+) -> Tensor:
+    """Lower that loss by accelerated projected gradient, with a step of its own for each atom."""
+    # By Gershgorin, these bound the curvature. A task's is bounded by its Gram matrix's norm.
+    sizes = torch.linalg.matrix_norm(factor @ factor.mT)
+    curvature = ((codes.T * sizes) @ codes).abs().sum(1)
+    curvature = curvature + (curvature == 0)
+    ahead = atoms
+    for step in range(steps):
+        moved = ahead - atoms_gradient(factor, target, codes, ahead) / curvature
+        moved = moved / moved.norm(dim=0).clamp_min(1)
+        atoms, ahead = moved, moved + step / (step + 3) * (moved - atoms)
+    return atoms

@@ -25,8 +25,7 @@ from torch_lifelong.learners.ewa.dual import Dual
 from torch_lifelong.learners.ewa.ensemble import Ensemble, FitsBatch
 from torch_lifelong.learners.ewa.finite import Exact, Finite
 from torch_lifelong.learners.ewa.sampled import Sampled, Sampling
-from torch_lifelong.learners.ewa.scaling import Scale
-from torch_lifelong.learners.ewa.targets import TargetScales
+from torch_lifelong.learners.ewa.targets import Scale, TargetScales
 from torch_lifelong.representations import Backbones, Bank, Dictionary
 from torch_lifelong.utils.random import RandomStream, pick
 
