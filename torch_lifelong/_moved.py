@@ -10,6 +10,7 @@ PREFIX = "torch_lifelong."
 _TABLE = """
 answers model.predictions
 blueprint model.serialization
+cli.entries cli.compare
 cli.fingerprints runs.identity
 cli.fit runs.fit
 cli.folder runs.folder
@@ -19,7 +20,7 @@ cli.job runs.cluster
 cli.results runs.results
 cli.sweeps runs.sweeps
 cli.team runs.launch
-cli.trainer runs.trainer
+cli.trainer runs.fit
 cli.trials runs.trials
 export model.export
 intake model.checks data.encoder data.duplicates

@@ -1,13 +1,29 @@
 """``lifelong-compare``: learners or curricula over seeds, on the same splits."""
 
+import shlex
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from omegaconf import DictConfig
+from hydra import compose
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
 
-from torch_lifelong.cli.config import job_folder, plain, source_name
-from torch_lifelong.cli.entries import compose_trials
+from torch_lifelong.cli.config import (
+    create,
+    job_folder,
+    key_of,
+    plain,
+    refuse_idle_parts,
+    source_name,
+)
+from torch_lifelong.cli.data import open_model
+from torch_lifelong.cli.stream import read_stream
+from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.runs.comparison import carry_out, plan_curricula, plan_learners
 from torch_lifelong.runs.sweeps import plan_sweep
+from torch_lifelong.runs.trials import Entry, Trial
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -19,9 +35,67 @@ def run(hydra_config: DictConfig) -> None:
         plan, source = plan_sweep(sweep), sweep.name
     elif config["curricula"]:
         published = (config["published"], config["published_targeted"])
-        trials = compose_trials(config)
+        trials = _trials(config)
         plan = plan_curricula(trials, config["jobs"], config["n_targets"], published)
     else:
-        plan = plan_learners(compose_trials(config), config["jobs"])
+        plan = plan_learners(_trials(config), config["jobs"])
     result = carry_out(plan, folder, source, config, config["overwrite"] is True)
     print(f"\n{result}\n\nreport.html: {folder}")
+
+
+def _trials(config: dict[str, Any]) -> list[Trial]:
+    """Compose each entry once, on top of the command line, and resolve it for each seed."""
+    require_count("seeds", config["seeds"])
+    require_count("seed", config["seed"], least=0)
+    if config["model"] is not None:
+        raise InputError("A comparison starts every learner afresh, and so takes no model.")
+    if config["data"]["bandit"]:
+        raise InputError("Bandits are for lifelong-train, which compares them with a fresh start.")
+    typed = list(HydraConfig.get().overrides.task)
+    if config["curricula"]:
+        for key in map(key_of, typed):
+            if key == "learners" or key.split(".")[0] == "curriculum":
+                raise InputError(
+                    f"{key} has no effect beside curricula. Set the one learner in learner=, the "
+                    "probe in probe=, and the number of targets in n_targets=."
+                )
+        if not (config["data"]["evaluation_fraction"] or config["data"]["evaluation"]["path"]):
+            typed.append("data.evaluation_fraction=0.5")
+        group, names = "curriculum", ["random", *_listed(config, "curricula")]
+    else:
+        group, names = "learner", _listed(config, "learners")
+    composed = {name: _composed(group, name, typed, config["probe"]) for name in names}
+    trials = []
+    for seed in range(config["seed"], config["seed"] + config["seeds"]):
+        entries = {}
+        for name, each in composed.items():
+            own = plain(OmegaConf.merge(each, {"seed": seed}))  # type: ignore[arg-type]
+            entries[name] = Entry(partial(open_model, own), create("curriculum", own["curriculum"]))
+        trials.append(Trial(seed, entries, partial(read_stream, data=own["data"], seed=seed)))
+    return trials
+
+
+def _listed(config: dict[str, Any], key: str) -> list[str]:
+    entries = [config[key]] if isinstance(config[key], str) else config[key]
+    valid = isinstance(entries, list) and all(isinstance(e, str) and e.strip() for e in entries)
+    require(valid and bool(entries), key, entries, "a list of names, as in [a,b]")
+    return entries
+
+
+def _composed(group: str, entry: str, typed: list[str], probe: int | None) -> DictConfig:
+    """Read an entry: a name, and then any overrides of its own."""
+    name, *own = shlex.split(entry)
+    if any(key_of(each).split(".")[0] in ("data", "seed") for each in own):
+        raise InputError(f"Entry {entry!r} may not change the data or the seed.")
+    overrides = [*(e for e in typed if not e.startswith(f"{group}=")), f"{group}={name}", *own]
+    try:
+        composed = compose("compare", overrides)
+    except HydraException as error:
+        cause = str(error).split("Config search path")[0].strip()
+        raise InputError(f"Entry {entry!r}: {cause}") from error
+    refuse_idle_parts(composed, own)
+    if "probe" in composed.curriculum and "curriculum.probe" not in map(key_of, overrides):
+        composed.curriculum.probe = probe
+    if "targets" in list(composed.curriculum) and group == "curriculum":
+        composed.curriculum.targets = ["drawn for each seed"]
+    return composed

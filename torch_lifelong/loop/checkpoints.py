@@ -3,7 +3,6 @@
 import signal
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,41 +23,6 @@ WARNINGS = tuple(each for each in signal.Signals if each.name in ("SIGUSR1", "SI
 
 class Stopped(SystemExit):
     """The run has saved and ended early. The exit status is 128 plus the signal's number."""
-
-
-class HeldSignals:
-    """Notes signals in place of their handlers, which Lightning puts back when a fit ends.
-
-    Lightning's own would stop one rank without the others, save nothing, and exit with 0.
-
-    Attributes:
-        received: The numbers of the signals so far.
-    """
-
-    def __init__(self) -> None:
-        self.received: set[int] = set()
-        self._earlier: dict[int, Any] = {}
-
-    def hold(self) -> None:
-        """Take over. Python lets only the main thread do so."""
-        self.received = set()
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, *WARNINGS):
-                self._earlier[number] = signal.signal(number, self._note)
-
-    def stop(self, numbers: Iterable[int]) -> NoReturn:
-        """Pass any warning on to a launcher that requeues the job, and end the run."""
-        numbers = sorted(numbers)
-        for number in numbers:
-            if number in WARNINGS and callable(requeue := self._earlier.get(number)):
-                requeue(number, None)
-        # Slurm may kill a job once any rank has exited, and it is the first that requeues.
-        with suppress(distributed.RankLostError):
-            distributed.all_gather_object(None)
-        raise Stopped(128 + numbers[-1])
-
-    def _note(self, number: int, _: object) -> None:
-        self.received.add(number)
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -95,22 +59,39 @@ class TaskCheckpoint(Checkpoint):
         require_positive("checkpoint.seconds", seconds)
         self.path, self.every, self.seconds = Path(path), every, seconds
         self._saved = time.monotonic()
-        self._signals = HeldSignals()
+        self._received: set[int] = set()
+        self._handlers: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: LifelongModule) -> None:
-        """Hold signals back until a task has ended. Lightning has only just set its handlers."""
-        self._signals.hold()
+        """Only note signals, in place of the handlers that Lightning has just set and will undo.
+
+        Its own would stop one rank without the others, save nothing, and exit with 0.
+        """
+        self._received = set()
+        if threading.current_thread() is threading.main_thread():  # as Python requires
+            for number in (signal.SIGTERM, *WARNINGS):
+                self._handlers[number] = signal.signal(number, lambda n, _: self._received.add(n))
         if trainer.received_sigterm:
-            self._signals.received.add(signal.SIGTERM)
+            self._received.add(signal.SIGTERM)
 
     def on_train_batch_end(self, trainer: Trainer, module: LifelongModule, *_: Any) -> None:
         """Save if it is time, or if the run has been told to stop."""
         counted = self.every and len(module.order) % self.every == 0
         due = counted or time.monotonic() - self._saved >= self.seconds
-        votes = distributed.all_gather_object((due, self._signals.received.copy()))
+        votes = distributed.all_gather_object((due, self._received.copy()))
         signals = {number for _, received in votes for number in received}
         if votes[0][0] or signals:
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved = time.monotonic()
         if signals:
-            self._signals.stop(signals)
+            self._stop(sorted(signals))
+
+    def _stop(self, numbers: list[int]) -> NoReturn:
+        """Pass any warning on to a launcher that requeues the job, and end the run."""
+        for number in numbers:
+            if number in WARNINGS and callable(requeue := self._handlers.get(number)):
+                requeue(number, None)
+        # Slurm may kill a job once any rank has exited, and it is the first that requeues.
+        with suppress(distributed.RankLostError):
+            distributed.all_gather_object(None)
+        raise Stopped(128 + numbers[-1])

@@ -1,36 +1,46 @@
-"""A run's loop: its callbacks and baselines, and its resumption."""
+"""A run's loop: its trainer, callbacks and baselines, and its resumption."""
 
+import logging
 import signal
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
+from torch_lifelong import loop
 from torch_lifelong.core.bandit import mixed
 from torch_lifelong.core.task import Task
+from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Deep, FineTuning, Isolated, Learner, Pooled
-from torch_lifelong.loop import (
-    BanditRegret,
-    CurriculumCallback,
-    LifelongModule,
-    OnlinePredictions,
-    Scoring,
-    TaskCheckpoint,
-    TransferCurve,
-)
 from torch_lifelong.loop.checkpoints import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.runs.data import Splits
-from torch_lifelong.runs.devices import TrainerSettings
+from torch_lifelong.runs.devices import Hardware, TrainerSettings
 from torch_lifelong.runs.folder import CHECKPOINT
 from torch_lifelong.runs.options import Options
-from torch_lifelong.runs.trainer import open_trainer
 from torch_lifelong.utils import distributed
 
 # With more labels than this, the tasks have little for one pooled model to share.
 MOST_POOLED_LABELS = 200
+# Lightning's advice for gradient training, none of which applies to this loop.
+_QUIET = (
+    ".*configure_optimizers. returned .None",
+    ".*resuming from a checkpoint that ended before the epoch ended",
+    ".*smaller than the logging interval",
+    ".*LeafSpec",
+    ".*GPU available but not used",
+    ".*`srun` command is available",
+    ".*in eval mode at the start of training",
+)
 
 
 def fit(
@@ -46,24 +56,24 @@ def fit(
     scored = {test.name for test in data.test} & {task.name for task in data.train}
     compared = options.baselines and (scored or data.arrivals) and not options.bandit
     baselines = _baselines(learner, data.train) if compared else {}
-    scoring = Scoring(data.test, baselines, matrix=options.matrix)
+    scoring = loop.Scoring(data.test, baselines, matrix=options.matrix)
     checkpoint = folder / CHECKPOINT
-    curve = TransferCurve(data.evaluation, data.test, options.curve_points)
-    online = OnlinePredictions(data.arrivals, baselines)
-    regret = BanditRegret(afresh=options.baselines)
+    curve = loop.TransferCurve(data.evaluation, data.test, options.curve_points)
+    online = loop.OnlinePredictions(data.arrivals, baselines)
+    regret = loop.BanditRegret(afresh=options.baselines)
     optional = {curve: data.evaluation, online: data.arrivals, regret: options.bandit}
     callbacks: list[Callback] = [
-        CurriculumCallback(
+        loop.CurriculumCallback(
             options.curriculum, max_tasks=options.max_tasks, max_rows=options.max_rows
         ),
         scoring,
-        TaskCheckpoint(checkpoint, options.checkpoint_every, options.checkpoint_seconds),
+        loop.TaskCheckpoint(checkpoint, options.checkpoint_every, options.checkpoint_seconds),
         *(callback for callback, wanted in optional.items() if wanted),
     ]
-    module = LifelongModule(learner, stream, options.seed)
+    module = loop.LifelongModule(learner, stream, options.seed)
     resumed = distributed.rank_zero_call(checkpoint.exists)
     unit = "step" if data.arrivals else "task"
-    with open_trainer(given, callbacks, folder, record, unit) as trainer:
+    with _open_trainer(given, callbacks, folder, record, unit) as trainer:
         if resumed:
             print(f"Resuming from {checkpoint}.", flush=True)
         try:
@@ -85,3 +95,92 @@ def _baselines(learner: Learner[Any], tasks: list[Task]) -> dict[str, Learner[An
     if len({label for task in tasks for label in task.classes}) > MOST_POOLED_LABELS:
         return {"isolated": Isolated()}
     return {"isolated": Isolated(), "pooled": Pooled()}
+
+
+class _Launched(LightningEnvironment):
+    """Keeps Lightning from starting ranks, or from guessing at a cluster: both are settled."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        super().__init__()
+        self._hardware = hardware
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._hardware.local_rank
+
+    def node_rank(self) -> int:
+        return distributed.rank() // len(self._hardware.devices)
+
+    def teardown(self) -> None:
+        """Leave the launcher's variables for the next job of a sweep."""
+
+
+@contextmanager
+def _open_trainer(
+    trainer: Trainer | TrainerSettings,
+    callbacks: list[Callback],
+    folder: Path,
+    record: dict[str, Any],
+    unit: str,
+) -> Iterator[Trainer]:
+    """Give this rank's trainer, with the run's callbacks. Its progress bar counts ``unit``."""
+    with warnings.catch_warnings(), ExitStack() as stack:
+        for message in _QUIET:
+            warnings.filterwarnings("ignore", message)
+        if not isinstance(trainer, TrainerSettings):
+            yield _adopted(trainer, callbacks)
+            return
+        for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.WARNING)
+        loggers = [make(save_dir=str(folder)) for make in trainer.loggers if not distributed.rank()]
+        for logger in loggers:
+            if isinstance(logger, WandbLogger):
+                # Lightning leaves the run open, and the next job of a sweep would join it.
+                stack.enter_context(logger.experiment)
+                logger.log_hyperparams(record)
+        if trainer.arguments.get("enable_progress_bar", True):
+            callbacks = [*callbacks, loop.TaskProgress(unit)]
+        yield _made(trainer, callbacks, loggers, folder)
+
+
+def _adopted(trainer: Trainer, callbacks: list[Callback]) -> Trainer:
+    require(isinstance(trainer, Trainer), "trainer", trainer, "a lightning.pytorch.Trainer")
+    if trainer.state.fn is not None or trainer.world_size > 1:
+        raise InputError(
+            "A run needs a new Trainer on one device. For several, use lifelong-train, or fit a "
+            "LifelongModule yourself."
+        )
+    theirs: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
+    for ours in map(type, callbacks):
+        if any(isinstance(each, ours) for each in theirs):
+            raise InputError(f"Leave {ours.__name__} out of the Trainer: a run adds its own.")
+    theirs[:] = sorted(callbacks + theirs, key=lambda each: isinstance(each, Checkpoint))
+    return trainer
+
+
+def _made(
+    settings: TrainerSettings, callbacks: list[Callback], loggers: list[Logger], folder: Path
+) -> Trainer:
+    hardware = settings.hardware
+    indices = [device.index for device in hardware.devices]
+    try:
+        # The precision stays out: it is the networks', and they see to it themselves.
+        return Trainer(
+            **settings.arguments,
+            accelerator=hardware.device.type,
+            devices=indices if hardware.device.type == "cuda" else len(indices),
+            num_nodes=hardware.n_nodes,
+            strategy=loop.Replicated() if distributed.world_size() > 1 else "auto",
+            max_epochs=1,
+            callbacks=callbacks,
+            logger=loggers or False,
+            plugins=[loop.AtomicCheckpointIO(), _Launched(hardware)],
+            default_root_dir=folder,
+            enable_model_summary=False,
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"trainer: {error}") from error

@@ -10,16 +10,9 @@ from torch_lifelong.data.write import write_table
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
-from torch_lifelong.report import text
+from torch_lifelong.report import sections, text
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.page import run_page
-from torch_lifelong.report.sections import (
-    Section,
-    bandit_section,
-    curve_section,
-    forgetting_section,
-    online_section,
-)
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.folder import finish
 from torch_lifelong.runs.options import Options
@@ -33,7 +26,7 @@ def write_results(
     options: Options,
     remarks: list[str],
     continued: bool,
-) -> tuple[dict[str, Any], list[Section]]:
+) -> tuple[dict[str, Any], list[sections.Section]]:
     """Save the model, the tables and the report, and return the summary and the sections."""
     assert model.encoding is not None
     if data.rows is not None:
@@ -56,31 +49,31 @@ def write_results(
         "higher_is_better": measure.higher_is_better,
         **board.summary(measure),
     }
-    sections = [options.study()] if options.study else []
+    parts = [options.study()] if options.study else []
     budgeted = bool(options.max_tasks or options.max_rows)
     selected = budgeted and type(options.curriculum) not in (Given, Random)
     if section := guarantee(model.learner, scaled=model.columns.scale, selected=selected):
-        sections.append(section)
+        parts.append(section)
     if "fine_tuning" in summary["baselines"] and summary["score"] is not None:
-        sections.append(forgetting_section(summary, tasks))
+        parts.append(sections.forgetting_section(summary, tasks))
     if board.curve:
         curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
         write_table(curve, folder / "curve.csv")
-        sections.append(curve_section(curve, text.metric_name(summary)))
+        parts.append(sections.curve_section(curve, text.metric_name(summary)))
     if board.bandits:
         write_table(bandits := pd.DataFrame(board.bandits), folder / "bandits.csv")
-        sections.append(bandit_section(bandits))
+        parts.append(sections.bandit_section(bandits))
     if board.online is not None and data.rows is not None:
         labels = data.rows.index[board.online.index]
         names = ["file", "row"][-labels.nlevels :]
         write_table(board.online.set_axis(labels).reset_index(names=names), folder / "online.csv")
-        sections.append(online_section(board.online, model.encoding.target, summary))
-    summary |= {section.key: section.figures for section in sections}
+        parts.append(sections.online_section(board.online, model.encoding.target, summary))
+    summary |= {section.key: section.figures for section in parts}
     write_table(tasks, folder / "tasks.csv")
     if board.matrix:
         write_table(board.matrix_table(), folder / "matrix.csv")
     names, shared = model.encoding.names, model.learner.components()
     if model.extractor or model.encoding.input:  # features with no names tell a reader nothing
         names, shared = [""] * model.learner.n_features, {}
-    finish(folder, run_page(summary, tasks, shared, names, remarks, sections), summary)
-    return summary, sections
+    finish(folder, run_page(summary, tasks, shared, names, remarks, parts), summary)
+    return summary, parts

@@ -65,15 +65,12 @@ def train(
     chosen, folder = Options(**options), output_folder(out)
     if isinstance(data, Splits) and model.encoding is None:
         raise InputError("These splits were made with another model. Call split with this one.")
-    result = run(
-        model,
-        lambda: data if isinstance(data, Splits) else split(model, data, seed=chosen.seed),
-        folder,
-        trainer or TrainerSettings(requested_hardware()),
-        chosen,
-        described(model, chosen),
-        restore=True,
-    )
+
+    def read() -> Splits:
+        return data if isinstance(data, Splits) else split(model, data, seed=chosen.seed)
+
+    settings = trainer or TrainerSettings(requested_hardware())
+    result = run(model, read, folder, settings, chosen, described(model, chosen), restore=True)
     assert result is not None
     return result
 
