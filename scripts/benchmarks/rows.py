@@ -43,5 +43,4 @@ def main() -> None:
         axes.set(
             xlabel="pupils learned from each of 139 schools", ylabel="error in exam score (RMSE)"
         )
-        plots.legend(axes)
         PICTURE.write_text(plots.svg(axes))

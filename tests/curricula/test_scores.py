@@ -25,8 +25,8 @@ def scene(learner, kind="regression"):
 def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
     monkeypatch.setattr(information, "MOST_NUMBERS", 200)
     learner, _, probes = scene(ELLA(2, sparsity=0.2), kind)
-    judge, units = learner._judge(probes)
-    scale = judge.moments.inverse_scale()
+    moments = probes.widen(learner.frame.value)
+    scale, units = moments.inverse_scale(), learner._present_units(moments)
 
     def term(factor, codes):
         return np.kron(codes @ codes.T, factor.T @ factor)
@@ -36,7 +36,7 @@ def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
     for name in learner.names:
         factor, _, codes = learner._stored(name, learner.shared.value.drawn)
         system += term(factor * scale, codes)
-    coder, codes = judge.coded(probes)
+    coder, codes = learner._code_probes(probes, moments)
     grown = [system + term(*pair) for pair in zip(coder.factor, codes, strict=True)]
     assert np.allclose(
         learner.information_gain(probes), [(logdet(a) - logdet(system)) / 2 for a in grown]

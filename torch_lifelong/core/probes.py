@@ -45,7 +45,7 @@ class Probes(NamedTuple):
         return Probes(summaries, self.columns[some], self.tasks[some], self.summaries)
 
     def widen(self, moments: Moments) -> Moments:
-        """Give the features that have not yet varied the spread that they have in the probes.
+        """Give the features that have not yet varied the variance that they have in the probes.
 
         Otherwise a candidate would get no credit for showing something new.
         """

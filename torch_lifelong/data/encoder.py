@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -142,14 +143,9 @@ class TableEncoder:
         else:
             chosen = resolved(columns.features)
         ignored, categorical = resolved(columns.ignore), resolved(columns.categorical)
+        fit = partial(Feature.fit, scale=columns.scale, asked=columns.features is not None)
         fitted = [
-            Feature.fit(
-                table.column(name),
-                table.locale,
-                categorical=name in categorical,
-                scale=columns.scale,
-                asked=columns.features is not None,
-            )
+            fit(table.column(name), table.locale, categorical=name in categorical)
             for name in dict.fromkeys(chosen)
             if name not in ignored and not (raw and name == raw.name)
         ]

@@ -63,12 +63,10 @@ def episodes(
             f"{len(classes)} classes have that many rows."
         )
     random = np.random.default_rng([seed, 9])
-    drawn = np.array(
-        [
-            [random.choice(classes[each], shots + queries, replace=False) for each in chosen]
-            for chosen in (random.choice(len(classes), ways, replace=False) for _ in range(count))
-        ]
-    )
+    drawn = np.empty((count, ways, shots + queries), int)
+    for episode in drawn:
+        chosen = random.choice(len(classes), ways, replace=False)
+        episode[:] = [random.choice(classes[i], shots + queries, replace=False) for i in chosen]
     parts = (part.swapaxes(1, 2).reshape(count, -1) for part in np.split(drawn, [shots], axis=2))
     return Episodes(*(_as_tasks(table, list(part), task, "episode") for part in parts))
 

@@ -34,10 +34,6 @@ class Curves(NamedTuple):
     quality: np.ndarray  # (seeds, steps); higher is better
     rows: np.ndarray  # (seeds, steps), learned so far
 
-    def take(self, seeds: np.ndarray) -> "Curves":
-        """Return the curves of these seeds."""
-        return Curves(self.quality[seeds], self.rows[seeds])
-
 
 def saving(
     steps: np.ndarray, selector: Curves, random: Curves, warm_up: int
@@ -67,10 +63,12 @@ def saving_estimates(
 ) -> list[Estimate]:
     """Return both savings, with intervals from resampling the seeds in pairs."""
     count = len(random.quality)
-    resampled = [
-        saving(steps, selector.take(seeds), random.take(seeds), warm_up)
-        for seeds in np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    ]
+    resampled = []
+    for seeds in np.random.default_rng(0).integers(count, size=(RESAMPLES, count)):
+        ours, theirs = (
+            Curves(each.quality[seeds], each.rows[seeds]) for each in (selector, random)
+        )
+        resampled.append(saving(steps, ours, theirs, warm_up))
     ends = np.quantile(resampled, [0.025, 0.975], axis=0) if count > 1 else np.full((2, 2), np.nan)
     values = saving(steps, selector, random, warm_up)
     return [Estimate(value, *map(float, end)) for value, end in zip(values, ends.T, strict=True)]

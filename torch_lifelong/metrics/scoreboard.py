@@ -8,14 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from torch_lifelong.metrics import transfer
 from torch_lifelong.metrics.scores import Measure
-from torch_lifelong.metrics.transfer import (
-    BackwardTransfer,
-    FinalScore,
-    Forgetting,
-    ForwardTransfer,
-    ScoreOnArrival,
-)
 
 MAIN = "learner"
 
@@ -86,10 +80,10 @@ class Scoreboard:
             history = torch.cat([history, arrival.new_tensor(self.matrix_table().to_numpy())])
         higher = measure.higher_is_better
         values = {
-            "score": FinalScore(higher)(final),
-            "score_on_arrival": ScoreOnArrival(higher)(arrival),
-            "forward_transfer": ForwardTransfer(higher)(arrival, alone),
-            "backward_transfer": BackwardTransfer(higher)(arrival, final),
-            "forgetting": Forgetting(higher)(history, final),
+            "score": transfer.FinalScore(higher)(final),
+            "score_on_arrival": transfer.ScoreOnArrival(higher)(arrival),
+            "forward_transfer": transfer.ForwardTransfer(higher)(arrival, alone),
+            "backward_transfer": transfer.BackwardTransfer(higher)(arrival, final),
+            "forgetting": transfer.Forgetting(higher)(history, final),
         }
         return {key: None if each.isnan() else float(each) + 0.0 for key, each in values.items()}

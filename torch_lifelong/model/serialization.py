@@ -150,7 +150,8 @@ def from_config(config: Any, *, trust: bool) -> Any:
         ) from error
     if "arguments" not in config:
         return kind
-    return kind(**from_config({"items": config["arguments"]}, trust=trust))
+    arguments = {key: from_config(item, trust=trust) for key, item in config["arguments"].items()}
+    return kind(**arguments)
 
 
 def _foreign_config(module: nn.Module) -> Any:

@@ -1,4 +1,4 @@
-"""Running means and spreads, which free a learner from the units of its data."""
+"""Running means and variances, which free a learner from the units of its data."""
 
 from typing import NamedTuple
 
@@ -55,7 +55,7 @@ class Moments(NamedTuple):
         return self.mean.shape[0] - 1
 
     def inverse_scale(self) -> Tensor:
-        """Return ``(d,)`` one over each feature's spread, or zero if that is only rounding."""
+        """Return ``(d,)`` one over each standard deviation, or zero if that is only rounding."""
         variance = self.variance[:-1]
         return torch.where(variance > 1e-26 * self.mean[:-1].square(), variance.rsqrt(), 0.0)
 

@@ -54,7 +54,7 @@ def fixed_ridge(factor: Tensor, response: Tensor, n_rows: Tensor) -> Tensor:
 
 
 def with_intercept(design: Tensor, response: Tensor, slopes: Tensor) -> Tensor:
-    """Prepend to ``slopes`` ``(..., d, columns)`` the intercepts that fit placed summaries."""
+    """Prepend to ``slopes`` ``(..., d, columns)`` the intercepts that fit standardised rows."""
     level = (response[..., :1, :] - design[..., :1, 1:] @ slopes) / design[..., :1, :1]
     return torch.cat([level, slopes], -2)
 

@@ -29,7 +29,7 @@ class Quadratics(NamedTuple):
 
     @classmethod
     def of(cls, summaries: Sequence[Summary], moments: Moments) -> "Quadratics":
-        """Place regression tasks in a frame."""
+        """Standardise regression tasks."""
         batch = stack(summaries)
         return cls(*moments.standardise(batch), batch.n_rows, moments.variance[-1] + TINY, True)
 
@@ -62,7 +62,7 @@ class LogLosses(NamedTuple):
 
     @classmethod
     def of(cls, tasks: Sequence[Summary], moments: Moments) -> "LogLosses":
-        """Place tasks in a frame. They hold their rows ``[1, x, y]`` whole, about one origin."""
+        """Standardise tasks. They hold their rows ``[1, x, y]`` whole, about one origin."""
         size = max(32, moments.n_features)
         parts = [pad(task.rows, (0, 0, 0, -len(task.rows) % size)) for task in tasks]
         blocks = torch.cat(parts).unflatten(0, (-1, size))
@@ -123,7 +123,7 @@ def ridge_slopes(factor: Tensor, target: Tensor, penalty: Tensor | float) -> Ten
 
 
 def leading_directions(slopes: Tensor, count: int) -> Tensor:
-    """Return ``(d, count)``, the main axes of ``(tasks, d, 1)``, each as long as its spread."""
+    """Return ``(d, count)``, the main axes of ``(tasks, d, 1)``, scaled by their deviations."""
     _, sizes, axes = torch.linalg.svd(slopes[..., 0], full_matrices=False)
     found = axes[:count].T * sizes[:count] / len(slopes) ** 0.5
     return pad(found, (0, count - found.shape[1]))

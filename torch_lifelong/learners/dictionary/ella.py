@@ -60,7 +60,7 @@ class ELLA(Learner[_Statistics]):
 
     Use it when tasks fall along a few directions that you want to see, or when there are
     hundreds of features. The basis sees each task's code as it was on arrival, and old tasks
-    improve through the components. Penalties are relative to the data's noise and spread.
+    improve through the components. Penalties are relative to the data's noise and scale.
 
     Cost: it keeps a summary per task and no rows. Time per task grows until the tasks have
     ``d k^2`` summary rows in all, and is constant from then on.
@@ -226,22 +226,24 @@ class ELLA(Learner[_Statistics]):
 
     def misfit(self, probes: Probes) -> Tensor:
         """Return the loss per row that each candidate's best code leaves."""
-        coder, basis, codes = self._coded(probes, probes.widen(self.frame.value))
-        return coder.loss(basis, codes) / probes.summaries.n_rows
+        moments = probes.widen(self.frame.value)
+        coder, codes = self._code_probes(probes, moments)
+        return coder.loss(self._basis(moments), codes) / probes.summaries.n_rows
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
         """Return the nats that each candidate would add on the basis, or on the targets."""
         moments, system = probes.widen(self.frame.value), self.system.value
-        units = _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
         tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
+        units = self._present_units(moments)
         penalty = self._penalties.on_basis(system.products, len(self.names) + 1, units)
         covariance = system.covariance(tasks, moments.inverse_scale(), penalty)
-        coder, _, codes = self._coded(probes, moments)
+        coder, codes = self._code_probes(probes, moments)
         gain = basis_gain(covariance, coder.factor, codes.mT)
         if targets is None:
             return gain
         identity = torch.eye(moments.n_features, dtype=gain.dtype, device=gain.device)
-        views = [torch.kron(s.T.contiguous(), identity) for s in self._coded(targets, moments)[2]]
+        _, wanted = self._code_probes(targets, moments)
+        views = [torch.kron(code.T.contiguous(), identity) for code in wanted]
         rests = (basis_gain(given(covariance, view), coder.factor, codes.mT) for view in views)
         return torch.stack([gain - rest for rest in rests]).sum(0)
 
@@ -250,12 +252,14 @@ class ELLA(Learner[_Statistics]):
         super().set_extra_state(state)
         self._stack = None
 
-    def _coded(self, probes: Probes, moments: Moments) -> tuple[Coder, Tensor, Tensor]:
-        """Return the probes' losses, the basis, and the codes ``(candidates, 1 + k, columns)``."""
-        units = _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
-        (design, response), basis = probes.standardised(moments), self._basis(moments)
+    def _code_probes(self, probes: Probes, moments: Moments) -> tuple[Coder, Tensor]:
+        """Return the probes' losses, and their codes ``(candidates, 1 + k, columns)``."""
+        (design, response), units = probes.standardised(moments), self._present_units(moments)
         coder = self._penalties.coder(design[:, 1:, 1:], response[:, 1:], units)
-        return coder, basis, coder.codes(basis, self.shared_mean) * probes.columns[:, None]
+        return coder, coder.codes(self._basis(moments), self.shared_mean) * probes.columns[:, None]
+
+    def _present_units(self, moments: Moments) -> Units:
+        return _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
 
     def _basis(self, moments: Moments) -> Tensor:
         """Return the basis for features standardised by ``moments``."""

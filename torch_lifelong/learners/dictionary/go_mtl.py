@@ -26,11 +26,7 @@ class GOMTL(BatchLearner[_Shared]):
     Reference: Kumar and Daume, "Learning task grouping and overlap in multi-task learning" (2012).
 
     Args:
-        n_components: The number of components, k.
-        sparsity: The weight of a code's l1 norm, against the task's negative log likelihood.
-        ridge: The pull of a task's slopes toward the shared mean.
-        basis_penalty: The weight of the components' squared norm, per task.
-        shared_mean: Whether to learn a mean.
+        n_components: As in ``ELLA``, and so are the three penalties and ``shared_mean``.
         setting: ``"batch_within_batch"`` (the default) fits once, in ``consolidate``;
             ``"batch_within_online"`` refits after every task.
         tolerance: Stop when a round moves a task's fit by this many noise variances.

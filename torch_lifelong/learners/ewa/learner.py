@@ -315,9 +315,8 @@ class EWALL(Learner[_Statistics]):
         require_count("steps", self.steps)
         require_count("seed", self.seed, least=0)
         require_positive("width", self.width)
-        require_count(
-            "n_particles", self.n_particles, 1 if self.sampler == "chain" else 3, optional=True
-        )
+        least = 1 if self.sampler == "chain" else 3
+        require_count("n_particles", self.n_particles, least, optional=True)
         require_positive("loss_bound", self.loss_bound, optional=True)
         if self.rate == "theory":
             require_count("horizon, for the theory's rate,", self.horizon)

@@ -17,18 +17,8 @@ from torch_lifelong.core.task import Label, Task, as_labels
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.hierarchical.em import Member, column_labels, label_means, refresh
 from torch_lifelong.learners.hierarchical.low_rank import LowRank, LowRankPosterior
-from torch_lifelong.learners.hierarchical.population import (
-    Population,
-    Residuals,
-    log_evidence,
-    marginalise,
-)
-from torch_lifelong.learners.hierarchical.posterior import (
-    Posterior,
-    Prior,
-    no_residuals,
-    own_residuals,
-)
+from torch_lifelong.learners.hierarchical.population import Population, Residuals, log_evidence
+from torch_lifelong.learners.hierarchical.posterior import Posterior, Prior, own_residuals
 from torch_lifelong.learners.hierarchical.selection import mean_gain, prior_misfit
 from torch_lifelong.learners.hierarchical.thompson import Episode
 from torch_lifelong.numerics.linalg import cholesky
@@ -118,7 +108,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
             scale = member.residuals.ratio(prior.noise).rsqrt()
             design, response = (part * scale for part in moments.standardise(member.summary))
             covariances = population.spreads + (prior.covariance - population.covariance())
-            fit = log_evidence(marginalise(design, response, covariances), prior.mean, prior.noise)
+            fit = log_evidence(design, response, covariances, prior.mean, prior.noise)
             evidence = population.evidence + fit
             population = population._replace(evidence=evidence - evidence.max())
 
@@ -187,16 +177,19 @@ class Hierarchical(Learner[_Statistics | Summary]):
         """Return a learner with these settings that has learned nothing."""
         return type(self)(self.refresh, self.full_width).to(self.anchor.device)
 
-    def belief(self, name: str, classes: tuple[Label, ...], new: Task | None) -> Posterior:
+    def belief(
+        self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
+    ) -> Posterior:
         """Return a task's posterior with any new rows, under a newcomer's prior."""
         if new is not None:
             task = self.validate_task(new)
             prior = self._meet(task, moments_of(task).merge(self.frame.peek()))[1]
             member = _member(task, self._summary(task, prior), prior)
             return Posterior(prior, member.summary, member.residuals)
-        prior = self._present_prior(classes).for_newcomer()
+        moments, population = self.frame.value, self.population.value
+        prior = self._prior(moments, population, likelihood, classes).for_newcomer()
         if name not in self:
-            return Posterior(prior, None, no_residuals(prior))
+            return Posterior(prior, None, prior.no_residuals())
         known, added = prior.mean.tensor_split([len(self.classes(name)) or 1], 1)
         found = Posterior(prior._replace(mean=known), self.summaries[name], self.residuals[name])
         found.weights = torch.cat([found.weights, added], 1)
@@ -232,7 +225,7 @@ class Hierarchical(Learner[_Statistics | Summary]):
             return self.wide.posterior(name, self.likelihood, self.classes(name))
         prior = self._present_prior(self.classes(name))
         if name is None:
-            return Posterior(prior, None, no_residuals(prior))
+            return Posterior(prior, None, prior.no_residuals())
         return Posterior(prior, self.summaries[name], self.residuals[name])
 
     def predict_interval(
@@ -363,5 +356,5 @@ class Hierarchical(Learner[_Statistics | Summary]):
 
 def _member(task: Task, summary: Summary, prior: Prior) -> Member:
     regression = task.likelihood.is_gaussian
-    residuals = own_residuals(prior, summary) if regression else no_residuals(prior)
+    residuals = own_residuals(prior, summary) if regression else prior.no_residuals()
     return Member(summary, column_labels(task.likelihood, task.classes), residuals)

@@ -1,6 +1,6 @@
-"""Empirical Bayes for task weights ``w ~ N(mean, noise * spread)``, from task summaries.
+"""Empirical Bayes for task weights ``w ~ N(mean, noise * covariance)``, from task summaries.
 
-Variances are relative to the noise, and weights live in a frame's design, so nothing here
+Variances are relative to the noise, and weights act on the standardised design, so nothing here
 depends on the units of the data. Each column label has its own mean, with a zero-mean prior.
 """
 
@@ -13,11 +13,11 @@ from torch_lifelong.numerics.linalg import cholesky, whiten
 from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE
 from torch_lifelong.numerics.moments import TINY, Moments
 
-# Candidate 0 of the spread has one variance for the intercept and one for all slopes. The
+# Candidate 0 of the covariance has one variance for the intercept and one for all slopes. The
 # others are full matrices, shrunk toward it with the weight of this many tasks per dimension.
 SHRINKAGE = (8.0, 1.0, 0.05)
 # What is believed before any task, and the weight of that belief in degrees of freedom.
-INTERCEPT_SPREAD, SLOPES_SPREAD, SLOPES_MEAN, BELIEF = 0.5, 0.5, 2.0, 1.0
+INTERCEPT_PRIOR, SLOPES_PRIOR, SLOPES_MEAN, BELIEF = 0.5, 0.5, 2.0, 1.0
 # The prior variance of the mean level, over the target's.
 WIDE = 1e3
 # In a task's own noise variance, the typical one counts as this many rows.
@@ -49,9 +49,9 @@ class Population(NamedTuple):
 
     @classmethod
     def initial(cls, moments: Moments, regression: bool) -> "Population":
-        """Return the belief before any task, given the first task's frame."""
+        """Return the belief before any task, given the first task's moments."""
         like, p = moments.mean, moments.n_features + 1
-        variances = like.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / max(p - 1, 1)])
+        variances = like.new_tensor([INTERCEPT_PRIOR, SLOPES_PRIOR / max(p - 1, 1)])
         intercept = WIDE if regression else INTERCEPT_VARIANCE
         return cls(
             spreads=_diagonal(variances, p).diag().repeat(1 + len(SHRINKAGE), 1, 1),
@@ -72,13 +72,13 @@ class Population(NamedTuple):
 class Whitened(NamedTuple):
     """Summaries with the task's own deviation integrated out: unit-noise rows about the mean."""
 
-    factor: Tensor  # (..., r, r), of design spread design' + I
+    factor: Tensor  # (..., r, r), of design covariance design' + I
     design: Tensor  # (..., r, p)
     response: Tensor  # (..., r, columns)
 
 
 def marginalise(design: Tensor, response: Tensor, covariance: Tensor) -> Whitened:
-    """Integrate deviations ``N(0, spread)`` out of placed summaries. Batch shapes broadcast."""
+    """Integrate deviations ``N(0, covariance)`` out of standardised rows. Batches broadcast."""
     factor = cholesky(design @ covariance @ design.mT)
     rows = whiten(factor, torch.cat([design, response], -1))
     return Whitened(factor, rows[..., : design.shape[-1]], rows[..., design.shape[-1] :])
@@ -94,8 +94,11 @@ def mean_posterior(design: Tensor, response: Tensor, prior: Tensor) -> tuple[Ten
     return (covariance @ (design.mT @ response))[..., 0], covariance
 
 
-def log_evidence(rows: Whitened, mean: Tensor, noise: Tensor) -> Tensor:
-    """Return a task's log marginal likelihood, up to a constant, under each spread."""
+def log_evidence(
+    design: Tensor, response: Tensor, covariances: Tensor, mean: Tensor, noise: Tensor
+) -> Tensor:
+    """Return a task's log marginal likelihood, up to a constant, under each covariance."""
+    rows = marginalise(design, response, covariances)
     misfit = (rows.response - rows.design @ mean).square().sum((-2, -1)) / noise
     return -misfit / 2 - mean.shape[-1] * rows.factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
@@ -114,7 +117,7 @@ def accumulate(
 
     Args:
         population: The present estimate.
-        rows: ``(candidates, tasks, ...)``, whitened under each of its spreads.
+        rows: ``(candidates, tasks, ...)``, whitened under each of its covariances.
         means: ``(tasks, p, columns)``, zero in padded columns.
         mean_covariances: ``(tasks, p, p)``, the means' covariances summed over each task's columns.
         columns: ``(tasks,)``, how many columns each task has.
@@ -182,7 +185,7 @@ def maximise(
         noise = noise + 1e-11 * target_variance + TINY
         level = WIDE * (1 + target_variance / noise)[None]
 
-    belief = BELIEF * means.new_tensor([INTERCEPT_SPREAD, SLOPES_SPREAD / slopes])
+    belief = BELIEF * means.new_tensor([INTERCEPT_PRIOR, SLOPES_PRIOR / slopes])
     if levels is not None:
         belief[0] = belief[0].maximum(BELIEF * levels / noise)
     variances = (population.squares[:2] / noise + belief) / (population.freedom[:2] + BELIEF)
@@ -203,7 +206,7 @@ def maximise(
 def level_variance(design: Tensor, errors: Tensor, n_rows: Tensor) -> Tensor:
     """Estimate by a median how much tasks' levels differ, beyond what their own scatter explains.
 
-    Without it, a spread that starts far too small stays so, as each task's offset is taken for
+    Without it, a variance that starts far too small stays so, as each task's offset is taken for
     noise of its own. ``errors`` ``(tasks, r)`` are the summaries' residuals about the mean.
     """
     scatter = errors[:, 1:].square().sum(1) / (n_rows - 1).clamp_min(1)

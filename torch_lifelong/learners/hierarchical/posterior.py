@@ -30,6 +30,10 @@ class Prior(NamedTuple):
     noise: Tensor
     likelihood: Likelihood
 
+    def no_residuals(self) -> Residuals:
+        """Return the residuals of no rows, which leave a task the typical noise."""
+        return Residuals(torch.zeros_like(self.noise), torch.zeros_like(self.noise))
+
     def for_newcomer(self) -> "Prior":
         """Return the prior of a task that is not part of the mean, so that both errors add up."""
         return self._replace(
@@ -106,17 +110,12 @@ class Posterior:
         return self.prior.likelihood.mean(torch.stack([scores - half, scores + half]))
 
 
-def no_residuals(prior: Prior) -> Residuals:
-    """Return the residuals of no rows, which leave a task the typical noise."""
-    return Residuals(torch.zeros_like(prior.noise), torch.zeros_like(prior.noise))
-
-
 def own_residuals(prior: Prior, summary: Summary, batched: bool = False) -> Residuals:
     """Find a regression task's own noise, by a few rounds of fitting with the last estimate.
 
     Under ``torch.vmap``, ``batched`` makes a task that has settled wait for the others.
     """
-    residuals, going = no_residuals(prior), torch.ones_like(prior.noise, dtype=torch.bool)
+    residuals, going = prior.no_residuals(), torch.ones_like(prior.noise, dtype=torch.bool)
     for _ in range(NOISE_STEPS):
         new = Posterior(prior, summary, residuals).residuals()
         rising = new.ratio(prior.noise) >= 1.5 * residuals.ratio(prior.noise)

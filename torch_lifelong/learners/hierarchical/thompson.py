@@ -154,7 +154,7 @@ class Episode:
             return None
         if self._posterior is None or n_rounds > self._n_fitted * STALENESS:
             task = self._task() if n_rounds else None
-            self._posterior = learner.belief(self.name, self.classes, task)
+            self._posterior = learner.belief(self.name, self.likelihood, self.classes, task)
             self._n_fitted = n_rounds
         return self._posterior
 
