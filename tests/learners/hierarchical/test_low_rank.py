@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from torch_lifelong import Task
+from torch_lifelong.core.likelihoods import Gaussian
 from torch_lifelong.heads import OnlineRidge
 from torch_lifelong.learners import ELLA, EWALL, ClassIncremental, Hierarchical, Isolated
 from torch_lifelong.metrics.scores import present_score
@@ -38,7 +39,7 @@ def test_the_wide_hierarchical_learner_keeps_the_rules():
 def test_a_wide_posterior_is_the_dense_one():
     random = np.random.default_rng(0)
     tasks = [Task(str(t), random.normal(size=(9, 70)), random.normal(size=9)) for t in range(6)]
-    posterior = taught(Hierarchical(full_width=10), tasks).wide.posterior("2", "regression", ())
+    posterior = taught(Hierarchical(full_width=10), tasks).wide.posterior("2", Gaussian(), ())
     prior, task = posterior.prior, tasks[2]
     covariance = prior.bands.times(prior.covariance, torch.eye(70).double())
     x = prior.moments.design(task.x)[:, 1:]
