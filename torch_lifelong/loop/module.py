@@ -46,8 +46,8 @@ class LifelongModule(LightningModule):
         for kind in dict.fromkeys(task.kind for task in self.tasks):
             learner.check_kind(kind)
         if any(isinstance(task, Bandit) for task in self.tasks):
-            plays = isinstance(learner, PlaysBandits)
-            require(plays, "A bandit's learner", type(learner).__name__, "one that has `play`")
+            plays, rule = isinstance(learner, PlaysBandits), "one with `play`, like hierarchical"
+            require(plays, "A bandit's learner", type(learner).__name__, rule)
         self.solution: Solution[Any] | None = None
         self.regrets: Tensor | None = None
         self._reported: set[str] = set()
