@@ -6,14 +6,14 @@ defaults:
   - _self_
   - data: dictionary
   - representation: dictionary
-  - learner: hierarchical
+  - learner: auto
   - head: ridge
   - extractor: none
   - curriculum: given
   - experiment: null
 
 # An entry is a name, or in quotes a name with overrides: 'ella learner.n_components=2'.
-learners: [isolated, pooled, hierarchical, ella]
+learners: [isolated, pooled, auto, hierarchical, ella]
 curricula: null # compare these in place of the learners
 runs: null # or read the finished runs in this folder
 seeds: 5

@@ -10,10 +10,14 @@ data:
   task: null
   target: null
   input: null # a column of texts or of image paths
+  time: null # a column of numbers or dates, for trends, seasons and drift
+  parent: null # a column that names each task's group
+  exposure: null # a column to which a count is proportional
+  weight: null # a column of the rows' weights
   features: null
   ignore: []
   categorical: []
-  kind: null
+  kind: null # regression, binary, multiclass or count
   positive: null
   scale: true
   test_fraction: 0.2

@@ -6,7 +6,7 @@ defaults:
   - _self_
   - data: dictionary
   - representation: dictionary
-  - learner: hierarchical
+  - learner: auto
   - head: ridge
   - extractor: none
   - curriculum: given

@@ -42,7 +42,7 @@ def saved_model(config: dict[str, Any]) -> Model:
     """Load a model. Only the names of its task, target and input columns may change."""
     data = config["data"]
     model = load(str(config["model"]), trust=config["trust"] is True)
-    asked = Model(model.learner, **{key: data[key] for key in ENCODING_KEYS if data.get(key)})
+    asked = Model(**{key: data[key] for key in ENCODING_KEYS if data.get(key)})
     for key in ENCODING_KEYS:
         known = [getattr(model.columns, key)]
         if model.encoding and key == "kind":

@@ -8,6 +8,7 @@ import pandas as pd
 
 from torch_lifelong.cli.config import create
 from torch_lifelong.core.task import Task
+from torch_lifelong.data.encoder import ROLES
 from torch_lifelong.data.read import read_table
 from torch_lifelong.data.sources import read_folder
 from torch_lifelong.data.split import Rule
@@ -15,7 +16,7 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
 from torch_lifelong.runs.data import Splits, split
 
-ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive")
+ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive", *ROLES)
 MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", *ENCODING_KEYS)
 _ROW_KEYS = ("test_fraction", "max_rows", "validate", "order", "batch")
 _TASK_KEYS = ("shuffle", "evaluation_fraction", "ways", "episodes", "shots", "queries")

@@ -23,8 +23,9 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
 from torch_lifelong.model.serialization import get_config, model_file
 from torch_lifelong.runs import training
-from torch_lifelong.runs.cluster import launched_job
+from torch_lifelong.runs.cluster import is_restarted, launched_job
 from torch_lifelong.runs.devices import Hardware, TrainerSettings, requested_hardware
+from torch_lifelong.runs.folder import recorded
 from torch_lifelong.runs.identity import outline
 from torch_lifelong.runs.launch import run_ranks
 from torch_lifelong.runs.options import Options
@@ -74,6 +75,7 @@ def _train(
     folder = distributed.all_gather_object(folder)[0]  # a default name holds each rank's own time
     if config["extraction"]["device"] == "auto":
         config["extraction"]["device"] = str(hardware.device)
+    _keep_earlier_default(config, typed, folder)
     model = open_model(config)
     if config["model"] is not None:
         _keep_saved_learner(config, typed, model, folder)
@@ -86,6 +88,17 @@ def _train(
     if result := training.run(model, read, folder, trainer, _options(config, name), config):
         print(f"\n{result}\nModel and report.html: {folder}")
     return result.score if result else None
+
+
+def _keep_earlier_default(config: dict[str, Any], overrides: list[str], folder: Path) -> None:
+    """Let a command that names no learner resume a run from when that meant ``hierarchical``."""
+    earlier = recorded(folder)
+    if not earlier or "time" in earlier.get("data", {"time": None}):  # a key as old as ``auto``
+        return
+    is_fresh = config["overwrite"] is True and not is_restarted()
+    is_named = "learner" in map(key_of, overrides)
+    if not (is_fresh or is_named) and config["learner"]["_target_"].endswith(".Auto"):
+        config["learner"]["_target_"] = "torch_lifelong.learners.Hierarchical"
 
 
 def _keep_saved_learner(

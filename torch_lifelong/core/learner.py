@@ -1,7 +1,7 @@
 """The two steps that every learner takes, and the bookkeeping that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from torch_lifelong.core.inputs import as_inputs, is_raw
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state import Records, from_bytes, to_bytes, transaction
 from torch_lifelong.core.task import KINDS, Label, Task, as_numbers, check_finite
 from torch_lifelong.errors import InputError, listing
@@ -64,6 +65,7 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         keeps_rows: Whether its state grows with the rows, and not only with the tasks.
         is_baseline: Whether it is excused from beating each task alone.
         takes_raw_inputs: Whether it runs an extractor of its own.
+        takes_roles: Whether it heeds the roles in ``schema``, which a ``Model`` then sets.
         needs_names: Whether a row's task is known at prediction.
         names: The tasks learned, in order of first arrival.
     """
@@ -73,7 +75,9 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
     keeps_rows = False
     is_baseline = False
     takes_raw_inputs = False
+    takes_roles = False
     needs_names = True
+    schema = Schema()
     solution_type: type[Solution[Any]] = Solution
     anchor: Tensor
 
@@ -133,6 +137,12 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         self.update(solution)
         return solution
 
+    def learn_many(self, tasks: Iterable[Task]) -> None:
+        """Learn tasks in their order, and consolidate."""
+        for task in tasks:
+            self.learn(task)
+        self.consolidate()
+
     def consolidate(self) -> None:
         """Do any deferred work. The loop calls this before final scoring and saving."""
 
@@ -166,7 +176,10 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         """Refuse a kind of task that this learner cannot take."""
         learner = type(self).__name__
         if kind not in self.kinds:
-            raise InputError(f"{learner} serves {listing(self.kinds)} tasks, not {kind!r} ones.")
+            hint = " Use learner=auto." * (kind == "count")
+            raise InputError(
+                f"{learner} serves {listing(self.kinds)} tasks, not {kind!r} ones.{hint}"
+            )
         if self.kind not in (None, kind):
             raise InputError(f"This {learner} has learned {self.kind} tasks, not {kind} ones.")
 
@@ -200,6 +213,15 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         self._labels.update(dict.fromkeys(task.classes))
         vars(self).update(kind=task.kind, n_features=task.width, n_updates=self.n_updates + 1)
 
+    def _leave(self, names: Sequence[str]) -> None:
+        """Take tasks off the list, as if they had never been entered."""
+        gone = set(names)
+        entries = {name: each for name, each in self._entries.items() if name not in gone}
+        labels = list(dict.fromkeys(label for each in entries.values() for label in each.classes))
+        shape = [self.kind, self.n_features] if entries else [None, 0]
+        n_updates = sum(each.visits for each in entries.values())
+        self.set_extra_state(to_bytes([*shape, n_updates, entries, labels]))
+
     def _relearn(
         self, forgotten: Sequence[str], kept: Records[Any], absorb: Callable[[Task, Any], None]
     ) -> None:
@@ -214,7 +236,7 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
             for each in self.modules():
                 if isinstance(each, Records):
                     each.clear()
-            self.set_extra_state(to_bytes([None, 0, 0, {}, []]))
+            self._leave(self.names)
             for name, (visits, classes) in entries.items():
                 if name not in forgotten:
                     task = blank.replace(name=name, classes=classes)

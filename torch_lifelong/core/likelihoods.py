@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Literal, TypeAlias
 
+import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 
 from torch_lifelong.numerics.logistic import working_response
 
-Kind: TypeAlias = Literal["regression", "binary", "multiclass"]
+Kind: TypeAlias = Literal["regression", "binary", "multiclass", "count"]
 
 
 class Likelihood(ABC):
@@ -36,6 +37,10 @@ class Likelihood(ABC):
         """Return the working response and the row weights ``(n,)`` of a Newton step."""
         return working_response(scores, targets)
 
+    def variance(self, mean: Tensor) -> Tensor:
+        """Return a target's variance at a mean, up to a factor."""
+        return mean * (1 - mean)
+
     def targets(self, y: Tensor, n_classes: int) -> Tensor:
         """Turn a task's ``y`` into columns."""
         return one_hot(y, n_classes) if self.per_class else y[:, None]
@@ -54,6 +59,9 @@ class Gaussian(Likelihood):
 
     def expand(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return targets, targets.new_ones(len(targets))
+
+    def variance(self, mean: Tensor) -> Tensor:
+        return torch.ones_like(mean)
 
 
 class Bernoulli(Likelihood):
@@ -80,4 +88,22 @@ class Categorical(Likelihood):
         return (targets * scores.log_softmax(-1)).sum(-1)
 
 
-LIKELIHOODS = {each.name: each for each in (Gaussian(), Bernoulli(), Categorical())}
+class Poisson(Likelihood):
+    """A count. The score is the logarithm of its mean."""
+
+    name = "count"
+
+    def mean(self, scores: Tensor) -> Tensor:
+        return scores[..., 0].exp()
+
+    def log_prob(self, scores: Tensor, targets: Tensor) -> Tensor:
+        return (targets * scores - scores.exp())[..., 0]
+
+    def expand(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return scores + targets / scores.exp() - 1, self.mean(scores)
+
+    def variance(self, mean: Tensor) -> Tensor:
+        return mean
+
+
+LIKELIHOODS = {each.name: each for each in (Gaussian(), Bernoulli(), Categorical(), Poisson())}

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from contextlib import contextmanager
 from copy import copy
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -82,6 +82,12 @@ class Records(nn.Module, Generic[Record]):
     def clear(self) -> None:
         """Drop all records. A shallow copy keeps them."""
         self._records, self.nbytes = {}, 0
+
+    def reset(self, records: Mapping[str, Record]) -> None:
+        """Hold these records alone."""
+        self.clear()
+        for name, record in records.items():
+            self[name] = record
 
     def values(self) -> ValuesView[Record]:
         """Return the records in the order first stored."""

@@ -13,7 +13,8 @@ from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
 from torch_lifelong.errors import InputError, listing
 
 Label: TypeAlias = str | int | float | bool
-KINDS: tuple[Kind, ...] = tuple(LIKELIHOODS)
+# The kinds that a learner serves unless it says otherwise.
+KINDS: tuple[Kind, ...] = ("regression", "binary", "multiclass")
 
 # Squares of larger values, summed over rows, would overflow float64.
 LARGEST = 1e100
@@ -26,13 +27,13 @@ class Task:
         name: Any string. Learning a known name adds rows to that task.
         x: Features ``(n, d)``, as a tensor, an array or nested lists. For a learner that trains
             an extractor, also raw inputs: images or their paths, texts, or ``(n, ...)`` arrays.
-        y: Targets ``(n,)``: numbers for regression, otherwise labels of any one type.
-        kind: ``"regression"``, ``"binary"`` or ``"multiclass"``.
+        y: Targets ``(n,)``: numbers, or for classification labels of any one type.
+        kind: ``"regression"``, ``"binary"``, ``"multiclass"`` or ``"count"``.
         classes: The labels in the order of the predicted columns; for a binary task, the
             negative and then the positive one. By default, the sorted labels of ``y``.
 
     Attributes:
-        y: Numbers for regression, otherwise each row's position in ``classes``.
+        y: Numbers, or for classification each row's position in ``classes``.
 
     >>> task = Task("leeds", [[0.5], [1.5], [1.0]], ["low", "top", "low"], kind="binary")
     >>> task.classes, task.y.tolist()
@@ -52,8 +53,10 @@ class Task:
     ) -> None:
         if not isinstance(name, str):
             raise InputError(f"A task's name must be a string, not {name!r}.")
-        if kind not in KINDS:
-            raise InputError(f"Task {name!r} has kind {kind!r}; choose from {listing(KINDS)}.")
+        if kind not in tuple(LIKELIHOODS):
+            raise InputError(
+                f"Task {name!r} has kind {kind!r}; choose from {listing(LIKELIHOODS)}."
+            )
         self.name = str(name)
         self.kind = kind
         self.x: Any = as_inputs(x) if is_raw(x) else as_numbers(x, f"x of task {name!r}")
@@ -102,6 +105,8 @@ class Task:
         if not self.is_raw:
             check_finite(self.x, f"x of task {self.name!r}")
         check_finite(self.y, f"y of task {self.name!r}")
+        if self.kind == "count" and self.y.min() < 0:
+            raise InputError(f"Task {self.name!r} has the count {float(self.y.min()):g}, below 0.")
 
     def __len__(self) -> int:
         return self.y.shape[0]

@@ -41,7 +41,7 @@ class Selector(Curriculum):
         if not isinstance(learner, JudgesCandidates):
             raise InputError(
                 f"{type(self).__name__} needs a learner that scores candidates, such as "
-                f"hierarchical or ella; {type(learner).__name__} does not."
+                f"auto, hierarchical or ella; {type(learner).__name__} does not."
             )
 
     def start(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
@@ -82,7 +82,9 @@ class Selector(Curriculum):
 
     def _fit(self, learner: Learner[Any], tasks: Sequence[Task]) -> Probes:
         with no_grad_or_autocast(learner.anchor.device):
-            return Probes.of([learner.validate_task(task[: self.probe]) for task in tasks])
+            return Probes.of(
+                [learner.schema.plain(learner.validate_task(task[: self.probe])) for task in tasks]
+            )
 
 
 class InfoMax(Selector):

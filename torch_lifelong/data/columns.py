@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,7 @@ from PIL import Image
 
 from torch_lifelong.core.inputs import Inputs, names_an_image
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
-from torch_lifelong.core.task import KINDS, Label
+from torch_lifelong.core.task import Label
 from torch_lifelong.data import dates, parsing
 from torch_lifelong.data.parsing import Column, Locale
 from torch_lifelong.data.table import Source, Table
@@ -30,10 +31,11 @@ class Feature:
 
     A number or date becomes ``(value - centre) / scale``, and ``fill`` stands in for a missing
     one. A category becomes one indicator per level; an empty cell is a level like any other.
+    A parent becomes a hash of its level, and an exposure or a weight stays as it is.
     """
 
     name: str
-    type: Literal["number", "date", "category"]
+    type: Literal["number", "date", "category", "exposure", "parent", "weight"]
     fill: float = 0.0
     centre: float = 0.0
     scale: float = 1.0
@@ -46,9 +48,10 @@ class Feature:
     ) -> "Feature | None":
         """Learn a column's encoding, or warn and return ``None`` if it is of no use."""
         name = column.name
-        if not categorical and (column.looks_numeric or dates.looks_like_dates(column)):
+        is_number = column.looks_numeric and not parsing.are_codes(column)
+        if not categorical and (is_number or dates.looks_like_dates(column)):
             feature = cls(name, "number")
-            if not column.looks_numeric:
+            if not is_number:
                 feature = cls(name, "date", order=locale.dates or dates.shown_order(column.text))
             values = feature.values(column, locale)
             values = values[~np.isnan(values)]
@@ -83,9 +86,23 @@ class Feature:
             return [f"{self.name} = {level or '(empty)'}" for level in self.levels]
         return [self.name]
 
+    @property
+    def is_optional(self) -> bool:
+        """Whether a prediction can do without it."""
+        return self.type in ("parent", "weight")
+
     def encode(self, table: Table) -> np.ndarray:
         """Return ``(n, len(names))`` from the table's column of this name."""
+        if self.is_optional and self.name not in table:
+            return np.full((len(table), 1), self.fill)
         column = table.column(self.name)
+        if self.type == "parent":
+            levels = column.parsed(_levels)
+            codes = {
+                each: int(sha256(each.encode()).hexdigest()[:12], 16) + 1
+                for each in levels.unique()
+            }
+            return levels.map(codes | {"": 0}).to_numpy(float)[:, None]
         if self.type == "category":
             found = column.parsed(_levels)
             codes = pd.Index(self.levels).get_indexer(pd.Index(found))
@@ -96,6 +113,10 @@ class Feature:
                 )
             return np.asarray(codes[:, None] == np.arange(len(self.levels)), dtype=np.float64)
         values = self.values(column, table.locale)
+        if self.type == "exposure":
+            parsing.refuse(column.cells, ~(values > 0), "is no exposure, which must be above 0")
+        if self.type == "weight":
+            parsing.refuse(column.cells, ~(values >= 0), "is no weight, which must be 0 or more")
         if (missing := np.isnan(values)).any():
             first = parsing.row_name(column.cells.index[missing][0])
             message = f"Column {self.name!r} is missing in {missing.sum()} rows (first: {first})"
@@ -104,7 +125,7 @@ class Feature:
 
     def values(self, column: Column, locale: Locale) -> np.ndarray:
         """Return the column's numbers or levels, which do not depend on how it was written."""
-        if self.type == "category":
+        if self.type in ("category", "parent"):
             return column.parsed(_levels).to_numpy(object)
         if self.type == "date":
             return column.parsed(dates.days, locale.dates, self.order)
@@ -149,7 +170,7 @@ class Target:
     @classmethod
     def fit(cls, table: Table, name: str, kind: Kind | None, positive: Label | None) -> "Target":
         """Infer what is not given: two values are binary, numbers regression, text multiclass."""
-        require_choice("kind", kind, (None, *KINDS))
+        require_choice("kind", kind, (None, *LIKELIHOODS))
         column, own_labels = table.column(name), table.source.own_labels
         if own_labels and kind is None:
             kind = "binary" if column.text.nunique() == 2 else "multiclass"
@@ -179,6 +200,8 @@ class Target:
             values = pd.Series(column.parsed(parsing.numbers, table.locale.decimal))
             if self.likelihood.has_classes and ((values % 1 == 0) & (values.abs() < 2**53)).all():
                 values = values.astype(np.int64)
+            if self.kind == "count":
+                parsing.refuse(column.cells, (values < 0).to_numpy(), "is no count, being below 0")
         else:
             values = column.text.astype(object)
             if (lower := values.str.lower()).isin(["true", "false"]).all():

@@ -10,6 +10,7 @@ import pandas as pd
 
 from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data import parsing
 from torch_lifelong.data.columns import Feature, InputColumn, Target, has_value
@@ -19,6 +20,7 @@ from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, require, require_choice, warn
 
+ROLES = ("time", "parent", "exposure", "weight")
 TOTALS = ("total", "totals", "grand total", "subtotal")
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 
@@ -36,6 +38,10 @@ class Columns:
     positive: Label | None = None
     scale: bool = True
     input: str | None = None
+    time: str | None = None
+    parent: str | None = None
+    exposure: str | None = None
+    weight: str | None = None
 
     def task_names(self, table: Table, known: Container[str]) -> pd.Series:
         """Return each row's task. Of ``7`` and ``7.0``, it takes the spelling that is known."""
@@ -112,10 +118,14 @@ class TableEncoder:
     array_width: int | None = None  # of arrays, whose columns are known only by position
     input: InputColumn | None = None
     decimal: str | None = None  # the mark, for a later table that does not show it
+    time: str | None = None  # the feature that orders a task's rows
 
     @classmethod
-    def fit(cls, table: Table, columns: Columns) -> Self:
-        """Learn the encoding from rows that all have a task and a target."""
+    def fit(cls, table: Table, columns: Columns, *, nested: bool = False) -> Self:
+        """Learn the encoding from rows that all have a task and a target.
+
+        A parent is a category like any other, unless the learner takes ``nested`` tasks.
+        """
 
         def resolved(names: Sequence[str]) -> list[str]:
             return [table.column(name).name for name in names]
@@ -125,7 +135,13 @@ class TableEncoder:
             raise InputError(f"Column {roles[0]!r} cannot be both the task and the target.")
         if columns.features is not None and roles[1] in resolved(columns.features):
             raise InputError(f"Column {roles[1]!r} cannot be both a feature and the target.")
-        target = Target.fit(table, roles[1], columns.kind, columns.positive)
+        given = _roles(table, columns)
+        kind = columns.kind or ("count" if columns.exposure else None)
+        target = Target.fit(table, roles[1], kind, columns.positive)
+        if columns.exposure and target.kind != "count":
+            raise InputError(f"An exposure needs a count, but {target.name!r} is {target.kind}.")
+        if columns.weight and target.likelihood.per_class:
+            raise InputError(f"Rows cannot have weights, as {target.name!r} is multiclass.")
         raw = None
         if (source := columns.input or table.source.input) is not None:
             raw = InputColumn.fit(table.column(source))
@@ -147,20 +163,50 @@ class TableEncoder:
         fitted = [
             fit(table.column(name), table.locale, categorical=name in categorical)
             for name in dict.fromkeys(chosen)
-            if name not in ignored and not (raw and name == raw.name)
+            if name not in (*ignored, *given.values()) and not (raw and name == raw.name)
         ]
-        features = tuple(filter(None, fitted))
-        return cls(features, target, table.source.array_width, raw, table.locale.decimal)
+        nested = nested and not target.likelihood.per_class
+        fitted += [_role(table, role, name, columns, nested) for role, name in given.items()]
+        features = tuple(sorted(filter(None, fitted), key=lambda each: each.type in ROLES))
+        width = table.source.array_width
+        return cls(features, target, width, raw, table.locale.decimal, given.get("time"))
 
     @property
     def names(self) -> list[str]:
         """The name of each encoded feature."""
         return [name for feature in self.features for name in feature.names]
 
+    @property
+    def n_roles(self) -> int:
+        """How many of the last encoded columns are a parent, an exposure or a weight."""
+        return sum(each.type in ROLES for each in self.features)
+
+    def schema(self, *, extracted: bool) -> Schema:
+        """Say what the columns are, counting from the last, as an extractor's come first."""
+        sources = [index for index, feature in enumerate(self.features) for _ in feature.names]
+        types = ["time" if each.name == self.time else each.type for each in self.features]
+        roles: dict[str, int | None] = {
+            types[each]: at - len(sources) for at, each in enumerate(sources)
+        }
+        if extracted and not self.input:  # the network reads the features, and hands on its own
+            sources, roles = [], roles | {"time": None}
+        time, parent, exposure, weight = map(roles.get, ROLES)
+        return Schema(tuple(sources), time, parent, exposure, weight, extracted)
+
     def transform(self, table: Table, *, labelled: bool = True) -> Encoded:
         """Encode a table. Its target column is read only if ``labelled``."""
         self._check_width(table)
-        parts = [feature.encode(table) for feature in self.features]
+        if times := [each for each in self.features if each.name == self.time]:
+            column = table.column(times[0].name)
+            parsing.refuse(
+                column.cells, np.isnan(times[0].values(column, table.locale)), "is no time"
+            )
+        parts = [
+            feature.encode(table)
+            if labelled or feature.type != "weight"
+            else np.ones((len(table), 1))
+            for feature in self.features
+        ]
         x = np.concatenate([np.empty((len(table), 0)), *parts], axis=1)
         y = self.target.read(table).to_numpy() if labelled else None
         return Encoded(x, self.input.read(table) if self.input else None, y, table.names)
@@ -184,12 +230,38 @@ class TableEncoder:
         features = tuple(Feature(**feature) for feature in plain["features"])
         raw = plain["input"] and InputColumn(**plain["input"])
         target = Target(**plain["target"])
-        return cls(features, target, plain["array_width"], raw, plain.get("decimal"))
+        return cls(
+            features, target, plain["array_width"], raw, plain.get("decimal"), plain.get("time")
+        )
 
     def _check_width(self, table: Table) -> None:
         width = table.source.array_width
         if width and self.array_width and width != self.array_width:
             raise InputError(f"'x' has {width} columns, but the model learned {self.array_width}.")
+
+
+def _roles(table: Table, columns: Columns) -> dict[str, str]:
+    """Return the column of each role that has one."""
+    taken: dict[str, str] = {}
+    for role in ("task", "target", "input", "time", "exposure", "parent", "weight"):
+        if (given := getattr(columns, role)) is not None:
+            name = table.column(given).name
+            if name in taken and role in ROLES:
+                raise InputError(
+                    f"Column {name!r} cannot be both the {taken[name]} and the {role}."
+                )
+            taken[name] = role
+    return {role: name for name, role in taken.items() if role in ROLES}
+
+
+def _role(table: Table, role: Any, name: str, columns: Columns, nested: bool) -> Feature | None:
+    if role in ("exposure", "weight") or (role == "parent" and nested):
+        return Feature(name, role)
+    column, is_parent = table.column(name), role == "parent"
+    if not (is_parent or column.looks_numeric or looks_like_dates(column)):
+        shown = listing(column.text.unique(), 3)
+        raise InputError(f"The time, {name!r}, must hold numbers or dates, not {shown}.")
+    return Feature.fit(column, table.locale, categorical=is_parent, scale=columns.scale, asked=True)
 
 
 def _unnamed(name: str) -> bool:
@@ -221,8 +293,14 @@ def locale_of(
     texts = [each for each in table.columns if each.is_text and each.name not in raw]
     wanted = [each.name for each in known.features] if known else columns.features
     names = {parsing.plain_name(each) for each in (table.rows if wanted is None else wanted)}
-    names -= set(map(parsing.plain_name, (columns.task, *columns.ignore, *columns.categorical)))
-    names.add(parsing.plain_name(columns.target))
+    names -= set(
+        map(
+            parsing.plain_name,
+            (columns.task, columns.parent or columns.task, *columns.ignore, *columns.categorical),
+        )
+    )
+    numbers = filter(None, (columns.target, columns.time, columns.exposure, columns.weight))
+    names |= set(map(parsing.plain_name, numbers))
     used = [each for each in texts if parsing.plain_name(each.name) in names]
     mark = _MARKS[decimal] if decimal else parsing.shown_decimal(used) or (known and known.decimal)
     if not mark and table.source.separator == ";":  # as where the comma is the decimal mark

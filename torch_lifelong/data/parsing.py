@@ -14,6 +14,7 @@ from torch_lifelong.core.task import LARGEST
 from torch_lifelong.errors import InputError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "\\n")
+MOST_CODES = 12
 _CLOCK = r"(?:\d+ days?,? )?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+"
 _CERTAIN_COMMA = r"[+-]?(?:[\d.]*\d,(?:\d\d?|\d{4,})|(?:0|\d{4,}|[\d.]*\.\d{3}),\d+)"
@@ -52,6 +53,16 @@ class Column:
         if not self.is_text or isinstance(self.cells.dtype, pd.CategoricalDtype):
             return self.cells.dtype.kind in "iufm"
         return mostly(_bare(self.text.head(10_000)), f"{_grammar('.')}|{_grammar(',')}|{_CLOCK}")
+
+
+def are_codes(column: Column) -> bool:
+    """Tell whether a column has few values, of which one with a letter is too common for a slip."""
+    if not column.is_text or len(counts := column.text.value_counts()) > MOST_CODES:
+        return False
+    values = counts.index.to_series()
+    lettered = _bare(values).str.contains(r"[^\W\d_]") & ~is_missing(values)
+    lettered &= ~_bare(values).str.fullmatch(f"{_grammar('.')}|{_grammar(',')}|{_CLOCK}")
+    return bool((lettered & (counts >= max(3, len(column.text) / 50))).any())
 
 
 def natural_order(name: object) -> list[Any]:

@@ -71,6 +71,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __contains__(self, name: str) -> bool:
+        return plain_name(name) in self._by_plain_name
+
     @property
     def locale(self) -> Locale:
         """How it writes numbers and dates."""

@@ -2,6 +2,7 @@
 
 from torch_lifelong.core.learner import Learner, Solution
 from torch_lifelong.core.state import Records
+from torch_lifelong.learners.auto.learner import Auto
 from torch_lifelong.learners.baselines import Isolated, Pooled
 from torch_lifelong.learners.batch.pac_bayes import PACBayes
 from torch_lifelong.learners.class_incremental import ClassIncremental
@@ -21,6 +22,7 @@ __all__ = [
     "EWALL",
     "EXP3",
     "GOMTL",
+    "Auto",
     "ClassIncremental",
     "Deep",
     "FineTuning",

@@ -12,7 +12,7 @@ from torch_lifelong.core.task import Task
 from torch_lifelong.loop.module import LifelongModule, set_precision
 from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.metrics.scoreboard import MAIN, Scoreboard
-from torch_lifelong.metrics.scores import present_score, score
+from torch_lifelong.metrics.scores import present_score, present_scores, score
 
 
 class Scoring(Callback):
@@ -48,8 +48,9 @@ class Scoring(Callback):
         """Score the task that has just arrived, and log that."""
         assert module.solution is not None
         task = module.solution.task  # of a bandit, only what was revealed
+        plain = module.learner.schema.plain(task)
         learners = {MAIN: (module.learner, module.solution)}
-        learners |= {name: (each, each.learn(task)) for name, each in self.baselines.items()}
+        learners |= {name: (each, each.learn(plain)) for name, each in self.baselines.items()}
         arrived = task.name not in self.board.rows
         values = {name: self._on_arrival(*pair) for name, pair in learners.items() if arrived}
         self.board.rows[task.name] = self.board.rows.get(task.name, 0) + len(task)
@@ -98,7 +99,8 @@ class Scoring(Callback):
         return score(solution.predict(test.x), solution.task.classes, test)
 
     def _now(self, learner: Learner[Any]) -> dict[str, float]:
-        return {
-            name: present_score(learner, self.tests[name]) if name in self.tests else math.nan
-            for name in self.board.rows
+        tests = [self.tests[name] for name in self.board.rows if name in self.tests]
+        found = zip(tests, present_scores(learner, tests), strict=True)
+        return dict.fromkeys(self.board.rows, math.nan) | {
+            test.name: value for test, value in found
         }

@@ -1,11 +1,13 @@
 """One task's score on its held-out rows."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.capabilities import predict_each
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.task import Label, Task
@@ -20,6 +22,7 @@ class Measure(NamedTuple):
 
 MEASURES: dict[Kind, Measure] = {
     "regression": Measure("rmse", higher_is_better=False),
+    "count": Measure("rmse", higher_is_better=False),
     "binary": Measure("auc", higher_is_better=True),
     "multiclass": Measure("accuracy", higher_is_better=True),
 }
@@ -27,7 +30,7 @@ MEASURES: dict[Kind, Measure] = {
 
 def score(predictions: Tensor, classes: tuple[Label, ...], test: Task) -> float:
     """Score predictions, whose columns are ``classes``, by the measure for the task's kind."""
-    if test.likelihood.is_gaussian:
+    if not test.likelihood.has_classes:
         return float((predictions - test.y).square().mean().sqrt())
     if not test.likelihood.per_class:
         return area_under_curve(predictions, test.y == int(classes[1] == test.classes[1]))
@@ -42,8 +45,15 @@ def name_for(learner: Learner[Any], name: str | None) -> str | None:
 
 def present_score(learner: Learner[Any], test: Task) -> float:
     """Score a task with what the learner knows today."""
-    name = name_for(learner, test.name)
-    return score(learner.predict(name, test.x), learner.classes(name), test)
+    return present_scores(learner, [test])[0]
+
+
+def present_scores(learner: Learner[Any], tests: Sequence[Task]) -> list[float]:
+    """Score many tasks so."""
+    names = [name_for(learner, test.name) for test in tests]
+    found = predict_each(learner, names, [test.x for test in tests])
+    triples = zip(found, names, tests, strict=True)
+    return [score(values, learner.classes(name), test) for (values,), name, test in triples]
 
 
 def area_under_curve(scores: Tensor, positive: Tensor) -> float:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from torch_lifelong.core.capabilities import TrainsExtractor
 from torch_lifelong.core.learner import Predictor
-from torch_lifelong.data.columns import InputColumn
+from torch_lifelong.data.columns import Feature, InputColumn
 from torch_lifelong.data.encoder import TableEncoder
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extractor
@@ -40,15 +40,25 @@ class _Program(nn.Module):
         self.trained = learner.extractor if isinstance(learner, TrainsExtractor) else None
         make = learner.on_features if isinstance(learner, TrainsExtractor) else learner.predictor
         self.predictor: Predictor = make(task)
-        units = [(each.centre, each.scale) for each in encoder.features for _ in each.names]
+        units = [(each.centre, each.scale) for each in _needed(encoder) for _ in each.names]
+        self.n_roles = encoder.n_roles
+        self.n_optional = len(encoder.features) - len(_needed(encoder))
         self.units = torch.tensor(units, dtype=torch.float64) if units else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
         raw, columns = list(inputs), []
         if self.units is not None:
             columns = [(raw.pop().double() - self.units[:, 0]) / self.units[:, 1]]
+        if self.n_optional:  # a task's own parent stands in for 0, and a weight is not read
+            columns = [
+                nn.functional.pad(
+                    columns[0] if columns else raw[0].new_zeros(raw[0].shape[0], 0),
+                    (0, self.n_optional),
+                )
+            ]
         if not self.has_input:
-            raw, columns = columns * max(len(self.frozen), 1), []
+            features, roles = columns[0].tensor_split([columns[0].shape[1] - self.n_roles], 1)
+            raw, columns = [features] * max(len(self.frozen), 1), [roles][: self.n_roles]
         if self.frozen:
             raw = [each(batch) for each, batch in zip(self.frozen, raw, strict=True)]
         if self.frozen or self.trained is None:
@@ -76,10 +86,11 @@ def export(
             raise InputError("To be exported, an Extractor must prepare its inputs as a tensor.")
     free = (0, -1) if encoder.input and encoder.input.type == "text" else (0,)
     axes = [{axis % each.ndim for axis in free} for each in examples]
-    if not (encoder.names or encoder.input):
+    names = [name for each in _needed(encoder) for name in each.names]
+    if not (names or encoder.input):
         raise InputError("The model has no inputs, so there is nothing to export.")
-    if encoder.names:
-        examples.append(torch.zeros(N_EXAMPLES, len(encoder.names), dtype=torch.float64))
+    if names:
+        examples.append(torch.ones(N_EXAMPLES, len(names), dtype=torch.float64))
         axes.append({0})
 
     inputs = []
@@ -87,7 +98,7 @@ def export(
         shape = [None if axis in own else size for axis, size in enumerate(each.shape)]
         inputs.append({"shape": shape, "dtype": str(each.dtype)})
     about = {"task": task, "kind": learner.kind, "classes": list(learner.classes(task))}
-    description = about | {"inputs": inputs, "columns": encoder.names}
+    description = about | {"inputs": inputs, "columns": names}
     with torch.no_grad():
         shapes = tuple(dict.fromkeys(own, torch.export.Dim.DYNAMIC) for own in axes)
         try:
@@ -104,6 +115,10 @@ def export(
     with replacing(path) as file:
         torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
     return description
+
+
+def _needed(encoder: TableEncoder) -> list[Feature]:
+    return [each for each in encoder.features if not each.is_optional]
 
 
 def _items(column: InputColumn) -> list[Any]:

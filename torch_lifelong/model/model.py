@@ -26,6 +26,7 @@ from torch_lifelong.errors import InputError, listing, require, suggestion, warn
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
+from torch_lifelong.learners import Auto
 from torch_lifelong.model import serialization
 from torch_lifelong.model.checks import check_size, warn_of_novelties
 from torch_lifelong.model.export import export
@@ -47,9 +48,13 @@ class Model:
     ``Dataset`` of ``(x, y, task)``.
 
     Args:
-        learner: Any learner.
+        learner: Any learner; by default, ``Auto``.
         task: The column that names each row's task.
         target: The column to predict.
+        time: A column of numbers or dates, along which tasks have trends, seasons and drift.
+        parent: A column that names each task's group.
+        exposure: A column to which a count is proportional, such as a population.
+        weight: A column that says how much each row counts beside the others.
         input: A column of texts, or of images or their paths.
         extractor: A frozen network for that column, whose features come before the other
             columns'. With no such column, it takes the encoded rows.
@@ -58,25 +63,29 @@ class Model:
         ignore: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
         kind: By default two values are binary, other numbers regression and other text multiclass.
+            It may also be ``"count"``.
         positive: The label whose probability is predicted; by default, the one that sorts last.
         scale: Whether to standardise numbers.
         decimal: ``"point"`` or ``"comma"``, for numbers held as text; by default, as they show.
         dates: ``"day_first"``, ``"month_first"`` or ``"year_first"``; by default, as they show.
         limits: The sizes beyond which a table is refused.
 
-    >>> from torch_lifelong.learners import Hierarchical
     >>> rows = pd.DataFrame(dict(shop=list("aaabbb"), price=[1, 2, 3] * 2, sold=[9, 7, 5] * 2))
-    >>> model = Model(Hierarchical(), task="shop", target="sold").learn(rows)
+    >>> model = Model(task="shop", target="sold").learn(rows)
     >>> model.predict(pd.DataFrame({"shop": ["b"], "price": [4]}))["prediction"].round().tolist()
     [3.0]
     """
 
     def __init__(
         self,
-        learner: Learner[Any],
+        learner: Learner[Any] | None = None,
         task: str = "task",
         target: str = "y",
         *,
+        time: str | None = None,
+        parent: str | None = None,
+        exposure: str | None = None,
+        weight: str | None = None,
         input: str | None = None,
         extractor: nn.Module | None = None,
         extraction: Extraction | None = None,
@@ -90,7 +99,11 @@ class Model:
         dates: str | None = None,
         limits: Limits | None = None,
     ) -> None:
+        learner = Auto() if learner is None else learner
         require(isinstance(learner, Learner), "learner", learner, "a Learner")
+        if (exposure or weight) and not learner.takes_roles:
+            role = "exposure" if exposure else "weight"
+            raise InputError(f"{type(learner).__name__} takes no {role}. Use learner=auto.")
         self.learner = learner
         self.decimal, self.dates, self.limits = decimal, dates, limits or Limits()
         self.columns = Columns(
@@ -102,7 +115,10 @@ class Model:
             kind,
             serialization.get_config(positive),
             scale,
-            None if input is None else str(input),
+            *(
+                None if name is None else str(name)
+                for name in (input, time, parent, exposure, weight)
+            ),
         )
         self.encoding: TableEncoder | None = None
         self.extraction = extraction or Extraction()
@@ -124,7 +140,8 @@ class Model:
         rows, columns = self._labelled(table), self.columns
         if self.learner.kinds == ("multiclass",):
             columns = replace(columns, kind=columns.kind or "multiclass")
-        encoder = self.encoding or TableEncoder.fit(rows, columns)
+        nested = self.learner.takes_roles and not self._frozen
+        encoder = self.encoding or TableEncoder.fit(rows, columns, nested=nested)
         self.learner.check_kind(encoder.target.kind)
         check_size(self.limits, self.learner, encoder, rows)
         encoded = encoder.transform(rows)
@@ -133,6 +150,8 @@ class Model:
             check_size(self.limits, self.learner, encoder, rows, x.shape[1])
         tasks = replace(encoded, x=x).tasks(encoder.target)
         warn_of_novelties(self.learner, encoder, tasks)
+        if self.learner.takes_roles:
+            self.learner.schema = encoder.schema(extracted=self._frozen is not None)
         self.encoding = encoder
         return tasks
 
@@ -142,13 +161,12 @@ class Model:
         Rows that came in an earlier table are left out with a warning, unless ``repeats``.
         """
         rows = self.prepare(table, repeats=repeats)
-        learned = []
+        tasks, before = self.tasks(rows) if len(rows) else [], self.learner.n_updates
         try:
-            for task in self.tasks(rows) if len(rows) else ():
-                learned.append(self.learner.learn(task).task.name)
+            self.learner.learn_many(tasks)
         finally:  # so that the same call goes on after an interruption
-            self.note_learned(rows, learned)
-        self.learner.consolidate()
+            learned = tasks[: self.learner.n_updates - before]
+            self.note_learned(rows, [task.name for task in learned])
         return self
 
     def prequential(
@@ -179,7 +197,9 @@ class Model:
         """Take tasks out, and refit what the others share."""
         learner = self.learner
         if not isinstance(learner, Forgets):
-            raise InputError(f"{type(learner).__name__} cannot forget; hierarchical and ella can.")
+            raise InputError(
+                f"{type(learner).__name__} cannot forget; auto, hierarchical and ella can."
+            )
         self._require_tasks(*names)
         learner.forget(*names)
         for name in names:
@@ -195,7 +215,7 @@ class Model:
 
         Returns:
             The column ``prediction``. Classification adds ``probability``: of the positive label
-            if binary, otherwise of the predicted one. Regression may add ``lower`` and ``upper``.
+            if binary, otherwise of the predicted one. Numbers may add ``lower`` and ``upper``.
         """
         encoder, frame = self._fitted(), self.as_frame(table)
         named = self.learner.needs_names and len(frame) > 0
@@ -204,14 +224,16 @@ class Model:
         size = 8e-9 * len(rows) * len(encoder.names)
         self.limits.check("memory_gb", size, "These rows take {} GB when encoded")
         x = self._inputs(encoder, encoder.transform(rows, labelled=False))
-        parts = [predict_columns(self.learner, name, x[own], level) for name, own in groups.items()]
+        parts = predict_columns(
+            self.learner, list(groups), [x[own] for own in groups.values()], level
+        )
         return concat_predictions(parts, list(groups.values())).set_axis(frame.index)
 
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
         features = self.encoding.features if self.encoding else ()
         named = filter(None, [self.columns.task, self._input_name()])
-        return [*named, *(feature.name for feature in features)]
+        return [*named, *(each.name for each in features if not each.is_optional)]
 
     def export(self, task: str | None, path: str | Path) -> dict[str, Any]:
         """Write one task's predictor for ``torch.export.load``, and describe what it takes."""
@@ -311,11 +333,12 @@ class Model:
         if not len(x):
             return np.empty((0, self.learner.n_features))
         if self._frozen:
-            found = self._frozen.features(Inputs(x) if raw is None else raw, self.extraction)
+            features, roles = np.hsplit(x, [x.shape[1] - encoder.n_roles])
+            found = self._frozen.features(Inputs(features) if raw is None else raw, self.extraction)
             for module in self.learner.modules():
                 if isinstance(module, Backbones) and not module.widths:
                     module.widths = {name: part.shape[1] for name, part in found.items()}
-            return np.hstack([*found.values(), x[:, :0] if raw is None else x])
+            return np.hstack([*found.values(), roles if raw is None else x])
         if encoder.input is None or raw is None:
             return x
         if self.learner.takes_raw_inputs:

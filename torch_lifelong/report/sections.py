@@ -98,7 +98,7 @@ def online_section(rows: pd.DataFrame, target: Target, summary: Mapping[str, Any
 
     def score(part: pd.DataFrame, prefix: str) -> float:
         truth, predictions = part["target"], part[f"{prefix}prediction"]
-        if target.kind == "regression":
+        if not target.likelihood.has_classes:
             return math.sqrt(((predictions - truth) ** 2).mean())
         if target.kind == "multiclass":
             return float((predictions == truth).mean())

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch_lifelong.data.encoder import TableEncoder
+from torch_lifelong.data.encoder import ROLES, TableEncoder
 from torch_lifelong.errors import listing
 
 FIGURES = {
@@ -93,6 +93,10 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
                 "Tasks left out of the means, having no held-out rows or only one class among "
                 f"them: {summary['n_unscored']:,}."
             )
+    if summary.get("keeps_rows"):
+        lines.append(
+            "The model holds the rows that it has learned; learner=hierarchical keeps none."
+        )
     if summary["validation"]:
         lines.append("These are validation scores: the test rows were neither learned nor scored.")
     if summary["baselines"] and summary["continued"]:
@@ -112,6 +116,8 @@ def reading(encoding: TableEncoder) -> list[str]:
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")
+    roles = [("time", encoding.time), *((each.type, each.name) for each in encoding.features)]
+    lines += [f"{role.capitalize()}: {name!r}." for role, name in roles if name and role in ROLES]
     if encoding.decimal == ",":
         lines.append("The decimal mark is a comma.")
     if order := next(filter(None, (feature.order for feature in encoding.features)), None):

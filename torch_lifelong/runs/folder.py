@@ -97,16 +97,21 @@ def finish(folder: Path, page: str, summary: dict[str, Any]) -> None:
     write_text(folder / SUMMARY, json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
+def recorded(folder: Path) -> dict[str, Any] | None:
+    """Return the record of the run in a folder, if it has one."""
+    try:
+        record = yaml.safe_load((folder / CONFIG).read_bytes())
+    except (OSError, yaml.YAMLError):
+        return None
+    return record if isinstance(record, dict) and "fingerprint" in record else None
+
+
 def _another_run(folder: Path, record: dict[str, Any]) -> str | None:
     """Describe what the folder holds, unless that is nothing or this very run."""
     found = [name for name in (*RESULTS, CONFIG) if (folder / name).exists()]
     if not found:
         return None
-    try:
-        earlier = yaml.safe_load((folder / CONFIG).read_bytes()) if CONFIG in found else None
-    except yaml.YAMLError:
-        earlier = None
-    if not isinstance(earlier, dict) or "fingerprint" not in earlier:
+    if not (earlier := recorded(folder)):
         return found[0]
     cause = found != [CONFIG] and difference(earlier, record)
     return f"a different run ({cause} differs)" if cause else None

@@ -40,6 +40,7 @@ def write_results(
         "data": options.name,
         "continued": continued,
         "validation": data.validation,
+        "keeps_rows": model.learner.keeps_rows,
         "kind": kind,
         "n_tasks": len(tasks),
         "n_tasks_in_model": len(model.learner.names),

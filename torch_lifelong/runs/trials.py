@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from torch_lifelong.core.capabilities import JudgesCandidates
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.curricula import Largest, Random
 from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.errors import InputError, InputWarning, require
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
-from torch_lifelong.metrics.scores import MEASURES, Measure, present_score
+from torch_lifelong.metrics.scores import MEASURES, Measure, present_scores
 from torch_lifelong.model import Model
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.devices import threads
@@ -74,7 +75,9 @@ class Trial(NamedTuple):
                 list(TaskStream(learner, data.train).start(entry.curriculum))
                 learner.consolidate()
                 seconds = time.perf_counter() - start
-                scores = [present_score(learner, t) for t in data.test if t.name in learner]
+                scores = present_scores(
+                    learner, [test for test in data.test if test.name in learner]
+                )
                 size = sum(value.nbytes for value in learner.state_dict().values())
                 rows.append(dict(key, score=defined_mean(scores), seconds=seconds, n_bytes=size))
         return rows
@@ -103,14 +106,17 @@ class Trial(NamedTuple):
 
     def _opened(self) -> Iterator[tuple[dict[str, Any], Entry, Learner[Any], Splits]]:
         """Yield each entry with a fresh learner and its data, which entries share if they can."""
-        shared: dict[Any, Splits] = {}
+        shared: dict[Any, tuple[Splits, Schema]] = {}
         for name, entry in self.entries.items():
             model = entry.model()
             apart = model.takes_raw_inputs or not model.learner.needs_names
-            reading = (model.columns, model.decimal, model.dates)
-            data = self.read(model) if apart or reading not in shared else shared[reading]
+            reading = (model.columns, model.decimal, model.dates, model.learner.takes_roles)
+            if apart or reading not in shared:
+                data = self.read(model)
+            else:
+                data, model.learner.schema = shared[reading]
             if not apart:
-                shared[reading] = data
+                shared[reading] = data, model.learner.schema
             if not data.test:
                 raise InputError("A comparison needs held-out rows: raise data.test_fraction.")
             yield {"seed": self.seed, "entry": name}, entry, model.learner, data

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import torch
 
 from torch_lifelong.core.capabilities import JudgesCandidates
-from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
 from torch_lifelong.core.probes import Probes
-from torch_lifelong.core.task import KINDS, Task
+from torch_lifelong.core.task import Task
 from torch_lifelong.learners import Isolated, Learner
 from torch_lifelong.metrics.scores import MEASURES, score
 from torch_lifelong.testing.fixtures import (
@@ -37,7 +37,7 @@ def check_learner(learner: Learner[Any] | Maker, *, stream: Sequence[Task] | Non
     make: Maker = (lambda: deepcopy(learner)) if isinstance(learner, Learner) else learner
     expect(not make().names, "check_learner needs a learner that has learned nothing")
     kinds = make().kinds
-    for kind in KINDS:
+    for kind in LIKELIHOODS:
         for rule in RULES if kind in kinds else [refuses_other_kinds]:
             try:
                 rule(make, kind)
@@ -58,7 +58,7 @@ def only_update_changes_state(make: Maker, kind: Kind) -> None:
     learner.predict(tasks[0].name, new.x)
     learner.predict(None, new.x)
     if isinstance(learner, JudgesCandidates):
-        probes = Probes.of([learner.validate_task(new)])
+        probes = Probes.of([learner.schema.plain(learner.validate_task(new))])
         learner.misfit(probes)
         learner.information_gain(probes, probes)
     expect(torch.equal(first, learner.solve(new).predict(new.x)), "solving twice gave two results")
@@ -127,13 +127,13 @@ def survives_degenerate_tasks(make: Maker, kind: Kind) -> None:
         for stream in ([odd], [odd, *tasks[:2]], [*tasks, odd]):
             learner = taught(make(), stream)
             predictions = learner.predict(odd.name, torch.cat([odd.x, new.x]))
-            low, high = (-30, 30) if kind == "regression" else (0, 1)
+            low, high = {"regression": (-30, 30), "count": (0, 100)}.get(kind, (0, 1))
             expect(((predictions >= low) & (predictions <= high)).all(), "wild predictions")
 
 
 def takes_any_labels(make: Maker, kind: Kind) -> None:
     """Labels may be text or scattered numbers, and tasks may have different numbers of them."""
-    if kind == "regression":
+    if not LIKELIHOODS[kind].has_classes:
         return
     spellings: list[Any] = [("no", "yes", "zero"), (-4, 10, 77)]
     for spelling in spellings:
@@ -191,13 +191,14 @@ def refuses_other_kinds(make: Maker, kind: Kind) -> None:
 def beats_isolated(make: Maker, tasks: Sequence[Task]) -> None:
     """Sharing pays on a stream that suits the learner."""
 
-    def mean_score(learner: Learner[Any]) -> float:
+    def mean_score(learner: Learner[Any], tasks: Sequence[Task]) -> float:
         taught(learner, [task[: len(task) // 4] for task in tasks])
         tests = [task[len(task) // 4 :] for task in tasks]
         scores = [score(learner.predict(t.name, t.x), learner.classes(t.name), t) for t in tests]
         return float(torch.tensor(scores).nanmean())
 
-    shared, alone, kind = mean_score(make()), mean_score(Isolated()), tasks[0].kind
+    shared, kind = mean_score(make(), tasks), tasks[0].kind
+    alone = mean_score(Isolated(), list(map(make().schema.plain, tasks)))
     better = shared > alone if MEASURES[kind].higher_is_better else shared < alone
     expect(better, f"beats_isolated ({kind}): it scored {shared:.4f} against {alone:.4f}")
 

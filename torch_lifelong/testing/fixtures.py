@@ -29,8 +29,10 @@ def related_tasks(kind: Kind, n_tasks: int = 6, n_rows: int = 20, seed: int = 0)
         scores = x @ plane @ (centres + 0.4 * random.normal(size=(2, 3)))
         scores += 0.4 * random.normal(size=scores.shape)
         y = {"regression": scores[:, 0], "binary": scores[:, 0] > 0, "multiclass": scores.argmax(1)}
-        classes = {"regression": None, "binary": (0, 1), "multiclass": (0, 1, 2)}
-        tasks.append(Task(f"task {index}", x, y[kind] + 0, kind, classes[kind]))
+        if kind == "count":
+            y[kind] = random.poisson(np.exp(scores[:, 0] / 2))
+        classes = {"binary": (0, 1), "multiclass": (0, 1, 2)}
+        tasks.append(Task(f"task {index}", x, y[kind] + 0, kind, classes.get(kind)))
     return tasks
 
 

@@ -1,26 +1,25 @@
-"""The default learner: a random-coefficients model, learned one task at a time."""
+"""A random-coefficients model, learned one task at a time."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.bandit import Bandit
-from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate, no_grad_or_autocast
-from torch_lifelong.core.likelihoods import Kind, Likelihood
+from torch_lifelong.core.learner import Predictor, evaluate, no_grad_or_autocast
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import moments_of
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.state import Records, Slot
-from torch_lifelong.core.task import Label, Task, as_labels
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.hierarchical.em import Member, column_labels, label_means, refresh
 from torch_lifelong.learners.hierarchical.low_rank import LowRank, LowRankPosterior
 from torch_lifelong.learners.hierarchical.population import Population, Residuals, log_evidence
 from torch_lifelong.learners.hierarchical.posterior import Posterior, Prior, own_residuals
 from torch_lifelong.learners.hierarchical.selection import mean_gain, prior_misfit
-from torch_lifelong.learners.hierarchical.thompson import Episode
+from torch_lifelong.learners.hierarchical.thompson import ThompsonSampling
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import extend_summary
 from torch_lifelong.numerics.moments import Moments
@@ -40,10 +39,10 @@ class _Cursor(NamedTuple):
     position: Tensor
 
 
-class Hierarchical(Learner[_Statistics | Summary]):
+class Hierarchical(ThompsonSampling[_Statistics | Summary]):
     """Each task's weights are a draw from a Gaussian whose mean and covariance are learned.
 
-    Start here: there is nothing to tune, results do not depend on the units of the data, and it
+    There is nothing to tune, results do not depend on the units of the data, and it
     gives intervals and predicts for tasks that it has never seen. A task's model is its
     posterior under today's prior, so old tasks improve as new ones arrive.
 
@@ -127,56 +126,6 @@ class Hierarchical(Learner[_Statistics | Summary]):
         for label, summary in means.items():
             self.means[label] = summary
 
-    def start(
-        self,
-        name: str,
-        arms: Sequence[Label] | None = None,
-        *,
-        kind: Kind | None = None,
-        seed: int = 0,
-    ) -> Episode:
-        """Begin a contextual bandit, which ``update(episode.solution())`` learns like any task.
-
-        Args:
-            name: Of the task. A known one goes on from its summary.
-            arms: Labels to choose among, of which one is right, as in a multiclass task; by
-                default the known ones. Without arms, each action comes as a row of features.
-            kind: For a learner's first task: ``"binary"`` if such rows earn 0 or 1.
-            seed: Fixes the draws, together with the name and the number of updates.
-
-        >>> learner = Hierarchical()
-        >>> episode = learner.start("leeds")
-        >>> for _ in range(30):
-        ...     row = episode.act([[1, 0], [0, 1]])
-        ...     episode.observe([2.0, 5.0][row])
-        >>> learner.update(episode.solution())
-        >>> learner.start("york").act([[1, 0], [0, 1]])
-        1
-        """
-        kind = kind or ("multiclass" if arms is not None else self.kind or "regression")
-        if arms is not None and {kind, self.kind} - {"multiclass", None}:
-            raise InputError("Arms need a multiclass learner. Give each action a row instead.")
-        self.check_kind(kind)
-        classes: tuple[Label, ...] = (0, 1) if kind == "binary" else ()
-        if self.names and (arms is None or name in self):
-            classes = self.classes(name if name in self else None)
-        offered = None if arms is None else as_labels(arms, name)
-        if kind == "multiclass":
-            classes = tuple(dict.fromkeys([*classes, *(offered or ())]))
-            require(bool(classes) and offered != [], "arms", arms, "one or more labels")
-        return Episode(self, name, kind, classes, offered, seed)
-
-    def play(self, bandit: Bandit, seed: int = 0) -> tuple[Solution[Any], Tensor]:
-        """Play all rounds; return the solution to learn from, and each round's regret."""
-        if bandit.kind == "multiclass":
-            return self.start(bandit.name, bandit.classes, seed=seed).play(bandit)
-        self.check_kind(bandit.kind)
-        return Episode(self, bandit.name, bandit.kind, bandit.classes, None, seed).play(bandit)
-
-    def afresh(self) -> Self:
-        """Return a learner with these settings that has learned nothing."""
-        return type(self)(self.refresh, self.full_width).to(self.anchor.device)
-
     def belief(
         self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
     ) -> Posterior:
@@ -194,10 +143,6 @@ class Hierarchical(Learner[_Statistics | Summary]):
         found = Posterior(prior._replace(mean=known), self.summaries[name], self.residuals[name])
         found.weights = torch.cat([found.weights, added], 1)
         return found
-
-    def is_wide(self, n_features: int, per_class: bool) -> bool:
-        """Tell whether such tasks get a covariance of low rank."""
-        return n_features * (1 + per_class) > self.full_width
 
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the prior afresh from the others' summaries."""

@@ -1,27 +1,93 @@
 """Thompson sampling within one contextual-bandit task."""
 
 import zlib
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
-from torch_lifelong.core.learner import Solution, no_grad_or_autocast
-from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
-from torch_lifelong.core.task import Label, Task, as_numbers, check_finite
+from torch_lifelong.core.learner import Learner, Solution, Statistics, no_grad_or_autocast
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.task import Label, Task, as_labels, as_numbers, check_finite
 from torch_lifelong.errors import InputError, listing, require, require_count
 from torch_lifelong.learners.hierarchical.posterior import Posterior
 from torch_lifelong.utils.random import RandomStream
-
-if TYPE_CHECKING:
-    from torch_lifelong.learners.hierarchical.learner import Hierarchical
 
 # The posterior is found afresh when the rounds have grown by this factor, at a cost linear in all.
 STALENESS = 1.05
 # Until this many rows are known, of any task, there is no scale and actions are random.
 FEW_ROWS = 3
+
+
+class ThompsonSampling(Learner[Statistics]):
+    """A learner that plays bandits with a Gaussian belief in a task's linear weights."""
+
+    refresh: int
+    full_width: int
+
+    @abstractmethod
+    def belief(
+        self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
+    ) -> Posterior:
+        """Return a task's posterior with any new rows, under a newcomer's prior."""
+
+    def start(
+        self,
+        name: str,
+        arms: Sequence[Label] | None = None,
+        *,
+        kind: Kind | None = None,
+        seed: int = 0,
+    ) -> "Episode":
+        """Begin a contextual bandit, which ``update(episode.solution())`` learns like any task.
+
+        Args:
+            name: Of the task. A known one goes on from its summary.
+            arms: Labels to choose among, of which one is right, as in a multiclass task; by
+                default the known ones. Without arms, each action comes as a row of features.
+            kind: For a learner's first task: ``"binary"`` if such rows earn 0 or 1.
+            seed: Fixes the draws, together with the name and the number of updates.
+
+        >>> from torch_lifelong.learners import Hierarchical
+        >>> learner = Hierarchical()
+        >>> episode = learner.start("leeds")
+        >>> for _ in range(30):
+        ...     row = episode.act([[1, 0], [0, 1]])
+        ...     episode.observe([2.0, 5.0][row])
+        >>> learner.update(episode.solution())
+        >>> learner.start("york").act([[1, 0], [0, 1]])
+        1
+        """
+        kind = kind or ("multiclass" if arms is not None else self.kind or "regression")
+        if arms is not None and {kind, self.kind} - {"multiclass", None}:
+            raise InputError("Arms need a multiclass learner. Give each action a row instead.")
+        self.check_kind(kind)
+        classes: tuple[Label, ...] = (0, 1) if kind == "binary" else ()
+        if self.names and (arms is None or name in self):
+            classes = self.classes(name if name in self else None)
+        offered = None if arms is None else as_labels(arms, name)
+        if kind == "multiclass":
+            classes = tuple(dict.fromkeys([*classes, *(offered or ())]))
+            require(bool(classes) and offered != [], "arms", arms, "one or more labels")
+        return Episode(self, name, kind, classes, offered, seed)
+
+    def play(self, bandit: Bandit, seed: int = 0) -> tuple[Solution[Any], Tensor]:
+        """Play all rounds; return the solution to learn from, and each round's regret."""
+        if bandit.kind == "multiclass":
+            return self.start(bandit.name, bandit.classes, seed=seed).play(bandit)
+        self.check_kind(bandit.kind)
+        return Episode(self, bandit.name, bandit.kind, bandit.classes, None, seed).play(bandit)
+
+    def afresh(self) -> Self:
+        """Return a learner with these settings that has learned nothing."""
+        return type(self)(self.refresh, self.full_width).to(self.anchor.device)  # type: ignore[call-arg]
+
+    def is_wide(self, n_features: int, per_class: bool) -> bool:
+        """Tell whether such tasks get a covariance of low rank."""
+        return n_features * (1 + per_class) > self.full_width
 
 
 class _Imputed(Task):
@@ -36,12 +102,12 @@ class _Imputed(Task):
 class Episode:
     """Draws weights from a task's posterior, and takes the action that they favour.
 
-    ``Hierarchical.start`` makes one, and documents it. It changes nothing in the learner.
+    A learner's ``start`` makes one, and documents it. It changes nothing in the learner.
     """
 
     def __init__(
         self,
-        learner: "Hierarchical",
+        learner: ThompsonSampling[Any],
         name: str,
         kind: Kind,
         classes: tuple[Label, ...],
@@ -50,6 +116,7 @@ class Episode:
     ) -> None:
         require(isinstance(name, str), "A task's name", name, "a string")
         require_count("seed", seed, least=0)
+        require(kind != "count", "A bandit's kind", kind, "regression, binary or multiclass")
         self.learner, self.name, self.kind, self.classes = learner, name, kind, classes
         self.likelihood, self._arms = LIKELIHOODS[kind], arms
         key = zlib.crc32(ascii(name).encode())

@@ -1,0 +1,3 @@
+_target_: torch_lifelong.learners.Auto
+refresh: 16
+full_width: 200

@@ -1,0 +1,48 @@
+"""What a table's encoding can tell a learner about the columns of ``x``."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.task import Task
+
+
+class Schema(NamedTuple):
+    """Where each role is among the columns of ``x``, or ``None`` if no column has it.
+
+    Attributes:
+        sources: For each of the last columns, a number that the indicators of one category share.
+        time: A feature that orders a task's rows.
+        parent: A code for the task's group, which is 0 for none. It is not a feature.
+        exposure: What a count is proportional to. It is not standardised.
+        weight: How many rows a row counts as. It is not a feature.
+        extracted: Whether the first columns are a network's features.
+    """
+
+    sources: tuple[int, ...] = ()
+    time: int | None = None
+    parent: int | None = None
+    exposure: int | None = None
+    weight: int | None = None
+    extracted: bool = False
+
+    @property
+    def roles(self) -> tuple[int | None, ...]:
+        """The columns of the four roles."""
+        return self.time, self.parent, self.exposure, self.weight
+
+    def column(self, role: str, x: Tensor, default: float = 1.0) -> Tensor:
+        """Return a role's column of ``x`` ``(..., d)``, or ``default`` for every row."""
+        index = getattr(self, role)
+        return x.new_full(x.shape[:-1], default) if index is None else x[..., index]
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return ``x`` for a learner that knows no roles: with no parent and no weight."""
+        hidden = [each for each in (self.parent, self.weight) if each is not None]
+        return x.index_fill(-1, x.new_tensor(hidden, dtype=torch.long), 0) if hidden else x
+
+    def plain(self, task: Task) -> Task:
+        """Return a task for such a learner, to which a count is any number."""
+        kind = task.kind if task.likelihood.has_classes else "regression"
+        return task.replace(x=self.features(task.x), kind=kind)

@@ -1,0 +1,1 @@
+"""A bank of shared representations under small heads per task."""

@@ -1,0 +1,69 @@
+"""Intervals from a mean and a variance, calibrated on rows that were predicted unseen.
+
+An error is measured in predicted standard deviations. For a target that cannot be negative it is
+first made symmetric by a cube root, which is close to exact for a gamma distribution (Wilson and
+Hilferty, 1931), and changes nothing where the deviation is small beside the mean.
+"""
+
+import numpy as np
+import torch
+from scipy import special, stats
+from torch import Tensor
+
+# Errors' sizes are kept at the levels at which a standard normal's are these.
+NORMAL_SIZES = np.linspace(0, 4, 17)
+LEVELS = 2 * special.ndtr(NORMAL_SIZES) - 1
+# How many rows the belief in Student's distribution counts for.
+BELIEF = 10
+
+
+def errors(y: Tensor, mean: Tensor, variance: Tensor, floor: Tensor) -> Tensor:
+    """Standardise errors. ``floor`` is where the cube root starts, or minus infinity for none."""
+    std = variance.clamp_min(1e-300).sqrt()
+    above, ratio = _shape(mean, std, floor)
+    root = ((y - floor).clamp_min(0) / above) ** (1 / 3)
+    return torch.where(ratio > 1e-4, (root - 1) * 3 / ratio + _skew(ratio), (y - mean) / std)
+
+
+def ends(size: Tensor, mean: Tensor, variance: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the least and the greatest target whose error has at most this size."""
+    std = variance.clamp_min(1e-300).sqrt()
+    above, ratio = _shape(mean, std, floor)
+    both = torch.stack([-size, size])
+    root = (1 + (both - _skew(ratio)) * ratio / 3).clamp_min(0)
+    lower, upper = torch.where(ratio > 1e-4, floor + above * root**3, mean + both * std)
+    return lower, upper
+
+
+def _shape(mean: Tensor, std: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    above = (mean - floor).maximum(std / 10)
+    return above, std / above
+
+
+def _skew(ratio: Tensor) -> Tensor:
+    return ratio.clamp_max(1.5) / 3
+
+
+def error_sizes(standardised: Tensor, evidence: float) -> Tensor:
+    """Return the errors' sizes at ``LEVELS``.
+
+    They are drawn toward Student's as far as ``evidence``, a number of rows, is slight, and go
+    on in proportion to those where the errors end.
+    """
+    n = len(standardised)
+    student = standardised.new_tensor(stats.t.ppf((1 + LEVELS) / 2, max(n - 1, 2)))
+    if n < 2:
+        return student
+    inside = np.minimum(LEVELS, n / (n + 1))
+    seen = standardised.abs().quantile(
+        student.new_tensor(((n + 1) * inside - 1).clip(0) / (n - 1)).clamp_max(1)
+    )
+    beyond = NORMAL_SIZES / special.ndtri((1 + inside) / 2).clip(1e-9)
+    return torch.lerp(student, seen * seen.new_tensor(beyond), evidence / (evidence + BELIEF))
+
+
+def at_level(sizes: Tensor, level: float) -> Tensor:
+    """Interpolate ``(..., LEVELS)``."""
+    place = float(special.ndtri((1 + level) / 2)) / NORMAL_SIZES[1]
+    below = min(int(place), len(LEVELS) - 2)
+    return torch.lerp(sizes[..., below], sizes[..., below + 1], place - below)

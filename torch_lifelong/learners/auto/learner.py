@@ -1,0 +1,350 @@
+"""The default learner: a bank of shared representations, under small heads per task."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.learner import Predictor, Solution, evaluate, no_grad_or_autocast
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Likelihood
+from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.state import Records, Slot, transaction
+from torch_lifelong.core.task import Label, Task
+from torch_lifelong.errors import InputError, require, warn
+from torch_lifelong.learners.auto import solving
+from torch_lifelong.learners.auto.bank import Bank, Solved, Stack
+from torch_lifelong.learners.auto.basis import Basis
+from torch_lifelong.learners.auto.member import Member
+from torch_lifelong.learners.auto.refit import refit
+from torch_lifelong.learners.auto.rows import Kept, drawn
+from torch_lifelong.learners.auto.schedule import Schedule, have_moved
+from torch_lifelong.learners.auto.trees import Forest
+from torch_lifelong.learners.hierarchical.learner import Hierarchical
+from torch_lifelong.learners.hierarchical.posterior import Posterior
+from torch_lifelong.learners.hierarchical.thompson import ThompsonSampling
+
+CACHED_HEADS = 256
+
+
+@dataclass
+class _Derived:
+    """What follows from the state, and so is not saved. Each entry names what it was made from."""
+
+    heads: OrderedDict[str, tuple[Stack, Kept, Solved]] = field(default_factory=OrderedDict)
+    guide: Hierarchical | None = None
+    guided_by: list[Kept] = field(default_factory=list)
+
+
+class Auto(ThompsonSampling[Kept | Solution[Any]]):
+    """Mixed models with curves, time and groups, and boosted trees, weighed on unseen rows.
+
+    Start here: there is nothing to tune. It gives intervals, predicts for tasks that it has never
+    seen, and takes counts. A ``Model`` tells it of a time, a parent, an exposure and weights.
+
+    Cost: it keeps every row. A task is solved when it is asked for. What is shared is refitted
+    on a bounded sample whenever the rows have grown by a factor, so the time per row does not
+    grow. For multiclass tasks, wide ones and an extractor's features, it is ``Hierarchical``.
+
+    Args:
+        refresh: As for ``Hierarchical``.
+        full_width: The most features that the bank takes. Otherwise as for ``Hierarchical``.
+
+    >>> x, learner = torch.linspace(-2, 2, 21)[:, None], Auto()
+    >>> learner.learn_many(Task(str(level), x, level + x.square()) for level in range(5))
+    >>> _ = learner.learn(Task("two rows", [[0], [1]], [3, 4]))
+    >>> learner.predict("two rows", [[-2]]).round().tolist()
+    [7.0]
+    """
+
+    kinds = tuple(LIKELIHOODS)
+    takes_roles = True
+    warm_up = Hierarchical.warm_up
+
+    def __init__(self, refresh: int = 16, full_width: int = 200) -> None:
+        super().__init__()
+        self.refresh, self.full_width = refresh, full_width
+        self.linear = Hierarchical(refresh, full_width)  # learns only where the bank does not
+        self.rows, self.schedule = Records(Kept), Schedule()
+        self.basis, self.stack = Slot(Basis), Slot(Stack)
+        self.members, self.forests = Records(Member), Records(Forest)
+        self._derived, self._is_deferring = _Derived(), False
+
+    @property
+    def schema(self) -> Schema:
+        """The roles of the columns, which can be set until something is learned."""
+        return self.schedule.schema
+
+    @schema.setter
+    def schema(self, schema: Schema) -> None:
+        if self.names and schema.roles != self.schema.roles:
+            raise InputError(
+                "This learner has learned with another time, parent, exposure or weight."
+            )
+        if not self.names:
+            self.schedule.schema = schema
+
+    @property
+    def keeps_rows(self) -> bool:  # type: ignore[override]
+        """True, unless it has turned out to be ``Hierarchical``."""
+        return not self.linear.names
+
+    def fit_task(self, task: Task) -> tuple[Predictor, Kept | Solution[Any]]:
+        """Join the rows to the task's earlier ones. Its heads are solved on first use."""
+        if not self._suits_the_bank(task):
+            solution = self.linear.solve(task)
+            return solution.predict, solution
+        new, era = self._kept(task), self.schedule.era
+        rows, bank = self._with_earlier(task.name, new), self._bank() if self.stack else None
+        first = partial(refit, self.schema, task.likelihood, quick=True)
+
+        @cache
+        def predictor() -> Predictor:
+            own = bank or first(drawn(self.schema, [rows]))
+            return partial(_means, own, next(solving.solve(own, [rows]))[1], era)
+
+        return lambda x: predictor()(x), new
+
+    def absorb(self, task: Task, statistics: Kept | Solution[Any]) -> None:
+        """Keep the rows, and refit if that is due."""
+        if isinstance(statistics, Solution):
+            self.linear.update(statistics)
+            return
+        schedule, before = self.schedule, self.rows.get(task.name)
+        self.rows[task.name] = self._with_earlier(task.name, self._kept(task))
+        schedule.note(task.name, len(before.y) if before else 0, len(task))
+        if not self._is_deferring:
+            self._catch_up(task.likelihood, final=False)
+
+    def learn_many(self, tasks: Iterable[Task]) -> None:
+        """Take all the rows first, and then refit once at most."""
+        self._is_deferring = True
+        try:
+            for task in tasks:
+                self.learn(task)
+        finally:
+            self._is_deferring = False
+        self.consolidate()
+
+    def consolidate(self) -> None:
+        """Refit in full, unless the rows have hardly grown since that was last done."""
+        if self.rows:
+            with no_grad_or_autocast(self.anchor.device):
+                self._catch_up(self.likelihood, final=True)
+
+    def forget(self, *names: str) -> None:
+        """Drop the tasks' rows, and refit on the others'."""
+        for name in names:
+            self._require(name)
+        with transaction(self):
+            self._derived, schema = _Derived(), self.schema
+            if self.linear.names:
+                self.linear.forget(*names)
+                self.set_extra_state(self.linear.get_extra_state())
+                return
+            self._leave(names)
+            for name in set(names):
+                del self.rows[name]
+            for each in (self.basis, self.stack, self.members, self.forests):
+                each.clear()
+            era, self.schedule = self.schedule.era * bool(self.rows), Schedule()
+            n_rows = sum(len(each.y) for each in self.rows.values())
+            vars(self.schedule).update(schema=schema, era=era, n_rows=n_rows)
+            self.consolidate()
+
+    def predictor(self, name: str | None) -> Predictor:
+        """Return the bank's prediction under the task's heads, or for a new task."""
+        if self.linear.names:
+            return self.linear.predictor(name)
+        bank = self._bank()
+        return partial(_means, bank, self._heads(bank, name), self.schedule.era)
+
+    def predict_interval(
+        self, name: str | None, x: Any, level: float = 0.9
+    ) -> tuple[Tensor, Tensor]:
+        """Return the lower and upper ends ``(n,)`` of a predictive interval.
+
+        It holds a new row's target with probability ``level``. For a binary task it holds the
+        probability of the positive class.
+        """
+        found = self.predict_many([name], [x], level)
+        return (
+            (found[0][:, 1], found[0][:, 2])
+            if found
+            else self.linear.predict_interval(name, x, level)
+        )
+
+    def predict_many(
+        self, names: Sequence[str | None], xs: Sequence[Any], level: float
+    ) -> list[Tensor] | None:
+        """Return ``(n, 3)`` for each task: the means, and the ends of their intervals."""
+        if self.linear.names:
+            return None
+        require(0 < level < 1, "level", level, "between 0 and 1")
+        for name in names:
+            self._require(name)
+        device, era = self.anchor.device, self.schedule.era
+        given = [evaluate(lambda rows: rows, x, self.n_features, device) for x in xs]
+        rows = [each.to(device, torch.float64) for each in given]
+        with no_grad_or_autocast(device):
+            bank, known = (
+                self._bank(),
+                {i: name for i, name in enumerate(names) if name is not None},
+            )
+            found = {}
+            if len(known) > 1:
+                tasks = [self.rows[name] for name in known.values()]
+                values = solving.solve_and_predict(
+                    bank, tasks, [rows[i] for i in known], era, level
+                )
+                found = dict(zip(known, values, strict=True))
+            for i in set(range(len(names))) - set(found):
+                (found[i],) = solving.predict(
+                    bank, self._heads(bank, names[i]), [rows[i]], era, level
+                )
+        return [found[i].to(each) for i, each in enumerate(given)]
+
+    def many_solver(
+        self, tasks: Sequence[Task], xs: Sequence[Tensor]
+    ) -> Callable[[], list[Tensor]] | None:
+        """Solve new tasks in batches."""
+        if not self._suits_the_bank(tasks[0]):
+            return self.linear.many_solver(tasks, xs)
+        kept = [self._kept(self.validate_task(task)) for task in tasks]
+        rows = [x.to(kept[0].x) for x in xs]
+
+        def solve_all() -> list[Tensor]:
+            with no_grad_or_autocast(self.anchor.device):
+                found = solving.solve_and_predict(self._bank(), kept, rows, self.schedule.era, 0.5)
+            return [values[:, 0].to(x) for values, x in zip(found, xs, strict=True)]
+
+        return solve_all
+
+    def components(self) -> dict[str, Tensor]:
+        """Return how a new task's prediction rises over one standard deviation, on average."""
+        if self.linear.names:
+            return self.linear.components()
+        bank, tasks = self._bank(), drawn(self.schema, list(self.rows.values()))
+        x = Kept.join(tasks).x
+        x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
+        steps[bank.basis.used] = bank.basis.units[1] / 2
+        moved = x + torch.stack([steps.diag(), -steps.diag()])[:, :, None]
+        means = _means(bank, None, self.schedule.era, moved.flatten(0, 2)).view(moved.shape[:3])
+        above, below = (means.logit() if self.likelihood.has_classes else means).mean(2)
+        return {"mean": above - below}
+
+    def shared_size(self, n_features: int, columns: int) -> int:
+        """Count as ``Hierarchical`` does. A refit works on a bounded sample."""
+        return self.linear.shared_size(n_features, columns)
+
+    def misfit(self, probes: Probes) -> Tensor:
+        """Return the misfit under a linear model of the kept rows."""
+        return self._guide().misfit(probes)
+
+    def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
+        """Return the gain under a linear model of the kept rows."""
+        return self._guide().information_gain(probes, targets)
+
+    def belief(
+        self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
+    ) -> Posterior:
+        """Return a task's posterior under a linear model of the kept rows."""
+        return self._guide().belief(name, likelihood, classes, new and self.schema.plain(new))
+
+    def afresh(self) -> Self:
+        """Return a learner with these settings that has learned nothing."""
+        fresh = super().afresh()
+        fresh.schema = self.schema
+        return fresh
+
+    def _suits_the_bank(self, task: Task) -> bool:
+        if task.likelihood.per_class:
+            return False
+        is_needed = task.kind == "count" or any(each is not None for each in self.schema.roles[1:])
+        return is_needed or not (self.schema.extracted or task.width > self.full_width)
+
+    def _kept(self, task: Task) -> Kept:
+        y = task.y.to(task.x)
+        return Kept(task.x, y, torch.full_like(y, self.schedule.era))
+
+    def _with_earlier(self, name: str, new: Kept) -> Kept:
+        return Kept.join([self.rows[name], new] if name in self.rows else [new])
+
+    def _bank(self) -> Bank:
+        if not self.stack:  # as the first ``learn_many`` was interrupted
+            self.consolidate()
+        parts = dict(self.members.items()), dict(self.forests.items()), self.stack.value
+        return Bank(self.schema, self.likelihood, self.basis.value, *parts)
+
+    def _heads(self, bank: Bank, name: str | None) -> Solved | None:
+        if name is None:
+            return None
+        heads, rows = self._derived.heads, self.rows[name]
+        entry = heads.pop(name, None)
+        if entry is None or entry[0] is not bank.stack or entry[1] is not rows:
+            entry = bank.stack, rows, next(solving.solve(bank, [rows]))[1]
+        heads[name] = entry
+        if len(heads) > CACHED_HEADS:
+            heads.popitem(last=False)
+        return entry[2]
+
+    def _catch_up(self, likelihood: Likelihood, *, final: bool) -> None:
+        """Review the new rows of known tasks, and refit if they or the rows' growth call for it."""
+        schedule = self.schedule
+        is_due = schedule.refit_is_due(final=final)
+        if schedule.review_is_due(final=final):
+            tasks = [(self.rows[name], start) for name, start in schedule.unreviewed.items()]
+            if have_moved(self._bank(), tasks, schedule.era):
+                self._begin_era()
+                is_due = True
+            schedule.reviewed()
+        if not is_due:
+            return
+        bank = refit(
+            self.schema, likelihood, drawn(self.schema, list(self.rows.values())), quick=not final
+        )
+        self.basis.put(bank.basis)
+        self.stack.put(bank.stack)
+        self.members.reset(bank.members)
+        self.forests.reset(bank.forests)
+        schedule.n_fitted, schedule.is_quick = schedule.n_rows, not final
+        schedule.reviewed()
+
+    def _begin_era(self) -> None:
+        """Set the unreviewed rows apart from the earlier ones, where no time does so."""
+        schedule = self.schedule
+        warn(
+            f"The targets of the latest {schedule.n_unreviewed:,} rows are far from what their "
+            "tasks' earlier rows predict. The model follows that as a lasting change."
+        )
+        schedule.era += 1
+        for name, start in schedule.unreviewed.items():
+            rows = self.rows[name]
+            era = torch.cat([rows.era[:start], torch.full_like(rows.era[start:], schedule.era)])
+            self.rows[name] = rows._replace(era=era)
+
+    def _guide(self) -> Hierarchical:
+        """Return a ``Hierarchical`` that has learned the kept rows, task by task."""
+        if not self.rows:
+            return self.linear
+        derived = self._derived
+        is_stale = any(
+            a is not b for a, b in zip(derived.guided_by, self.rows.values(), strict=False)
+        )
+        if derived.guide is None or is_stale or len(derived.guided_by) > len(self.rows):
+            derived.guide, derived.guided_by = self.linear.afresh(), []
+        for name in self.names[len(derived.guided_by) :]:
+            rows = self.rows[name]
+            task = Task.__new__(Task).replace(name=name, kind=self.kind, classes=self.classes(name))
+            derived.guide.learn(self.schema.plain(task.replace(x=rows.x, y=rows.y)))
+            derived.guided_by.append(rows)
+        return derived.guide
+
+
+def _means(bank: Bank, solved: Solved | None, era: float, x: Tensor) -> Tensor:
+    parts = [x] if torch.compiler.is_exporting() else x.split(solving.CHUNK)
+    return torch.cat([bank.moments(part[None], era, solved)[0][0] for part in parts])

@@ -1,0 +1,93 @@
+"""How a member's scores become means: the scale on which it models the target."""
+
+import math
+
+import torch
+from torch import Tensor
+
+# A mean grows with the variance of a log score only so far: beyond it, the tail is a guess.
+MOST_VARIANCE = 2.0
+
+
+class Link:
+    """The identity.
+
+    Attributes:
+        is_linear: Whether the working response does not depend on the scores.
+        has_noise: Whether the noise variance is estimated.
+    """
+
+    is_linear = has_noise = True
+
+    def admits(self, y: Tensor) -> Tensor:
+        """Mark the targets that it can give."""
+        return torch.ones_like(y, dtype=torch.bool)
+
+    def start(self, y: Tensor) -> Tensor:
+        """Return scores that fit the targets about exactly."""
+        return y
+
+    def expand(self, scores: Tensor, variance: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the working response, and the parts ``(..., 2)`` of its variance."""
+        return self.start(y), torch.stack([torch.ones_like(y), torch.zeros_like(y)], -1)
+
+    def moments(self, scores: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a new target's mean and variance, given the factors ``(..., 2)`` of the parts."""
+        return scores, variance + noise[..., 0]
+
+
+class LogNormal(Link):
+    """A positive target, whose logarithm is Gaussian."""
+
+    def admits(self, y: Tensor) -> Tensor:
+        return y > 0
+
+    def start(self, y: Tensor) -> Tensor:
+        return y.where(y > 0, 1.0).log()
+
+    def moments(self, scores: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        total = variance + noise[..., 0]
+        mean = (scores + total.clamp_max(MOST_VARIANCE) / 2).clamp(-60, 60).exp()
+        return mean, mean.square() * total
+
+
+class Log(Link):
+    """A count, with the variance ``a mean + b mean^2``: quasi-Poisson and negative binomial."""
+
+    is_linear = False
+
+    def start(self, y: Tensor) -> Tensor:
+        return (y + 0.5).log()
+
+    def expand(self, scores: Tensor, variance: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        mean = self._mean(scores, variance)
+        return scores + (y / mean - 1), torch.stack([1 / mean, torch.ones_like(y)], -1)
+
+    def moments(self, scores: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        mean = self._mean(scores, variance)
+        return mean, mean * noise[..., 0] + mean.square() * (variance + noise[..., 1])
+
+    def _mean(self, scores: Tensor, variance: Tensor) -> Tensor:
+        return (scores + variance.clamp_max(MOST_VARIANCE) / 2).clamp(-20, 60).exp()
+
+
+class Logit(Link):
+    """Yes or no. Its variance is that of the logit, since the mean fixes the target's."""
+
+    is_linear = has_noise = False
+
+    def start(self, y: Tensor) -> Tensor:
+        return torch.zeros_like(y)
+
+    def expand(self, scores: Tensor, variance: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        mean = self.moments(scores, variance, variance)[0].clamp(1e-6, 1 - 1e-6)
+        slope = mean * (1 - mean) * (1 + math.pi / 8 * variance).rsqrt()
+        return scores + (y - mean) / slope, torch.stack([1 / slope, torch.zeros_like(y)], -1)
+
+    def moments(self, scores: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        # MacKay's probit approximation averages the sigmoid over the posterior.
+        return (scores * (1 + math.pi / 8 * variance).rsqrt()).sigmoid(), variance
+
+
+LINKS = (Link(), LogNormal(), Log(), Logit())
+IDENTITY, LOG_NORMAL, LOG, LOGIT = range(len(LINKS))
