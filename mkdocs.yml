@@ -17,6 +17,7 @@ nav:
       - GPUs and clusters: clusters.md
       - Extending: extending.md
   - Methods:
+      - The default learner: auto.md
       - Learners: learners.md
       - Extractors: extractors.md
       - EWA-LL: ewa_ll.md

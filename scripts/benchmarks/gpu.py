@@ -16,6 +16,7 @@ from torch_lifelong.testing.fixtures import taught
 
 # The overrides, and the number of features of 40 tasks of 100 rows.
 STREAMS = [
+    ("learner=auto", 28),
     ("learner=hierarchical", 28),
     ("learner=hierarchical", 2048),
     ("learner=ella", 28),
