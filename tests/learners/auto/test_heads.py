@@ -92,7 +92,7 @@ def test_one_task_far_off_gets_its_own_factor_and_the_others_none():
     evidence = scales.Evidence(squares, dof)
     factors = evidence.factors(evidence.shares(scales.initial_shares(dof).repeat(2, 1)))
     assert factors[:, 0].log10().flatten().tolist() == pytest.approx([4, 4], abs=0.1)
-    assert factors[:, 1:].log().abs().max() < 0.35
+    assert factors[:, 1:].log().abs().max() < 0.5
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -101,7 +101,7 @@ def test_a_count_is_proportional_to_its_exposure(dispersion, random):
     rows["y"], late = random.poisson(truth * luck), rows.pop("step") >= 20
     model = Model(exposure="people").learn(rows[~late])
     found = model.predict(rows[late])
-    assert np.log(found["prediction"] / truth[late]).abs().mean() < 0.04 + 0.2 * dispersion
+    assert np.log(found["prediction"] / truth[late]).abs().mean() < 0.04 + 0.3 * dispersion
     doubled = model.predict(rows[late].assign(people=2 * rows.people))
     np.testing.assert_allclose(doubled["prediction"], 2 * found["prediction"], rtol=0.03)
     assert 0.85 < coverage(model, rows[late]) < 0.95

@@ -128,7 +128,7 @@ class Bank(NamedTuple):
         times = schema.column("time", x, era)
         exposure, parents = schema.column("exposure", x), schema.column("parent", x, 0)
         if solved is None:
-            knots, cases = x.new_zeros(1, self.basis.n_knots), torch.full_like(times, NEW).long()
+            knots, cases = self.basis.no_knots[None], torch.full_like(times, NEW).long()
         else:
             knots, cases = solved.knots, (times > stack.last_time).long()
             parents = parents.where(parents != 0, solved.parents)

@@ -11,6 +11,8 @@ from torch_lifelong.learners.auto import drift
 
 COSINES, MOST_CURVES, QUANTILES = 10, 16, 16
 MOST_PARENTS, SHARED_KNOTS, OWN_KNOTS = 200, 40, 32
+# The column of all other parents. If no row has one, it keeps the variance between parents.
+OTHER = -1
 
 
 class Parts(NamedTuple):
@@ -37,9 +39,10 @@ class Basis(NamedTuple):
     curved: Tensor  # (c,) positions among the used columns
     quantiles: Tensor  # (c, QUANTILES + 1) of those, standardised
     logarithms: Tensor  # (3, c) where one starts, its mean, and its scale or 0 if it is not skewed
-    parents: Tensor  # (g,) codes
-    clock: Tensor  # (4,) the first time, the span, the memory of shocks and a task's knots; or none
+    parents: Tensor  # (g,) codes, of which the last is ``OTHER``
+    clock: Tensor  # (3,) the first time, the span and the memory of shocks; or none
     knots: Tensor
+    no_knots: Tensor  # zeros, in place of a new task's own
     frequencies: Tensor
 
     @classmethod
@@ -75,13 +78,15 @@ class Basis(NamedTuple):
 
         codes, counts = schema.column("parent", x, 0).unique(return_counts=True)
         codes = codes[counts.argsort(descending=True, stable=True)]
-        clock = knots = frequencies = times[:0]
+        codes = codes[codes != 0][:MOST_PARENTS]
+        clock = knots = no_knots = frequencies = times[:0]
         first, span = times.min(), times.max() - times.min()
         if span > 0:
             times = (times - first) / span
             most = min(int(tasks.bincount().max()), len(times.unique()))
             memory = drift.typical_step(times) ** 0.5 / 2
-            clock = times.new_tensor([float(first), float(span), memory, min(most + 1, OWN_KNOTS)])
+            clock = times.new_tensor([float(first), float(span), memory])
+            no_knots = times.new_zeros(min(most + 1, OWN_KNOTS) + 1)
             knots = drift.knots_of(times, min(len(times.unique()) + 1, SHARED_KNOTS))
             frequencies = drift.find_seasons(times, tasks, values)
         return cls(
@@ -97,16 +102,17 @@ class Basis(NamedTuple):
             torch.stack(
                 [floors, logs.mean(0), skewed / (logs - logs.mean(0)).square().mean(0).sqrt()]
             ),
-            codes[codes != 0][:MOST_PARENTS],
+            torch.cat([codes, torch.full_like(codes[:1], OTHER)]),
             clock,
             knots,
+            no_knots,
             frequencies,
         )
 
     @property
     def n_knots(self) -> int:
         """How many a task has."""
-        return int(self.clock[3]) + 1 if len(self.clock) else 0
+        return len(self.no_knots)
 
     def parts(self) -> Parts:
         """Say where each kind of column is."""
@@ -136,6 +142,7 @@ class Basis(NamedTuple):
         """Return ``(B, n, columns)`` for rows ``(B, n, d)``, with their parents and times."""
         linear = (x[..., self.used] - self.units[0]) / self.units[1]
         found = [torch.ones_like(times)[..., None], linear, self._curves(linear[..., self.curved])]
+        parents = parents.where((parents[..., None] == self.parents).any(-1), OTHER)
         found.append((parents[..., None] == self.parents).to(x))
         if self.clock.shape[0]:
             times, memory = (times - self.clock[0]) / self.clock[1], self.clock[2]

@@ -48,6 +48,5 @@ def unpadded(layout: Sequence[Batch], values: Sequence[Tensor]) -> Tensor:
 
 def totals(values: Tensor, groups: Tensor) -> Tensor:
     """Sum ``(n, ...)`` by group, in an order that is the same in every run on a GPU too."""
-    ends = groups.bincount().cumsum(0)
-    sums = torch.cat([values[:1] * 0, values[groups.argsort(stable=True)].cumsum(0)])
-    return sums[ends].diff(dim=0, prepend=sums[:1])
+    ordered = values[groups.argsort(stable=True)]
+    return torch.segment_reduce(ordered, "sum", lengths=groups.bincount())

@@ -156,7 +156,8 @@ def _fit(sample: Sample, design: Design, link: int, earlier: Candidate | None = 
         )
 
     unseen = columns(NEW)
-    scores = fit.for_new_tasks([each.tasks % TASK_FOLDS for each in layout], [p for p, _ in unseen])
+    folds = [sample.task_lots[each.tasks] % TASK_FOLDS for each in layout]
+    scores = fit.for_new_tasks(folds, [p for p, _ in unseen])
     curves = {NEW: [each[0] for each in scores]}
     new = list(map(member.for_new_task, scores, [z for _, z in unseen], exposures))
     known = sample.unpadded(list(map(member.left_out, fit.heads, exposures)))

@@ -7,11 +7,10 @@ process's standard deviation does. No row informs that one, so intervals widen w
 
 import math
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
-
-from torch_lifelong.learners.auto.batches import totals
-from torch_lifelong.numerics.linalg import cholesky
 
 TREND_MEMORY = 0.3
 HARMONICS = 6
@@ -73,43 +72,48 @@ def typical_step(times: Tensor) -> float:
 def find_seasons(times: Tensor, tasks: Tensor, values: Tensor) -> Tensor:
     """Return the frequencies of up to two cycles and their harmonics, by a periodogram.
 
-    It reads each task's changes from row to row ``(n,)``, which have no trend: both their sum
-    over the tasks, and what each task has besides.
+    It reads each task's changes from row to row ``(n,)``, which have no trend.
     """
-    order = times.argsort(stable=True)
-    order = order[tasks[order].argsort(stable=True)]
-    times, tasks, step = times[order], tasks[order], typical_step(times)
-    moved = (tasks.diff() == 0) & (times.diff() > 0)
-    times, tasks, changes = times[1:][moved], tasks[1:][moved], values[order].diff()[moved]
-    lengths = [each for each in sorted({*CYCLES, *range(2, 61)}) if 1.9 * each * step < 1]
-    if not lengths or len(times) < 20:
+    step, rows = typical_step(times), (times, tasks, values)
+    t, task, value = (each.numpy(force=True) for each in rows)
+    order = np.lexsort((t, task))
+    moved = (np.diff(task[order]) == 0) & (np.diff(t[order]) > 0)
+    later, changes = order[1:][moved], np.diff(value[order])[moved]
+    lengths = np.array([each for each in sorted({*CYCLES, *range(2, 61)}) if 1.9 * each * step < 1])
+    if not len(lengths) or len(later) < 20:
         return times[:0]
-    own, counts = tasks.unique(return_inverse=True, return_counts=True)[1:]
-    when, crowds = times.unique(return_inverse=True, return_counts=True)[1:]
-    typical = (totals(changes.square(), own) / counts).sqrt().clamp_min(1e-300)
-    changes = (changes / typical[own]).clamp(-4, 4)
-    cycles, found = times.new_tensor(lengths), times[:0]
-    multiples = cycles[:, None] / cycles
-    harmonic = ((multiples - multiples.round()).abs() < 1e-6) & (multiples.round() <= HARMONICS)
-    needed = cycles.new_tensor([3.5 if each in CYCLES else 7.0 for each in lengths])
-    waves = seasons(times, 1 / (cycles * step)).unflatten(1, (-1, 2))
+    own = np.unique(task[later], return_inverse=True)[1]
+    moments, when = np.unique(t[later], return_inverse=True)
+    typical = np.sqrt(np.bincount(own, changes**2) / np.bincount(own)).clip(1e-300)
+    changes = (changes / typical[own]).clip(-4, 4)
+
+    multiples = np.arange(1, HARMONICS + 1)
+    frequencies, shows = multiples / (lengths[:, None] * step), 2 * multiples <= lengths[:, None]
+    # A wave counts most for the cycle of its own length, and a common length needs less.
+    shares = shows * multiples**-0.25
+    needed = np.linalg.norm(shares, axis=1) * np.where(np.isin(lengths, CYCLES), 3.5, 7.0)
+    waves, found = np.exp(2j * np.pi * moments[:, None] * frequencies.ravel()), np.zeros(0)
     for _ in range(2):
-        sums = totals(changes, when)
-        rest = changes - (sums / crowds)[when]
-        common = (changes @ waves.flatten(1)).view(-1, 2).square().sum(1) / sums.square().sum()
-        apart = totals(rest[:, None, None] * waves, own).square().sum((0, 2))
-        apart = apart / rest.square().sum().clamp_min(1e-300)
-        # Under noise, each power has a mean of 1, or of up to 2 since these are differences.
-        powers = torch.stack([common - 1.5, (apart - 2.2) * len(counts) ** 0.5 / 2]).nan_to_num()
-        scores = (powers @ harmonic.T.to(powers) / harmonic.sum(1).sqrt()).amax(0) / needed
-        if not scores.max() > 1:
+        powers = _excess_powers(changes, own, when, waves).reshape(2, *shares.shape)
+        scores = (powers * shares).sum(-1).max(0) / needed
+        if scores.max() <= 1:
             break
-        length = float(cycles[scores.argmax()])
-        new = times.new_tensor(
-            [k / length / step for k in range(1, HARMONICS + 1) if 2 * k <= length]
-        )
-        found = torch.cat([found, new[((new[:, None] - found).abs() > 0.5).all(1)]])
-        fitted = seasons(times, found)
-        factor = cholesky(fitted.T @ fitted)
-        changes = changes - fitted @ torch.cholesky_solve(fitted.T @ changes[:, None], factor)[:, 0]
-    return found
+        new = frequencies[scores.argmax()][shows[scores.argmax()]]
+        found = np.append(found, new[(abs(new[:, None] - found) > 0.5).all(1)])
+        fitted = np.exp(2j * np.pi * t[later, None] * found).view(float)
+        changes = changes - fitted @ np.linalg.lstsq(fitted, changes, rcond=1e-6)[0]
+    return times.new_tensor(found)
+
+
+def _excess_powers(
+    changes: np.ndarray, tasks: np.ndarray, when: np.ndarray, waves: np.ndarray
+) -> np.ndarray:
+    """Return each wave's power beyond noise: in the sum over tasks, and in what each has besides."""
+    sums = np.bincount(when, changes)
+    rest = changes - (sums / np.bincount(when))[when]
+    common = abs(sums @ waves) ** 2 / (sums @ sums + 1e-9)
+    apart = (abs(sparse.csr_array((rest, (tasks, when))) @ waves) ** 2).sum(0) / (
+        rest @ rest + 1e-9
+    )
+    # Under noise, each power has a mean of 1, or of up to 2 since these are differences.
+    return np.stack([common - 1.5, (apart - 2.2) * (tasks.max() + 1) ** 0.5 / 2])

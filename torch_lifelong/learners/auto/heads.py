@@ -59,6 +59,8 @@ class Heads:
         self.factors = y.new_ones(2, len(y), 1)  # of each task's noise, and of its size
         self.scores, self.variance = link.start(y), torch.zeros_like(y)
         self.highest = (self.scores - offset).where(self.weights > 0, -torch.inf).amax(1, True)
+        if link.is_linear:  # a first guess, in scores whose spread is about 1
+            self.trust = self._trust((self.scores - self._median(self.scores)).abs(), 2.0)
 
     def condition(self, prior: Prior) -> None:
         """Expand the likelihood at the present scores, and factor each task's covariance."""
@@ -114,7 +116,9 @@ class Heads:
         """
         trust, scores, variance = self.trust, self.scores, self.variance
         if self.link.has_noise:
-            trust = self._trust()
+            # One wild target raises its task's noise, which must not then excuse it.
+            least = (3 * self.factors[0].rsqrt()).clamp_max(1)
+            trust = self._trust(self.residuals.abs() * (self.left * trust).rsqrt(), least)
         if not self.link.is_linear:
             scores = scores + (self.fitted - scores).clamp(-2, 2)
             variance = (variance + self._variance(1 - self.left)) / 2
@@ -133,14 +137,15 @@ class Heads:
         self.factors, self.trust, self.scores, self.variance = new
         return True
 
-    def _trust(self) -> Tensor:
-        """Return weights under which no row is further out than ``OUTLIER`` typical errors."""
-        errors = self.residuals.abs() * (self.left * self.trust).rsqrt()
-        if not errors.max() > OUTLIER:
+    def _median(self, values: Tensor) -> Tensor:
+        return values.where(self.weights > 0, torch.nan).nanquantile(0.5, 1, True).nan_to_num()
+
+    def _trust(self, errors: Tensor, least: Tensor | float) -> Tensor:
+        """Return weights that hold rows to ``OUTLIER`` typical errors, and fade out the wildest."""
+        if not (errors > OUTLIER * least).any():
             return torch.ones_like(errors)
-        typical = errors.where(self.weights > 0, torch.nan).nanquantile(0.5, 1, keepdim=True)
-        typical = (typical.nan_to_num() / 0.6745).clamp_min(1)
-        return (OUTLIER * typical / errors).clamp(1e-6, 1).square()
+        ratios = OUTLIER * (self._median(errors) / 0.6745).clamp_min(least) / errors
+        return (ratios.clamp(1e-30, 1) * (4 * ratios).clamp(1e-30, 1)).square()
 
     def left_out(self) -> tuple[Tensor, Tensor]:
         """Return each row's score and its variance from the other rows, under the same factors."""

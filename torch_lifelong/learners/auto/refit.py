@@ -105,7 +105,8 @@ def _limits(sample: Sample) -> Tensor:
 def _pooled_trees(sample: Sample, inputs: Tensor) -> tuple[Forest, Tensor]:
     """Fit trees to the rows of all tasks. Also predict each from the other folds' tasks."""
     rates, weights = sample.y / sample.exposure, sample.weights * sample.exposure
-    forest, found = trees.boost(inputs, rates, weights / weights.mean(), sample.tasks % trees.FOLDS)
+    folds = sample.task_lots[sample.tasks] % trees.FOLDS
+    forest, found = trees.boost(inputs, rates, weights / weights.mean(), folds)
     return forest, found * sample.exposure
 
 
@@ -114,7 +115,6 @@ def _error_trees(
 ) -> tuple[Forest, Tensor] | None:
     """Fit trees to the standardised errors. Return them and the corrected means, if they help."""
     errors = ((sample.y - mean) / std).clamp(-6, 6)
-    folds = torch.arange(len(errors), device=errors.device) % trees.FOLDS
-    forest, found = trees.boost(inputs, errors, sample.weights, folds)
+    forest, found = trees.boost(inputs, errors, sample.weights, sample.row_lots % trees.FOLDS)
     gain = 1 - (errors - found).square().mean() / errors.square().mean()
     return (forest, mean + found * std) if gain * len(errors) > LEAST_GAIN else None

@@ -23,6 +23,8 @@ class Sample:
 
     Attributes:
         tasks: Each row's, counted from 0.
+        row_lots: Numbers in random order, by which rows are dealt into folds.
+        task_lots: The same for tasks.
         folds: Each marks a fifth of the rows. There are as many as it takes to judge by.
         later: Marks the rows of the latest fifth of the times, on which forecasts are tried.
         layout: The tasks in batches.
@@ -54,10 +56,11 @@ class Sample:
             for each in parts
         ]
         self.base = self.unpadded(self.bases)
-        fold = (
-            torch.from_numpy(np.random.default_rng(0).permutation(len(self.y))).to(self.tasks)
-            % FOLDS
+        self.row_lots, self.task_lots = (
+            self.tasks.new_tensor(np.random.default_rng(0).permutation(n))
+            for n in (len(self.y), self.n_tasks)
         )
+        fold = self.row_lots % FOLDS
         n_folds = min(math.ceil(FOLDS * JUDGED_ROWS / len(fold)), FOLDS)
         self.folds = (
             [fold == each for each in range(n_folds)]

@@ -52,16 +52,20 @@ def simplex_weights(
     draws = np.random.default_rng(0).exponential(size=(RESAMPLES, len(sizes)))
     for _ in range(1 if likelihood.is_gaussian else 2):
         precision = weights / likelihood.variance(means @ share).maximum(least)
-        # A task counts as its root mean square does, so that a huge one does not decide for all.
-        squares = (totals(errors.square() * precision[:, None], tasks) / sizes[:, None]).quantile(
-            0.5, 1
-        )
-        precision = precision * (squares + squares.median() + 1e-300).rsqrt()[tasks]
+        squares = totals(errors.square() * precision[:, None], tasks) / sizes[:, None]
+        precision = precision * _tempering(squares.quantile(0.5, 1))[tasks]
         grams = totals(errors[:, :, None] * errors[:, None] * precision[:, None, None], tasks)
         found = map(rule, np.tensordot(draws, grams.numpy(force=True), 1))
         share = means.new_tensor(np.mean(list(found), 0))
     share = share * (share > LEAST_WEIGHT)
     return share / share.sum()
+
+
+def _tempering(squares: Tensor) -> Tensor:
+    """Return factors under which tasks count as their root mean squares do, up to a limit."""
+    squares = squares.clamp_min(1e-300)
+    most = 9 * squares.topk(min(len(squares) // 50 + 2, len(squares))).values[-1]
+    return ((most / squares).clamp_max(1) / (squares + squares.median())).sqrt()
 
 
 def least_squares(gram: np.ndarray, ridge: float) -> np.ndarray:
