@@ -75,6 +75,8 @@ def test_the_commands_run(page, command, monkeypatch, photos, shops, tiny_models
     others |= {"product": np.array(list("abc"))[shops.index % 3], "text": ["good", "bad day"] * 60}
     for name in ("visits", "tickets"):
         pd.DataFrame(others).to_csv(f"{name}.csv", index=False)
+    months = {"task": shops.shop, "date": 2004 + shops.index / 12, "target": shops.sold}
+    pd.DataFrame(months).assign(split="train").to_csv("texas_housing.csv", index=False)
     shutil.copytree(photos, "new_photos")
     if page.stem == "selection":
         command("train", "data.path=exams.csv data.task=school data.target=score out=runs/may")

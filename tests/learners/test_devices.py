@@ -4,6 +4,7 @@ import io
 from contextlib import nullcontext
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -11,7 +12,8 @@ from tests.support.configs import choices, configured
 from tests.support.pretend import GPU, PretendGPU
 from torch_lifelong import Model, load
 from torch_lifelong.cli.config import create, create_learner
-from torch_lifelong.learners import Hierarchical, Records
+from torch_lifelong.curricula import InfoMax
+from torch_lifelong.learners import Auto, Hierarchical, Records
 from torch_lifelong.metrics.curve import Evaluation
 from torch_lifelong.testing import check_learner
 from torch_lifelong.testing.fixtures import related_tasks, taught
@@ -107,6 +109,25 @@ def test_a_curriculum_chooses_alike(curriculum, learner, gpu):
         order, scores = run("cpu", kind)
         with gpu:
             assert run(GPU, kind) == (order, pytest.approx(scores))
+
+
+def test_time_groups_and_trees_on_the_gpu_match_the_cpu(gpu):
+    random, day = np.random.default_rng(0), np.tile(np.arange(42), 8)
+    rows = pd.DataFrame({"task": np.arange(336) // 42, "day": day, "x": random.normal(size=336)})
+    rows = rows.assign(group=rows.task % 3, size=1 + day % 2, w=1 + day % 3)
+    rows["y"] = random.poisson(rows["size"] * (5 + 20 * (rows.x > 0) + 9 * (day % 7 == 0)))
+
+    def forecast(device):
+        model = Model(Auto().to(device), time="day", parent="group", exposure="size", weight="w")
+        learner, chooser = model.learn(rows).learner, InfoMax()
+        chooser.start(learner, model.tasks(rows.assign(task=rows.task + 10)))
+        gains = chooser.scores(learner, range(8)).tolist()
+        return model.predict(rows.assign(day=day + 20))["prediction"], gains
+
+    expected = forecast("cpu")
+    with gpu:
+        for found, wanted in zip(forecast(GPU), expected, strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-3)
 
 
 def test_a_model_saved_on_the_gpu_loads_on_the_cpu(gpu, shops, tmp_path):

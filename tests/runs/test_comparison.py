@@ -40,7 +40,11 @@ def test_learners_score_as_in_the_command_and_in_single_runs(command, table):
 def test_curricula_save_as_in_the_command(command, table):
     curricula = {"infomax": InfoMax, "targeted_infomax": partial(TargetedInfoMax, "drawn")}
     runs.compare(Model(Hierarchical()), table, out="a", curricula=curricula, n_targets=2, seeds=2)
-    command("compare", TABLE, "curricula=[infomax,targeted_infomax] n_targets=2 seeds=2 out=b")
+    command(
+        "compare",
+        TABLE,
+        "curricula=[infomax,targeted_infomax] n_targets=2 seeds=2 learner=hierarchical out=b",
+    )
     assert Path("a/scores.csv").read_text() == Path("b/scores.csv").read_text()
     assert list(summary("a")["savings"]) == ["infomax", "largest first", "second random"]
 

@@ -192,5 +192,5 @@ def test_each_job_of_a_sweep_is_an_offline_wandb_run_of_its_own(tmp_path):
     for job in "01":
         (log,) = tmp_path.glob(f"s/{job}/wandb/offline-run-*/*.wandb")
         score = json.loads((tmp_path / "s" / job / "summary.json").read_text())["score"]
-        for logged in ("arrival/learner", "final/learner", "Hierarchical", str(score)[:10]):
+        for logged in ("arrival/learner", "final/learner", "learners.Auto", str(score)[:10]):
             assert logged.encode() in log.read_bytes()

@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 from torch_lifelong import Model, load, runs
 from torch_lifelong.curricula import Curriculum, InfoMax
 from torch_lifelong.errors import InputError, InputWarning
-from torch_lifelong.learners import ELLA, Hierarchical
+from torch_lifelong.learners import ELLA, Auto, Hierarchical
 from torch_lifelong.loop import MetaCallback
 
 TABLE = "data.path=t.csv data.task=shop data.target=sold"
@@ -59,7 +59,7 @@ class Backwards(Curriculum):
 )
 def test_python_leaves_what_the_command_does(keys, splitting, options, command, shops, capsys):
     command("train", TABLE, keys, "out=a")
-    said, model = capsys.readouterr().out, new()
+    said, model = capsys.readouterr().out, new(Auto())
     data = runs.split(model, shops, **splitting) if splitting else shops
     result = runs.train(model, data, out="b", name="t.csv", **options)
     assert_same_files(FILES[1:])
@@ -118,6 +118,20 @@ def test_a_run_of_an_earlier_release_is_known_again(command, capsys):
     Path("a/config.yaml").write_text(yaml.safe_dump(config))
     with pytest.raises(SystemExit, match="data differs"):
         command("train", TABLE, "out=a")
+
+
+def test_a_run_from_when_the_default_was_hierarchical_is_known_again(command, capsys):
+    command("train", TABLE, "learner=hierarchical out=a")
+    with pytest.raises(SystemExit, match="learner differs"):
+        command("train", TABLE, "out=a")
+    config = yaml.safe_load(Path("a/config.yaml").read_text())
+    for key in ("time", "parent", "exposure", "weight"):
+        del config["data"][key]
+    Path("a/config.yaml").write_text(yaml.safe_dump(config))
+    command("train", TABLE, "out=a")
+    assert "already finished" in capsys.readouterr().out
+    command("train", TABLE, "overwrite=true out=a")
+    assert isinstance(load("a").learner, Auto)
 
 
 def test_bandits_take_any_curriculum_that_reads_no_labels(shops):

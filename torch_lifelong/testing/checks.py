@@ -177,7 +177,9 @@ def grows_as_stated(make: Maker, kind: Kind) -> None:
         return sum(value.nbytes for value in learner.state_dict().values())
 
     base = size(8, 20)
-    expect(size(24, 20) <= 3.3 * base, "the state grows faster than the tasks")
+    # A learner may add a part once it has enough rows, so a single jump is let pass.
+    is_linear = (tripled := size(24, 20)) <= 3.3 * base or size(72, 20) <= 3.3 * tripled
+    expect(is_linear, "the state grows faster than the tasks")
     if not make().keeps_rows:
         expect(size(8, 100) <= 1.1 * base, "it keeps rows, but keeps_rows is False")
 

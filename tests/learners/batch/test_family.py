@@ -65,7 +65,7 @@ def test_a_setting_or_kind_that_is_not_served_is_refused(command, shops):
     table = "data.path=shops.csv data.task=shop data.target=region out=run"
     with pytest.raises(SystemExit, match="IncrementalRidge serves 'regression'"):
         command("train", table, "learner=incremental_ridge")
-    with pytest.raises(SystemExit, match="Hierarchical supports the setting"):
+    with pytest.raises(SystemExit, match="Auto supports the setting"):
         command("train", table, "setting=batch_within_batch")
 
 

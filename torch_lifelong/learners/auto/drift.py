@@ -108,7 +108,7 @@ def find_seasons(times: Tensor, tasks: Tensor, values: Tensor) -> Tensor:
 def _excess_powers(
     changes: np.ndarray, tasks: np.ndarray, when: np.ndarray, waves: np.ndarray
 ) -> np.ndarray:
-    """Return each wave's power beyond noise: in the sum over tasks, and in what each has besides."""
+    """Return each wave's power beyond noise: in the tasks' sum, and in what each has besides."""
     sums = np.bincount(when, changes)
     rest = changes - (sums / np.bincount(when))[when]
     common = abs(sums @ waves) ** 2 / (sums @ sums + 1e-9)
