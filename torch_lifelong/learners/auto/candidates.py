@@ -12,11 +12,11 @@ from torch_lifelong.learners.auto.links import IDENTITY, LINKS, LOG, LOG_NORMAL,
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.stacking import log_density
-from torch_lifelong.learners.auto.terms import Design, Designs, pairs_of
+from torch_lifelong.learners.auto.terms import Design, Designs, pairs_of, without_curves
 
 ROWS_FOR_CURVES = 30
 # Steps of a fit and of a quick one, and those that a fit goes on for once rows are hidden from it.
-STEPS, QUICK_STEPS, FURTHER_STEPS = 8, 5, 2
+STEPS, QUICK_STEPS, FURTHER_STEPS = 8, 5, 1
 # The gain of logarithms, in nats a row, at which the plain scale gets no interactions.
 CLEAR_GAIN = 0.2
 
@@ -43,7 +43,7 @@ def candidates(sample: Sample) -> dict[str, Candidate]:
             gain = _log_density(sample, logs) - _log_density(sample, found["linear"])
         found |= _curved(sample, link, found["linear"], interact=gain < CLEAR_GAIN)
     # Growth in proportion shows in a forecast more than between the rows seen.
-    if gain > (-0.1 if sample.later.any() else 0.0):
+    if gain > (-0.5 if sample.later.any() else 0.0):
         family = {"linear": logs} | _curved(sample, LOG_NORMAL, logs, interact=True)
         found |= {f"{name} in logs": each for name, each in family.items()}
     if link == IDENTITY:
@@ -60,10 +60,13 @@ def _curved(
 ) -> dict[str, Candidate]:
     designs = _designs(sample, link)
     curves = _fit(sample, designs.curves(designs.ranked(sample.base, linear.effects)), link)
-    if not interact:
-        return {"curves": curves}
-    design = designs.interactions(designs.ranked(sample.base, curves.effects), curves.design)
-    return {"curves": curves, "interactions": _fit(sample, design, link, curves)}
+    found = {"curves": curves}
+    if interact:
+        design = designs.interactions(designs.ranked(sample.base, curves.effects), curves.design)
+        found["interactions"] = _fit(sample, design, link, curves)
+    if sample.later.any() and (lines := without_curves(curves.design)) != curves.design:
+        found["drift"] = _fit(sample, lines, link)
+    return found
 
 
 def _log_density(sample: Sample, candidate: Candidate) -> float:

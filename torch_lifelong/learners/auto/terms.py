@@ -121,6 +121,11 @@ class Designs:
         return self.cosines[source][:3] if source in self.cosines else self.groups[source]
 
 
+def without_curves(design: Design) -> Design:
+    """Leave the shared curves out. In a column that rises with time, one can pass for a trend."""
+    return design._replace(shared=[term for term in design.shared if term.family != "curves"])
+
+
 def _design(shared: list[Term], correlated: list[Term], own: list[Term]) -> Design:
     """Drop empty terms, and correlate no more columns than can be afforded."""
     while sum(len(term.pairs) for term in correlated) > MOST_CORRELATED:
