@@ -3,6 +3,7 @@
 from scripts.benchmarks.protocol import COLUMNS, configured, print_table, quality
 
 ROWS = {
+    "learner=auto": "",
     "learner=hierarchical": "",
     "learner=ella": "",
     "experiment=ella_landmine": "Landmine",

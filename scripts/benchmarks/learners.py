@@ -8,6 +8,7 @@ from torch_lifelong.testing.fixtures import taught
 SETS = ("Landmine AUC", "Schools RMSE", "survey RMSE")
 # Each learner's overrides, and its published figures on Landmine and Schools.
 ROWS = {
+    "auto": "",
     "hierarchical": "",
     "portfolio": "",
     "ella": "0.778, 10.21",

@@ -13,7 +13,7 @@ from torch_lifelong.testing.fixtures import taught
 
 SIZES = (3, 5, 10, 20, 40)
 LEARNERS = {
-    "hierarchical": "torch_lifelong",
+    "auto": "torch_lifelong",
     "isolated": "each school alone",
     "pooled": "one model for all",
 }

@@ -1,10 +1,10 @@
-"""The portfolio where sharing can hurt: its RMSE and its members', over each task's alone."""
+"""Where sharing can hurt: the default, the portfolio and its members, over each task alone."""
 
 import numpy as np
 
 from scripts.benchmarks.protocol import final_score, print_table
 from torch_lifelong.data.synthetic import irregular
-from torch_lifelong.learners import Portfolio
+from torch_lifelong.learners import Auto, Portfolio
 from torch_lifelong.testing.fixtures import taught
 
 
@@ -13,15 +13,18 @@ def row(trouble: str) -> list[str]:
     errors = []
     for seed in range(5):
         tasks = irregular(trouble=trouble, seed=seed).tasks()
-        learner = Portfolio(seed=seed)
-        taught(learner, [task[:15] for task in tasks])
+        learners = [Auto(), portfolio := Portfolio(seed=seed)]
+        for learner in learners:
+            taught(learner, [task[:15] for task in tasks])
         tests = [task[15:] for task in tasks]
-        errors.append([final_score(each, tests) for each in (learner, *learner.members.values())])
+        errors.append(
+            [final_score(each, tests) for each in (*learners, *portfolio.members.values())]
+        )
     means = np.mean(errors, axis=0)
-    return [trouble, *(f"{error / means[1]:.3f}" for error in means)]
+    return [trouble, *(f"{error / means[2]:.3f}" for error in means)]
 
 
 def main() -> None:
     """Print the table."""
-    header = ["`data.trouble`", "portfolio", *Portfolio().members]
+    header = ["`data.trouble`", "auto", "portfolio", *Portfolio().members]
     print_table(header, map(row, ("unrelated", "changing", "corrupted")))
