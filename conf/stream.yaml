@@ -7,8 +7,9 @@ seed: 0
 setting: null # online_within_online, batch_within_online or batch_within_batch
 
 data:
-  task: null
+  task: null # a column, or several as [a,b]
   target: null
+  key: null # the columns that tell a task's rows apart, so that a row can be corrected
   input: null # a column of texts or of image paths
   time: null # a column of numbers or dates, for trends, seasons and drift
   parent: null # a column that names each task's group
@@ -16,14 +17,16 @@ data:
   weight: null # a column of the rows' weights
   features: null
   ignore: []
+  add: null # new columns for a saved model to take as features
   categorical: []
   kind: null # regression, binary, multiclass or count
   positive: null
   scale: true
-  test_fraction: 0.2
+  test_fraction: null # 0.2; but 0 when going on from a model, or with origins
   split: # hold out rows by one of these columns, and not at random
     time: null # each task's latest rows, or all those after a time
     after: null
+    origins: null # back-test from this many times, or from each of a list
     group: null # rows with one value stay together
     column: null # rows with one of the values in test
     test: [test]

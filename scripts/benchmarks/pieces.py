@@ -7,7 +7,7 @@ from scipy.stats import gmean
 
 from scripts.benchmarks import panels
 from scripts.benchmarks.protocol import print_table, seconds
-from scripts.benchmarks.tables import errors, learned, predictor
+from scripts.benchmarks.tables import learned, predictor
 from torch_lifelong import Task
 from torch_lifelong.data import synthetic
 from torch_lifelong.errors import InputWarning
@@ -16,11 +16,10 @@ from torch_lifelong.learners import Auto, Hierarchical, Learner
 PIECES, N_TASKS = 20, 10_000
 
 
-def in_pieces(panel: panels.Panel) -> float:
+def in_pieces(panel: panels.Panel, n_pieces: int = PIECES, first: int = 0) -> float:
     """Return the error on known tasks after learning in pieces, over that after one call."""
-    many, one = (
-        errors(panel, lambda each, n=n: predictor(learned(each, n)))[0] for n in (PIECES, 1)
-    )
+    models = learned(panel, n_pieces, first), learned(panel)
+    many, one = (panel.error("test", predictor(each)(panel.part("test"))) for each in models)
     return many / one
 
 

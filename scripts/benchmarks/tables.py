@@ -18,15 +18,19 @@ from torch_lifelong import Model
 from torch_lifelong.errors import InputWarning
 
 
-def learned(panel: Panel, n_pieces: int = 1) -> Model:
-    """Learn the training rows in pieces: in order of time for a forecast, and else at random."""
+def learned(panel: Panel, n_pieces: int = 1, first: int = 0) -> Model:
+    """Learn the training rows in pieces: in order of time for a forecast, and else at random.
+
+    The pieces are of one size, unless the ``first`` is to have so many rows.
+    """
     roles = {role: getattr(panel, role) for role in ("kind", "time", "parent", "exposure")}
     model, rows = Model(task="task", target="target", **roles), panel.part("train")
     if n_pieces > 1:
         rows = rows.sample(frac=1, random_state=0)
         rows = rows.sort_values(panel.time, kind="stable") if panel.forecast else rows
-    for piece in np.array_split(np.arange(len(rows)), n_pieces):
-        model.learn(rows.iloc[piece], repeats=True)
+    rest = np.array_split(np.arange(first, len(rows)), n_pieces - bool(first))
+    for piece in [np.arange(first)] * bool(first) + rest:
+        model.learn(rows.iloc[piece])
     return model
 
 

@@ -23,15 +23,15 @@ def summary(folder):
 
 
 def test_the_same_file_is_not_learned_twice(command, tmp_path):
-    command("train", SHOPS, "out=a")
+    command("train", SHOPS, "data.test_fraction=0 out=a")
     with pytest.raises(SystemExit, match=r"all these rows before.*data.repeats=true"):
         command("train", "model=a data.path=shops.csv out=b")
     command("train", "model=a data.path=shops.csv data.repeats=true out=b")
-    assert summary(tmp_path / "b")["n_rows"] == 96
+    assert summary(tmp_path / "b")["n_rows"] == 120
 
 
 def test_tasks_that_a_budget_left_out_are_learned_next_time(command, tmp_path):
-    command("train", SHOPS, "budget.tasks=2 out=a")
+    command("train", SHOPS, "budget.tasks=2 data.test_fraction=0 out=a")
     command("train", "model=a data.path=shops.csv out=b")
     assert summary(tmp_path / "b")["n_tasks"] == 4
 

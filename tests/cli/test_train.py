@@ -145,4 +145,4 @@ def test_every_experiment_runs(name, command, request):
         request.getfixturevalue("real_data")
     command("train", f"experiment={name} out=a", "data.n_tasks=20" if "ewa" in name else "")
     assert summary("a")["n_tasks"] >= 20
-    assert torch.load("a/model.pt", weights_only=True)["format"] == 1
+    assert torch.load("a/model.pt", weights_only=True)["format"] == 2

@@ -12,7 +12,7 @@ from tests.support.configs import choices, configured
 from tests.support.tables import model_of
 from torch_lifelong import Limits, Model, load
 from torch_lifelong.cli.config import create_learner
-from torch_lifelong.data.duplicates import row_hashes
+from torch_lifelong.data.hashing import row_hashes
 from torch_lifelong.data.synthetic import dictionary
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import ELLA, EWALL, ClassIncremental, Hierarchical, Isolated
@@ -75,7 +75,7 @@ def test_rows_that_recur_by_chance_are_learned():
 
 def test_a_single_row_that_recurs_is_learned_with_a_warning(shops):
     model = model_of(shops[1:]).learn(shops[:1])
-    with pytest.warns(InputWarning, match="too few to be sure"):
+    with pytest.warns(InputWarning, match="may overlap another"):
         assert model.learn(shops[:1]).learner.frame.value.n_rows == 121
 
 

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import EarlyStopping
 
 from torch_lifelong import Model, load, runs
 from torch_lifelong.curricula import Curriculum, InfoMax
-from torch_lifelong.errors import InputError, InputWarning
+from torch_lifelong.errors import InputError
 from torch_lifelong.learners import ELLA, Auto, Hierarchical
 from torch_lifelong.loop import MetaCallback
 
@@ -87,7 +87,7 @@ def test_an_interrupted_run_resumes_or_is_refused(shops, capsys):
     runs.train(new(), shops, out="a")
     with pytest.raises(MemoryError):
         runs.train(half := new(), shops, out="b", trainer=own_trainer(Crash()), checkpoint_every=1)
-    with pytest.warns(InputWarning), pytest.raises(InputError, match="starting model differs"):
+    with pytest.raises(InputError, match="starting model differs"):
         runs.train(half, shops, out="b")
     with pytest.raises(InputError, match="learner differs"):
         runs.train(new(ELLA()), shops, out="b")

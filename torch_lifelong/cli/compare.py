@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from torch_lifelong.cli.config import (
     create,
+    create_learner,
     job_folder,
     key_of,
     plain,
@@ -23,7 +24,7 @@ from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.runs.comparison import carry_out, plan_curricula, plan_learners
 from torch_lifelong.runs.sweeps import plan_sweep
-from torch_lifelong.runs.trials import Entry, Trial
+from torch_lifelong.runs.trials import Entry, Trial, trials_by
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -65,14 +66,19 @@ def _trials(config: dict[str, Any]) -> list[Trial]:
     else:
         group, names = "learner", _listed(config, "learners")
     composed = {name: _composed(group, name, typed, config["probe"]) for name in names}
-    trials = []
-    for seed in range(config["seed"], config["seed"] + config["seeds"]):
+
+    def trial(seed: int, origin: int | None) -> Trial:
         entries = {}
         for name, each in composed.items():
             own = plain(OmegaConf.merge(each, {"seed": seed}))  # type: ignore[arg-type]
-            entries[name] = Entry(partial(open_model, own), create("curriculum", own["curriculum"]))
-        trials.append(Trial(seed, entries, partial(read_stream, data=own["data"], seed=seed)))
-    return trials
+            entries[name] = Entry(
+                partial(open_model, _served(own)), create("curriculum", own["curriculum"])
+            )
+        read = partial(read_stream, data=own["data"], seed=seed, origin=origin)
+        return Trial(seed, entries, read, origin)
+
+    seeds = range(config["seed"], config["seed"] + config["seeds"])
+    return trials_by(trial, seeds, config["data"]["split"]["origins"])
 
 
 def _listed(config: dict[str, Any], key: str) -> list[str]:
@@ -99,3 +105,17 @@ def _composed(group: str, entry: str, typed: list[str], probe: int | None) -> Di
     if "targets" in list(composed.curriculum) and group == "curriculum":
         composed.curriculum.targets = ["drawn for each seed"]
     return composed
+
+
+def _served(config: dict[str, Any]) -> dict[str, Any]:
+    """Let a learner that knows no counts or weights read the table as a run's baselines do."""
+    data = dict(config["data"])
+    is_plain = not (data["kind"] == "count" or data["exposure"] or data["weight"])
+    if is_plain or create_learner(config).takes_roles:
+        return config
+    if data["kind"] == "count" or data["exposure"]:
+        data |= {"kind": "regression", "exposure": None}
+    if data["weight"]:
+        ignored = data["ignore"] if isinstance(data["ignore"], list) else [data["ignore"]]
+        data |= {"ignore": [*ignored, data["weight"]], "weight": None}
+    return config | {"data": data}

@@ -53,6 +53,8 @@ def saved_model(config: dict[str, Any]) -> Model:
     model.extraction, model.limits = Extraction(**config["extraction"]), Limits(**config["limits"])
     roles = ("task", "target", "input")
     names = {key: str(data[key]) for key in roles if data.get(key) is not None}
+    if "task" in names:
+        names["task"] = Model(task=data["task"]).columns.task  # type: ignore[assignment]
     model.columns = replace(model.columns, **names)  # type: ignore[arg-type]
     if encoding := model.encoding:
         if "input" in names and not encoding.input:

@@ -1,5 +1,6 @@
 """From the ``data`` config to training, held-out and evaluation tasks."""
 
+import inspect
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,28 +13,33 @@ from torch_lifelong.data.encoder import ROLES
 from torch_lifelong.data.read import read_table
 from torch_lifelong.data.sources import read_folder
 from torch_lifelong.data.split import Rule
-from torch_lifelong.errors import InputError
+from torch_lifelong.errors import InputError, suggestion
 from torch_lifelong.model import Model
 from torch_lifelong.runs.data import Splits, split
 
-ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive", *ROLES)
+ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive", "key", *ROLES)
 MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", *ENCODING_KEYS)
-_ROW_KEYS = ("test_fraction", "max_rows", "validate", "order", "batch")
+_ROW_KEYS = ("test_fraction", "add", "max_rows", "validate", "order", "batch")
 _TASK_KEYS = ("shuffle", "evaluation_fraction", "ways", "episodes", "shots", "queries")
 _SPLIT_KEYS = _ROW_KEYS + _TASK_KEYS
 _OTHER_KEYS = ("split", "repeats", "bandit", "actions", "evaluation")
 
 
-def read_stream(model: Model, data: dict[str, Any], seed: int) -> Splits:
+def read_stream(model: Model, data: dict[str, Any], seed: int, origin: int | None = None) -> Splits:
     """Read and split the source, and any second one that holds evaluation tasks."""
-    splits = _split(model, data, seed)
+    splits = _split(model, data, seed, origin=origin)
     if data["evaluation"]["path"] is None:
         return splits
     if "path" not in data:
         raise InputError("data.evaluation.path needs data=table or data=folder.")
     own = {key: value for key, value in data["evaluation"].items() if key != "points"}
-    whole = {"evaluation_fraction": 0, "validate": False, "order": "tasks", "repeats": True}
-    aside = _split(model, data | own | whole, seed)
+    whole: dict[str, Any] = {
+        "evaluation_fraction": 0,
+        "validate": False,
+        "order": "tasks",
+        "repeats": True,
+    }
+    aside = _split(model, data | own | whole, seed, grow=False)
     if not aside.test:
         raise InputError("Evaluation tasks need held-out rows: raise the queries or test_fraction.")
     tests, trains = _set_aside(aside.test), _set_aside(aside.train)
@@ -50,11 +56,11 @@ def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataF
     return read_table(path, expected, data["encoding"], **options)
 
 
-def _split(model: Model, data: dict[str, Any], seed: int) -> Splits:
+def _split(model: Model, data: dict[str, Any], seed: int, **more: Any) -> Splits:
     table = _read_source(data, model)
     settings = {key: data[key] for key in _SPLIT_KEYS}
     settings["repeats"] = data["repeats"] is True
-    return split(model, table, rule=Rule(**data["split"]), seed=seed, **settings)
+    return split(model, table, rule=Rule(**data["split"]), seed=seed, **settings, **more)
 
 
 def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
@@ -62,6 +68,8 @@ def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:
     source = {key: data[key] for key in data if key not in ours}
     if "encoding" not in source:
         return create("data", source)
+    if unknown := source.keys() - {"_target_", *inspect.signature(read_table).parameters}:
+        raise InputError(f"There is no key data.{min(unknown)}. {suggestion(min(unknown), ours)}")
     expected = [*model.input_columns(), model.columns.target]
     # Bound here, as Hydra would take a `${` in a column's name for an interpolation.
     read = create("data", source, _partial_=True)

@@ -9,9 +9,8 @@ from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.curricula import TargetedInfoMax
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.data.write import write_table
-from torch_lifelong.errors import InputError, warn
+from torch_lifelong.errors import InputError, listing, warn
 from torch_lifelong.report import text
-from torch_lifelong.runs.training import warn_of_known_tasks
 
 SHOWN = 10
 
@@ -32,7 +31,11 @@ def run(hydra_config: DictConfig) -> None:
     indices = [index for index, task in enumerate(tasks) if task.name not in targets]
     if not indices:
         raise InputError("Every task in the table is a target, so there is no candidate.")
-    warn_of_known_tasks(model, [tasks[index] for index in indices])
+    if known := [tasks[index].name for index in indices if tasks[index].name in model.learner]:
+        warn(
+            f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
+            "rows are taken as new, so any that it has learned would count twice."
+        )
     rows = [(tasks[index].name, score) for index, score in selector.ranking(model.learner, indices)]
     if len(rows) > 1 and rows[0][1] == rows[-1][1]:
         warn("All candidates tie: show more rows of each.")

@@ -24,6 +24,7 @@ from torch_lifelong.model import Model
 from torch_lifelong.model.serialization import get_config, model_file
 from torch_lifelong.runs import training
 from torch_lifelong.runs.cluster import is_restarted, launched_job
+from torch_lifelong.runs.data import FIFTH
 from torch_lifelong.runs.devices import Hardware, TrainerSettings, requested_hardware
 from torch_lifelong.runs.folder import recorded
 from torch_lifelong.runs.identity import outline
@@ -91,11 +92,15 @@ def _train(
 
 
 def _keep_earlier_default(config: dict[str, Any], overrides: list[str], folder: Path) -> None:
-    """Let a command that names no learner resume a run from when that meant ``hierarchical``."""
-    earlier = recorded(folder)
+    """Let a command resume a run from when the defaults were ``hierarchical`` and a fifth."""
+    earlier, data = recorded(folder), config["data"]
+    if data["test_fraction"] is None and config["model"] is None and not data["split"]["origins"]:
+        data["test_fraction"] = FIFTH
     if not earlier or "time" in earlier.get("data", {"time": None}):  # a key as old as ``auto``
         return
     is_fresh = config["overwrite"] is True and not is_restarted()
+    if data["test_fraction"] is None and not is_fresh:
+        data["test_fraction"] = FIFTH
     is_named = "learner" in map(key_of, overrides)
     if not (is_fresh or is_named) and config["learner"]["_target_"].endswith(".Auto"):
         config["learner"]["_target_"] = "torch_lifelong.learners.Hierarchical"

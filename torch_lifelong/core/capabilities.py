@@ -1,6 +1,6 @@
 """What a learner may be able to do besides its two steps. Ask with ``isinstance``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self, cast, runtime_checkable
 
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_lifelong.core.bandit import Bandit
 from torch_lifelong.core.learner import Learner, Predictor, Solution
 from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.task import Task
 
 
@@ -35,6 +36,28 @@ class Forgets(Protocol):
 
     def forget(self, *names: str) -> None:
         """Drop tasks, and refit what is shared from the others, all or nothing."""
+
+
+@runtime_checkable
+class DropsRows(Protocol):
+    """A learner that can show its rows and take some out again, as long as it ``keeps_rows``."""
+
+    def rows_of(self, name: str) -> Task:
+        """Return all the rows of a task."""
+
+    def drop_rows(self, marks: Mapping[str, Tensor]) -> None:
+        """Drop the marked ones of those rows. What is shared follows at ``consolidate``."""
+
+
+@runtime_checkable
+class Widens(Protocol):
+    """A learner that can take further features after it has begun."""
+
+    def can_widen(self, n_features: int) -> bool:
+        """Tell whether it can go up to so many."""
+
+    def widen(self, positions: Tensor, blank: Tensor, schema: Schema) -> None:
+        """Move its features to ``positions`` in a wider row, whose others have been ``blank``."""
 
 
 @runtime_checkable

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from torch_lifelong.core.task import Task
 
+# Stands for a missing number among standardised ones. To most learners it is 0, the mean.
+MISSING = 2.0**-100
+
 
 class Schema(NamedTuple):
     """Where each role is among the columns of ``x``, or ``None`` if no column has it.
@@ -18,6 +21,7 @@ class Schema(NamedTuple):
         exposure: What a count is proportional to. It is not standardised.
         weight: How many rows a row counts as. It is not a feature.
         extracted: Whether the first columns are a network's features.
+        key: A code by which a row is known within its task. It is not a feature.
     """
 
     sources: tuple[int, ...] = ()
@@ -26,11 +30,12 @@ class Schema(NamedTuple):
     exposure: int | None = None
     weight: int | None = None
     extracted: bool = False
+    key: int | None = None
 
     @property
     def roles(self) -> tuple[int | None, ...]:
-        """The columns of the four roles."""
-        return self.time, self.parent, self.exposure, self.weight
+        """The columns of the roles."""
+        return self.time, self.parent, self.exposure, self.weight, self.key
 
     def column(self, role: str, x: Tensor, default: float = 1.0) -> Tensor:
         """Return a role's column of ``x`` ``(..., d)``, or ``default`` for every row."""
@@ -38,8 +43,8 @@ class Schema(NamedTuple):
         return x.new_full(x.shape[:-1], default) if index is None else x[..., index]
 
     def features(self, x: Tensor) -> Tensor:
-        """Return ``x`` for a learner that knows no roles: with no parent and no weight."""
-        hidden = [each for each in (self.parent, self.weight) if each is not None]
+        """Return ``x`` for a learner that knows no roles: with no parent, weight or key."""
+        hidden = [each for each in (self.parent, self.weight, self.key) if each is not None]
         return x.index_fill(-1, x.new_tensor(hidden, dtype=torch.long), 0) if hidden else x
 
     def plain(self, task: Task) -> Task:

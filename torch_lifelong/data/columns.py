@@ -1,7 +1,7 @@
 """How one column is encoded in each of its roles: as a feature, the target or raw inputs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from PIL import Image
 
 from torch_lifelong.core.inputs import Inputs, names_an_image
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.schema import MISSING
 from torch_lifelong.core.task import Label
 from torch_lifelong.data import dates, parsing
 from torch_lifelong.data.parsing import Column, Locale
@@ -32,6 +33,11 @@ class Feature:
     A number or date becomes ``(value - centre) / scale``, and ``fill`` stands in for a missing
     one. A category becomes one indicator per level; an empty cell is a level like any other.
     A parent becomes a hash of its level, and an exposure or a weight stays as it is.
+
+    Attributes:
+        order: Of day and month, for a later table that does not show it.
+        marks_missing: Whether a missing number becomes ``MISSING``, for the learner to fill.
+        is_late: Whether earlier rows lack it. A number then has an indicator for being missing.
     """
 
     name: str
@@ -40,7 +46,9 @@ class Feature:
     centre: float = 0.0
     scale: float = 1.0
     levels: tuple[str, ...] = ()
-    order: str | None = None  # of day and month, for a later table that does not show it
+    order: str | None = None
+    marks_missing: bool = False
+    is_late: bool = False
 
     @classmethod
     def fit(
@@ -67,8 +75,10 @@ class Feature:
 
         counts = column.parsed(_levels).value_counts().sort_index()
         counts = counts.sort_values(ascending=False, kind="stable")
+        declared = _declared(column)
+        categorical = categorical or 0 < len(declared) <= MOST_CATEGORIES
         seen = counts.index.to_series()
-        if parsing.is_missing(seen).all():
+        if parsing.is_missing(seen).all() and not declared:
             return _left_out(name, "is empty")
         filled = counts.drop("", errors="ignore")
         remarks = not asked and filled.max() == 1 and len(filled) < counts.sum() / 10
@@ -77,14 +87,41 @@ class Feature:
         if not categorical and len(filled) > 10 and parsing.mostly(seen, _FIGURES):
             message = "may hold numbers or dates that are not understood. It is read as categories"
             warn(f"Column {name!r} {message}.")
-        return cls(name, "category", levels=tuple(sorted(counts.index[:MOST_CATEGORIES])))
+        return cls(name, "category")._with_levels([*counts.index, *declared])
+
+    def grown(self, column: Column) -> "Feature":
+        """Add a later table's new levels, the commonest first, as far as there is room."""
+        if self.type != "category":
+            return self
+        counts = column.parsed(_levels).value_counts().drop(list(self.levels), errors="ignore")
+        if _mostly_differ(len(counts), len(column.text)):
+            return self
+        new = counts.sort_index().sort_values(ascending=False, kind="stable").index
+        return self._with_levels([*new, *_declared(column)])
+
+    def _with_levels(self, more: list[str]) -> "Feature":
+        levels = list(dict.fromkeys([*self.levels, *more]))[:MOST_CATEGORIES]
+        return replace(self, levels=tuple(sorted(levels)))
 
     @property
     def names(self) -> list[str]:
         """The names of the features that the column becomes."""
         if self.type == "category":
             return [f"{self.name} = {level or '(empty)'}" for level in self.levels]
-        return [self.name]
+        return [self.name, *[f"{self.name} = (empty)"] * self.is_late]
+
+    @property
+    def units(self) -> list[tuple[float, float]]:
+        """The centre and the scale of each of those."""
+        return [(self.centre, self.scale), *[(0.0, 1.0)] * (len(self.names) - 1)]
+
+    @property
+    def blank(self) -> list[float]:
+        """What an empty cell becomes."""
+        if self.type == "category":
+            return [float(level == "") for level in self.levels]
+        fill = MISSING if self.marks_missing else (self.fill - self.centre) / self.scale
+        return [fill, *[1.0] * self.is_late]
 
     @property
     def is_optional(self) -> bool:
@@ -117,11 +154,13 @@ class Feature:
             parsing.refuse(column.cells, ~(values > 0), "is no exposure, which must be above 0")
         if self.type == "weight":
             parsing.refuse(column.cells, ~(values >= 0), "is no weight, which must be 0 or more")
-        if (missing := np.isnan(values)).any():
+        if (missing := np.isnan(values)).any() and not self.is_late:
             first = parsing.row_name(column.cells.index[missing][0])
             message = f"Column {self.name!r} is missing in {missing.sum()} rows (first: {first})"
             warn(f"{message}, where its training mean stands in.")
-        return (np.where(missing, self.fill, values)[:, None] - self.centre) / self.scale
+        found = np.zeros((len(values), len(self.names)))
+        found[:, 0], found[missing] = (values - self.centre) / self.scale, self.blank
+        return found
 
     def values(self, column: Column, locale: Locale) -> np.ndarray:
         """Return the column's numbers or levels, which do not depend on how it was written."""
@@ -140,6 +179,13 @@ def _levels(column: Column) -> pd.Series:
     plain = {each: parsing.plain_name(each).rstrip(".") for each in column.text.unique()}
     levels = {each: re.sub(r"^(-?\d+)\.0$", r"\1", name) for each, name in plain.items()}
     return column.text.map(levels).astype("string")
+
+
+def _declared(column: Column) -> list[str]:
+    """Return the levels of a ``pd.Categorical``, whether or not any row shows them."""
+    if not isinstance(column.cells.dtype, pd.CategoricalDtype):
+        return []
+    return list(_levels(Column(column.cells.cat.categories.to_series())))
 
 
 def _left_out(name: str, reason: str) -> "Feature | None":
@@ -180,6 +226,10 @@ class Target:
             numeric = bool(column.text.str.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?").all())
         values = cls(name, kind or "multiclass", (), numeric).read(table)
         seen: list[Label] = sorted(values.unique().tolist())
+        is_declared = not numeric and isinstance(column.cells.dtype, pd.CategoricalDtype)
+        if is_declared and not (kind == "binary" and len(seen) == 2):
+            levels = Table.of(pd.DataFrame({name: column.cells.cat.categories}))
+            seen = sorted(cls(name, "multiclass", (), numeric).read(levels).unique().tolist())
         if set(seen) < {0, 1} and kind != "multiclass":
             seen = [False, True] if isinstance(seen[0], bool) else [0, 1]
         kind = kind or ("binary" if len(seen) == 2 else "regression" if numeric else "multiclass")
@@ -189,7 +239,7 @@ class Target:
             return cls(name, kind, _pair(name, seen, positive), numeric)
         if own_labels or not LIKELIHOODS[kind].has_classes:
             return cls(name, kind, (), numeric)
-        if len(seen) > max(20, 0.9 * len(values)):
+        if values.nunique() > max(20, 0.9 * len(values)):
             raise InputError(f"Target {name!r} has {len(seen)} labels in {len(values)} rows.")
         return cls(name, kind, tuple(seen) if _drawn_alike(values, table.names) else (), numeric)
 
@@ -201,7 +251,11 @@ class Target:
             if self.likelihood.has_classes and ((values % 1 == 0) & (values.abs() < 2**53)).all():
                 values = values.astype(np.int64)
             if self.kind == "count":
-                parsing.refuse(column.cells, (values < 0).to_numpy(), "is no count, being below 0")
+                parsing.refuse(
+                    column.cells,
+                    ((values < 0) | (values % 1 > 0)).to_numpy(),
+                    "is no count, which is a whole number from 0 up",
+                )
         else:
             values = column.text.astype(object)
             if (lower := values.str.lower()).isin(["true", "false"]).all():
@@ -209,13 +263,29 @@ class Target:
             elif self.classes:
                 values = values.map({each: self._known(each) for each in values.unique()})
         if self.kind == "binary" and self.classes:
+            other = "regression or count" if self.numeric else "multiclass"
             parsing.refuse(
                 column.cells,
                 ~values.astype(object).isin(self.classes),
                 f"is not one of the two classes {listing(self.classes)} seen in training. "
-                "For more classes, train a new model with data.kind=multiclass",
+                f"For more, train a new model with data.kind={other}",
             )
         return values
+
+    def opened(self) -> "Target":
+        """Return a target that reads the same values, but refuses no new class."""
+        return replace(self, kind="multiclass") if self.classes else self
+
+    def grown(self, table: Table, *, is_guess: bool) -> "Target":
+        """Take in a later table's new classes. A third value ends a guess that it is binary."""
+        if not self.classes or (self.kind == "binary" and not is_guess):
+            return self
+        seen = self.opened().read(table).unique().tolist()
+        if not (new := sorted(set(seen) - set(self.classes), key=str)):
+            return self
+        if self.kind == "binary" and self.numeric:
+            return replace(self, kind="regression", classes=())
+        return replace(self, kind="multiclass", classes=(*self.classes, *new))
 
     def _known(self, label: str) -> Label:
         """Return the one class that differs from a label only in case or spacing, if any."""
@@ -232,6 +302,11 @@ def has_value(column: Column) -> np.ndarray:
         return column.cells.notna().to_numpy()
     text = column.text
     return ~np.asarray(parsing.is_missing(text) if column.looks_numeric else text.isin(NO_LABEL))
+
+
+def is_empty(column: Column) -> bool:
+    """Tell whether no cell has a value."""
+    return bool(parsing.is_missing(column.text).all())
 
 
 def _pair(name: str, seen: list[Label], positive: Label | None) -> tuple[Label, ...]:

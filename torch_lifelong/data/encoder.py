@@ -1,7 +1,7 @@
 """From a table to tasks, by an encoding that is learned once and then kept."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,9 +13,9 @@ from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data import parsing
-from torch_lifelong.data.columns import Feature, InputColumn, Target, has_value
+from torch_lifelong.data.columns import Feature, InputColumn, Target, has_value, is_empty
 from torch_lifelong.data.dates import ORDERS, looks_like_dates, shown_order
-from torch_lifelong.data.duplicates import row_hashes
+from torch_lifelong.data.keys import Key, is_identifier
 from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, require, require_choice, warn
@@ -29,7 +29,7 @@ _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
 class Columns:
     """What the user says about a table's columns. ``Model`` documents the fields."""
 
-    task: str
+    task: str | Sequence[str]
     target: str
     features: Sequence[str] | None = None
     ignore: Sequence[str] = ()
@@ -42,10 +42,31 @@ class Columns:
     parent: str | None = None
     exposure: str | None = None
     weight: str | None = None
+    key: Sequence[str] = ()
+
+    @property
+    def task_columns(self) -> tuple[str, ...]:
+        """The one column that names the tasks, or the several."""
+        return (self.task,) if isinstance(self.task, str) else tuple(self.task)
+
+    def key_of(self, table: Table) -> Key | None:
+        """Return the key, if there is one, as a table shows it."""
+        tasks = [table.column(name).name for name in self.task_columns]
+        names = [table.column(name).name for name in self.key]
+        return Key.fit(table, [name for name in names if name not in tasks]) if names else None
+
+    def _names(self, table: Table) -> pd.Series:
+        """Join the parts of each row's task with slashes. It is empty if a part is."""
+        parts = [table.column(name).text for name in self.task_columns]
+        if len(parts) == 1:
+            return parts[0]
+        first, *rest = (part.str.replace(r"([/\\])", r"\\\1", regex=True) for part in parts)
+        is_named = np.all([(part != "").to_numpy(bool) for part in parts], 0)
+        return first.str.cat([each.to_numpy(object) for each in rest], "/").where(is_named, "")
 
     def task_names(self, table: Table, known: Container[str]) -> pd.Series:
         """Return each row's task. Of ``7`` and ``7.0``, it takes the spelling that is known."""
-        names = table.column(self.task).text
+        names = self._names(table)
         present = set(names.unique())
         others = {a: a[:-2] if a.endswith(".0") else f"{a}.0" for a in present if a not in known}
         aliases = {a: b for a, b in others.items() if b in known and b not in present}
@@ -53,12 +74,12 @@ class Columns:
 
     def labelled(self, table: Table) -> Table:
         """Return the rows that have a task and a target, and warn of the others."""
-        if table.source.input and self.task not in table.rows:
+        if table.source.input and self.task_columns[0] not in table.rows:
             raise InputError(
                 "The data names no tasks. Cut some from its classes, as in data.ways=5, or in "
                 "Python with torch_lifelong.data.episodes.class_splits."
             )
-        names = table.column(self.task).text
+        names = self._names(table)
         named = (names != "").to_numpy(bool)
         usable = named & has_value(table.column(self.target))
         if not usable.any():
@@ -119,6 +140,10 @@ class TableEncoder:
     input: InputColumn | None = None
     decimal: str | None = None  # the mark, for a later table that does not show it
     time: str | None = None  # the feature that orders a task's rows
+    key: Key | None = None
+    has_key_column: bool = False  # whether the last encoded column is a code for the row's key
+    left_out: tuple[str, ...] = ()  # columns that have been seen, and are no features
+    empty: tuple[str, ...] = ()  # those of them that wait for a first value
 
     @classmethod
     def fit(cls, table: Table, columns: Columns, *, nested: bool = False) -> Self:
@@ -130,14 +155,14 @@ class TableEncoder:
         def resolved(names: Sequence[str]) -> list[str]:
             return [table.column(name).name for name in names]
 
-        roles = resolved([columns.task, columns.target])
-        if roles[0] == roles[1]:
-            raise InputError(f"Column {roles[0]!r} cannot be both the task and the target.")
-        if columns.features is not None and roles[1] in resolved(columns.features):
-            raise InputError(f"Column {roles[1]!r} cannot be both a feature and the target.")
+        roles = resolved([*columns.task_columns, columns.target])
+        if roles[-1] in roles[:-1]:
+            raise InputError(f"Column {roles[-1]!r} cannot be both the task and the target.")
+        if columns.features is not None and roles[-1] in resolved(columns.features):
+            raise InputError(f"Column {roles[-1]!r} cannot be both a feature and the target.")
         given = _roles(table, columns)
         kind = columns.kind or ("count" if columns.exposure else None)
-        target = Target.fit(table, roles[1], kind, columns.positive)
+        target = Target.fit(table, roles[-1], kind, columns.positive)
         if columns.exposure and target.kind != "count":
             raise InputError(f"An exposure needs a count, but {target.name!r} is {target.kind}.")
         if columns.weight and target.likelihood.per_class:
@@ -151,8 +176,11 @@ class TableEncoder:
         if not target.numeric:
             _warn_of_near_twins(table.column(target.name).text)
 
+        if roles[-1] in (keys := resolved(columns.key)):
+            raise InputError(f"Column {roles[-1]!r} cannot be both the key and the target.")
         if columns.features is None:
-            chosen = [each.name for each in table.columns if each.name not in roles]
+            skipped = [*roles, *filter(partial(is_identifier, table), keys)]
+            chosen = [each.name for each in table.columns if each.name not in skipped]
             if any(_unnamed(name) for name in chosen):
                 warn("A column with no name is left out.")
             chosen = [name for name in chosen if not _unnamed(name)]
@@ -168,30 +196,48 @@ class TableEncoder:
         nested = nested and not target.likelihood.per_class
         fitted += [_role(table, role, name, columns, nested) for role, name in given.items()]
         features = tuple(sorted(filter(None, fitted), key=lambda each: each.type in ROLES))
-        width = table.source.array_width
-        return cls(features, target, width, raw, table.locale.decimal, given.get("time"))
+        if nested and columns.scale:
+            features = tuple(replace(each, marks_missing=True) for each in features)
+        key = columns.key_of(table)
+        used = {each.name for each in features}
+        empty = [n for n in chosen if n not in (*used, *ignored) and is_empty(table.column(n))]
+        return cls(
+            features,
+            target,
+            table.source.array_width,
+            raw,
+            table.locale.decimal,
+            given.get("time"),
+            key,
+            nested and key is not None,
+            tuple(each.name for each in table.columns if each.name not in used),
+            tuple(empty),
+        )
 
     @property
     def names(self) -> list[str]:
         """The name of each encoded feature."""
-        return [name for feature in self.features for name in feature.names]
+        names = [name for feature in self.features for name in feature.names]
+        return names + ["(key)"] * self.has_key_column
 
     @property
     def n_roles(self) -> int:
-        """How many of the last encoded columns are a parent, an exposure or a weight."""
-        return sum(each.type in ROLES for each in self.features)
+        """How many of the last encoded columns are a parent, an exposure, a weight or a key."""
+        return sum(each.type in ROLES for each in self.features) + self.has_key_column
 
     def schema(self, *, extracted: bool) -> Schema:
         """Say what the columns are, counting from the last, as an extractor's come first."""
         sources = [index for index, feature in enumerate(self.features) for _ in feature.names]
         types = ["time" if each.name == self.time else each.type for each in self.features]
+        if self.has_key_column:
+            sources, types = [*sources, len(types)], [*types, "key"]
         roles: dict[str, int | None] = {
             types[each]: at - len(sources) for at, each in enumerate(sources)
         }
         if extracted and not self.input:  # the network reads the features, and hands on its own
             sources, roles = [], roles | {"time": None}
         time, parent, exposure, weight = map(roles.get, ROLES)
-        return Schema(tuple(sources), time, parent, exposure, weight, extracted)
+        return Schema(tuple(sources), time, parent, exposure, weight, extracted, roles.get("key"))
 
     def transform(self, table: Table, *, labelled: bool = True) -> Encoded:
         """Encode a table. Its target column is read only if ``labelled``."""
@@ -207,32 +253,45 @@ class TableEncoder:
             else np.ones((len(table), 1))
             for feature in self.features
         ]
+        if self.key and self.has_key_column:
+            is_read = labelled and self.key.is_in(table)
+            parts.append(self.key.codes(table)[:, None] if is_read else np.zeros((len(table), 1)))
         x = np.concatenate([np.empty((len(table), 0)), *parts], axis=1)
         y = self.target.read(table).to_numpy() if labelled else None
         return Encoded(x, self.input.read(table) if self.input else None, y, table.names)
 
-    def hashes(self, table: Table) -> np.ndarray:
-        """Hash what is read of each row, whatever the file's format or order of columns.
+    def values(self, table: Table) -> list[np.ndarray]:
+        """Return what tells rows apart, whatever the file's format: the features, then the target.
 
         This is not part of ``transform``, so that repeated rows go before categories are expanded.
         """
         self._check_width(table)
-        columns = [each.values(table.column(each.name), table.locale) for each in self.features]
+        columns = [each.values(table.column(each.name), table.locale) for each in self.hashed]
         columns = [np.nan_to_num(each, nan=np.inf) for each in columns]
-        columns.append(self.target.read(table).to_numpy(float if self.target.numeric else object))
+        target = self.target.opened()
+        columns.append(target.read(table).to_numpy(float if target.numeric else object))
         if self.input:
             columns.append(self.input.digests(table))
-        return row_hashes(columns)
+        return columns
+
+    @property
+    def hashed(self) -> list[Feature]:
+        """The features that ``values`` reads. Late ones count only if a row can be replaced."""
+        return [each for each in self.features if self.has_key_column or not each.is_late]
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         """Undo ``dataclasses.asdict``."""
         features = tuple(Feature(**feature) for feature in plain["features"])
         raw = plain["input"] and InputColumn(**plain["input"])
-        target = Target(**plain["target"])
-        return cls(
-            features, target, plain["array_width"], raw, plain.get("decimal"), plain.get("time")
-        )
+        key = plain.get("key") and Key(**plain["key"])
+        parts: dict[str, Any] = {
+            "features": features,
+            "target": Target(**plain["target"]),
+            "input": raw,
+            "key": key,
+        }
+        return cls(**plain | parts)
 
     def _check_width(self, table: Table) -> None:
         width = table.source.array_width
@@ -242,8 +301,8 @@ class TableEncoder:
 
 def _roles(table: Table, columns: Columns) -> dict[str, str]:
     """Return the column of each role that has one."""
-    taken: dict[str, str] = {}
-    for role in ("task", "target", "input", "time", "exposure", "parent", "weight"):
+    taken = {table.column(name).name: "task" for name in columns.task_columns}
+    for role in ("target", "input", "time", "exposure", "parent", "weight"):
         if (given := getattr(columns, role)) is not None:
             name = table.column(given).name
             if name in taken and role in ROLES:
@@ -255,6 +314,8 @@ def _roles(table: Table, columns: Columns) -> dict[str, str]:
 
 
 def _role(table: Table, role: Any, name: str, columns: Columns, nested: bool) -> Feature | None:
+    if role == "weight" and not Feature(name, role).encode(table).any():
+        raise InputError(f"Every weight in {name!r} is 0, so there is nothing to learn.")
     if role in ("exposure", "weight") or (role == "parent" and nested):
         return Feature(name, role)
     column, is_parent = table.column(name), role == "parent"
@@ -293,12 +354,8 @@ def locale_of(
     texts = [each for each in table.columns if each.is_text and each.name not in raw]
     wanted = [each.name for each in known.features] if known else columns.features
     names = {parsing.plain_name(each) for each in (table.rows if wanted is None else wanted)}
-    names -= set(
-        map(
-            parsing.plain_name,
-            (columns.task, columns.parent or columns.task, *columns.ignore, *columns.categorical),
-        )
-    )
+    words = (*columns.task_columns, columns.parent, *columns.ignore, *columns.categorical)
+    names -= set(map(parsing.plain_name, filter(None, words)))
     numbers = filter(None, (columns.target, columns.time, columns.exposure, columns.weight))
     names |= set(map(parsing.plain_name, numbers))
     used = [each for each in texts if parsing.plain_name(each.name) in names]

@@ -31,6 +31,7 @@ class Rule:
         group: Rows with one value here are held out together, whatever their task.
         column: Says which rows are held out.
         test: Its values that mean so.
+        origins: With ``time``, back-test from so many times, or from each of a list of them.
     """
 
     time: str | None = None
@@ -38,11 +39,14 @@ class Rule:
     group: str | None = None
     column: str | None = None
     test: Sequence[Any] | str = ("test",)
+    origins: Any = None
 
     def __post_init__(self) -> None:
         named = [name for name in (self.time, self.group, self.column) if name is not None]
         require(len(named) < 2, "data.split", named, "by only one of time, group and column")
         require(self.after is None or self.time is not None, "data.split.time", None, "a column")
+        if self.origins is not None and (self.after is not None or self.group or self.column):
+            raise InputError("data.split.origins goes with data.split.time, and no other split.")
 
     @property
     def unlearned(self) -> list[str]:
@@ -76,6 +80,34 @@ class Rule:
             # Rows of the same moment stay together.
             held[rows] = times[rows] > times[rows[_n_kept(len(rows), fraction) - 1]]
         return held
+
+    def windows(
+        self, table: Table, horizon: int | None = None
+    ) -> tuple[np.ndarray, list[tuple[int, int]]]:
+        """Rank the rows' times, and return the ranks of each origin and of its last forecast.
+
+        A number of origins cut the later half of the times evenly. A forecast reaches to the next
+        origin, unless there is a ``horizon``.
+        """
+        if self.time is None:
+            raise InputError("A back-test needs a time: name a column in data.time (or time=).")
+        require_count("horizon", horizon, optional=True)
+        times, steps = np.unique(self._times(table)[0], return_inverse=True)
+        last = len(times) - 1
+        if isinstance(self.origins, int):
+            require_count("origins", self.origins)
+            require(self.origins <= last, "origins", self.origins, f"below the {last + 1} times")
+            stride = max(len(times) // (2 * self.origins), 1)
+            origins = [last - stride * back for back in range(self.origins, 0, -1)]
+        else:
+            is_listed = isinstance(self.origins, list | tuple) and len(self.origins) > 0
+            require(is_listed, "origins", self.origins, "a number of them, or a list of times")
+            given = [Rule(self.time, each)._times(table)[1] for each in self.origins]
+            origins = sorted(set((np.searchsorted(times, given, "right") - 1).tolist()))
+            inside = origins[0] >= 0 and origins[-1] < last
+            require(inside, "origins", self.origins, "times with rows up to them, and after them")
+        ends = [min(each + horizon, last) for each in origins] if horizon else [*origins[1:], last]
+        return steps, list(zip(origins, ends, strict=True))
 
     def _marked(self, text: pd.Series) -> np.ndarray:
         wanted = self.test if isinstance(self.test, list | tuple) else [self.test]

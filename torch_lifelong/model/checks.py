@@ -47,5 +47,5 @@ def warn_of_novelties(learner: Learner[Any], encoder: TableEncoder, tasks: Seque
     if encoder.target.classes:
         labels = {label for task in tasks for label in task.classes}
         if added := sorted(labels - set(learner.classes(None)), key=str):
-            message = "are new classes, which only the tasks that show them can predict"
+            message = "are new classes, which a task can predict once it has had further rows"
             warn(f"{listing(added)} {message}.")

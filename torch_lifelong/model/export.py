@@ -40,16 +40,18 @@ class _Program(nn.Module):
         self.trained = learner.extractor if isinstance(learner, TrainsExtractor) else None
         make = learner.on_features if isinstance(learner, TrainsExtractor) else learner.predictor
         self.predictor: Predictor = make(task)
-        units = [(each.centre, each.scale) for each in _needed(encoder) for _ in each.names]
+        units = [pair for each in _needed(encoder) for pair in each.units]
         self.n_roles = encoder.n_roles
-        self.n_optional = len(encoder.features) - len(_needed(encoder))
+        self.n_optional = len(encoder.features) - len(_needed(encoder)) + encoder.has_key_column
         self.units = torch.tensor(units, dtype=torch.float64) if units else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
         raw, columns = list(inputs), []
         if self.units is not None:
             columns = [(raw.pop().double() - self.units[:, 0]) / self.units[:, 1]]
-        if self.n_optional:  # a task's own parent stands in for 0, and a weight is not read
+        if (
+            self.n_optional
+        ):  # a task's own parent stands in for 0, and a weight or a key is not read
             columns = [
                 nn.functional.pad(
                     columns[0] if columns else raw[0].new_zeros(raw[0].shape[0], 0),

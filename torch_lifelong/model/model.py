@@ -1,8 +1,10 @@
 """A table's encoding and a learner, as one thing to train, use and save."""
 
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -21,15 +23,18 @@ from torch_lifelong.data.duplicates import SeenRows, overlaps
 from torch_lifelong.data.encoder import Columns, Encoded, TableEncoder, locale_of
 from torch_lifelong.data.parsing import Locale, rows_by_name
 from torch_lifelong.data.sources import from_arrays, from_dataset
+from torch_lifelong.data.split import Rule
 from torch_lifelong.data.table import Table, source_of, with_source
-from torch_lifelong.errors import InputError, listing, require, suggestion, warn
+from torch_lifelong.errors import InputError, InputWarning, listing, require, suggestion, warn
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.learners import Auto
-from torch_lifelong.model import serialization
+from torch_lifelong.learners import Auto, Isolated, Pooled
+from torch_lifelong.model import growth, history, monitoring, serialization
+from torch_lifelong.model.backtest import Backtest, backtest
 from torch_lifelong.model.checks import check_size, warn_of_novelties
 from torch_lifelong.model.export import export
+from torch_lifelong.model.monitoring import Check
 from torch_lifelong.model.predictions import (
     concat_predictions,
     predict_columns,
@@ -42,15 +47,17 @@ TableLike: TypeAlias = pd.DataFrame | Mapping[str, Any] | Dataset[Any]
 
 
 class Model:
-    """A learner that reads tables. The first table that it learns fixes the encoding.
+    """A learner that reads tables. The first table sets the encoding, and later ones add to it.
 
     A table is a DataFrame, or a mapping of the arrays ``x``, ``y`` and ``task``, or a torch
     ``Dataset`` of ``(x, y, task)``.
 
     Args:
         learner: Any learner; by default, ``Auto``.
-        task: The column that names each row's task.
+        task: The column that names each row's task; or several, whose values are joined by ``/``.
         target: The column to predict.
+        key: The column or columns that tell a task's rows apart. A row that comes again is then
+            skipped if it is unchanged, and otherwise replaces the earlier one.
         time: A column of numbers or dates, along which tasks have trends, seasons and drift.
         parent: A column that names each task's group.
         exposure: A column to which a count is proportional, such as a population.
@@ -79,9 +86,10 @@ class Model:
     def __init__(
         self,
         learner: Learner[Any] | None = None,
-        task: str = "task",
+        task: str | Sequence[str] = "task",
         target: str = "y",
         *,
+        key: str | Sequence[str] = (),
         time: str | None = None,
         parent: str | None = None,
         exposure: str | None = None,
@@ -104,10 +112,18 @@ class Model:
         if (exposure or weight) and not learner.takes_roles:
             role = "exposure" if exposure else "weight"
             raise InputError(f"{type(learner).__name__} takes no {role}. Use learner=auto.")
+        require(len(tasks := _names(task)) > 0, "task", task, "a column, or several")
         self.learner = learner
         self.decimal, self.dates, self.limits = decimal, dates, limits or Limits()
+        roles = {
+            "input": input,
+            "time": time,
+            "parent": parent,
+            "exposure": exposure,
+            "weight": weight,
+        }
         self.columns = Columns(
-            str(task),
+            tasks[0] if len(tasks) == 1 else tasks,
             str(target),
             None if features is None else _names(features),
             _names(ignore),
@@ -115,14 +131,14 @@ class Model:
             kind,
             serialization.get_config(positive),
             scale,
-            *(
-                None if name is None else str(name)
-                for name in (input, time, parent, exposure, weight)
-            ),
+            key=_names(key or ()),
+            **{role: str(name) for role, name in roles.items() if name is not None},
         )
         self.encoding: TableEncoder | None = None
         self.extraction = extraction or Extraction()
         self._seen = SeenRows()
+        self._statistics: monitoring.Statistics = {}
+        self._versions: dict[Path, list[int] | None] = {}  # of the files read or written
         self._frozen = None if extractor is None else Frozen(extractor)
 
     @property
@@ -135,33 +151,49 @@ class Model:
         """Whether the model, or else its learner, has an extractor."""
         return self._frozen is not None or self.learner.takes_raw_inputs
 
-    def tasks(self, table: TableLike | Table) -> list[Task]:
-        """Encode a table as tasks, in order of first appearance."""
+    def tasks(self, table: TableLike | Table, *, add: Sequence[str] | None = None) -> list[Task]:
+        """Encode a table as tasks, in order of first appearance.
+
+        Args:
+            table: The first one sets the encoding.
+            add: If it is given, the encoding grows as in ``learn``.
+        """
         rows, columns = self._labelled(table), self.columns
         if self.learner.kinds == ("multiclass",):
             columns = replace(columns, kind=columns.kind or "multiclass")
         nested = self.learner.takes_roles and not self._frozen
-        encoder = self.encoding or TableEncoder.fit(rows, columns, nested=nested)
+        encoder = old = self.encoding or TableEncoder.fit(rows, columns, nested=nested)
         self.learner.check_kind(encoder.target.kind)
+        if add is not None and (self.encoding or add):
+            is_fixed = self.takes_raw_inputs and not old.input
+            encoder = growth.grown(old, self.learner, rows, columns, _names(add), is_fixed=is_fixed)
         check_size(self.limits, self.learner, encoder, rows)
         encoded = encoder.transform(rows)
         x = self._inputs(encoder, encoded)
         if isinstance(x, np.ndarray) and x.shape[1] != len(encoder.names):
             check_size(self.limits, self.learner, encoder, rows, x.shape[1])
         tasks = replace(encoded, x=x).tasks(encoder.target)
+        growth.adapt(self.learner, old, encoder, extracted=self._frozen is not None)
+        self.encoding = encoder
         warn_of_novelties(self.learner, encoder, tasks)
         if self.learner.takes_roles:
             self.learner.schema = encoder.schema(extracted=self._frozen is not None)
-        self.encoding = encoder
         return tasks
 
-    def learn(self, table: TableLike, *, repeats: bool = False) -> Self:
+    def learn(
+        self, table: TableLike | Table, *, repeats: bool = False, add: Sequence[str] = ()
+    ) -> Self:
         """Learn a table's tasks one after another. Bad input is refused before any is learned.
 
-        Rows that came in an earlier table are left out with a warning, unless ``repeats``.
+        Args:
+            table: Its new categories and classes join the encoding, if the learner can take them.
+            repeats: Do not look for rows that have been learned already.
+            add: New columns to make features of. Earlier rows count as having no value there.
         """
-        rows = self.prepare(table, repeats=repeats)
-        tasks, before = self.tasks(rows) if len(rows) else [], self.learner.n_updates
+        rows = self.prepare(table, repeats=repeats, add=add)
+        tasks = self.tasks(rows, add=add) if len(rows) else []
+        self.drop_replaced(rows)
+        before = self.learner.n_updates
         try:
             self.learner.learn_many(tasks)
         finally:  # so that the same call goes on after an interruption
@@ -180,7 +212,8 @@ class Model:
         rows = self.prepare(table, repeats=repeats)
         if not len(rows):
             return pd.DataFrame({"prediction": []}, rows.rows.index)
-        stream = arrivals(self.tasks(rows), rows_by_name(rows.names), batch)
+        stream = arrivals(self.tasks(rows, add=()), rows_by_name(rows.names), batch)
+        self.drop_replaced(rows)
         parts = []
         for arrival in stream:
             parts += [predict_prequential(self.learner, task) for task in arrival.tasks]
@@ -202,9 +235,62 @@ class Model:
             )
         self._require_tasks(*names)
         learner.forget(*names)
-        for name in names:
-            self._seen.entries.pop(name, None)
+        self._seen.forget(list(names))
         return self
+
+    def unlearn(self, table: TableLike) -> Self:
+        """Take rows out, and refit. If one of them is not in the model, nothing changes.
+
+        Args:
+            table: With a key, each row's task and key. Otherwise the rows as they were learned.
+        """
+        encoder = self._fitted()
+        history.check_unlearns(self.learner)
+        if encoder.has_key_column:
+            rows = self._interpreted(Table.of(self.as_frame(table)), named=True)
+            history.unlearn_keys(self._seen, encoder, self.learner, rows)
+        else:
+            rows = self._labelled(table)
+            x = self._inputs(encoder, encoder.transform(rows))
+            history.unlearn_values(self._seen, encoder, self.learner, rows, x)
+        self.learner.consolidate()
+        return self
+
+    def check(self, table: TableLike | Table) -> Check:
+        """Predict labelled rows, and find what is unusual in them. Nothing is learned."""
+        encoder, rows = self._fitted(), self._labelled(table)
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            predictions = self.predict(rows.to_frame(), monitoring.LEVEL)
+        return monitoring.checked(encoder, self._statistics, rows, predictions)
+
+    def backtest(
+        self,
+        table: TableLike,
+        origins: int | Sequence[Any] = 4,
+        *,
+        time: str | None = None,
+        horizon: int | None = None,
+        level: float = 0.9,
+        baselines: bool = True,
+    ) -> Backtest:
+        """Replay history: a new model like this one learns up to each origin, and forecasts.
+
+        Args:
+            table: All the rows. This model is not changed, and what it has learned is not used.
+            origins: How many, spread over the later half of the times; or a list of times.
+            time: The column of times; by default, the model's own.
+            horizon: How many of the table's times to forecast; by default, up to the next origin.
+            level: The coverage of intervals.
+            baselines: Set ``isolated`` and ``pooled`` beside it, as each task's last value is.
+        """
+        model, rule = self._afresh(), Rule(time or self.columns.time, origins=origins)
+        rows = rule.in_order(model.prepare(table))
+        steps, windows = rule.windows(rows, horizon)
+        compared = baselines and self.learner.needs_names and not self.learner.takes_raw_inputs
+        makers: dict[str, Any] = {"isolated": Isolated, "pooled": Pooled} if compared else {}
+        others = {name: partial(self._afresh, make) for name, make in makers.items()}
+        labels = rows.column(str(rule.time)).text
+        return backtest(model, others, rows, labels, steps, windows, level)
 
     def predict(self, table: TableLike, level: float | None = 0.9) -> pd.DataFrame:
         """Predict each row, under the table's own index.
@@ -232,7 +318,7 @@ class Model:
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
         features = self.encoding.features if self.encoding else ()
-        named = filter(None, [self.columns.task, self._input_name()])
+        named = filter(None, [*self.columns.task_columns, self._input_name()])
         return [*named, *(each.name for each in features if not each.is_optional)]
 
     def export(self, task: str | None, path: str | Path) -> dict[str, Any]:
@@ -244,14 +330,22 @@ class Model:
         extractor = self.extractor and self.extractor.cpu()
         return export(learner, extractor, encoder, task, Path(path).expanduser())
 
-    def save(self, path: str | Path) -> None:
-        """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``."""
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``.
+
+        If another job has changed that file since this model read or wrote it, the save is
+        refused, unless ``overwrite``.
+        """
+        file = serialization.model_file(path)
+        expected = None if overwrite else self._versions.get(file.resolve())
         plain = {
             "columns": asdict(self.columns),
             "encoding": self.encoding and asdict(self.encoding),
-            "ledger": vars(self._seen),
+            "ledger": self._seen.plain(),
+            "statistics": self._statistics,
         }
-        serialization.write(path, self.learner, self.extractor, **plain)
+        written = serialization.write(file, self.learner, self.extractor, expected, **plain)
+        self._versions[file.resolve()] = written
 
     def as_frame(self, table: TableLike) -> pd.DataFrame:
         """Return any table as a DataFrame. A source with no column names takes the model's."""
@@ -264,19 +358,26 @@ class Model:
         if (own := source_of(table).input) is None:
             return table
         raw = self._input_name() or own
-        names = {"task": self.columns.task, "y": self.columns.target, own: raw}
+        names = {"task": self.columns.task_columns[0], "y": self.columns.target, own: raw}
         table = table.rename(columns={old: new for old, new in names.items() if new not in table})
         return with_source(table, input=raw)
 
-    def prepare(self, table: TableLike, *, repeats: bool = False) -> Table:
+    def prepare(
+        self, table: TableLike | Table, *, repeats: bool = False, add: Sequence[str] = ()
+    ) -> Table:
         """Return the rows that have a task and a target, and that are new unless ``repeats``."""
         given = self._labelled(table)
-        if repeats:
-            return given
-        rows = given.without(overlaps(given))
-        if self.encoding and self._seen.entries:
-            rows = rows.without(self._seen.repeated(rows.names, self.encoding.hashes(rows)))
-        if n_seen := len(given) - len(rows):
+        key = self.encoding.key if self.encoding else self.columns.key_of(given)
+        if key:
+            rows = given.without(key.superseded(given))
+        else:
+            rows = given if repeats else given.without(overlaps(given))
+        if self.encoding and not repeats:
+            is_widening = bool(growth.unused(self.encoding, _names(add)))
+            rows = history.unseen(self._seen, self.encoding, self.learner, rows, is_widening)
+        if (n_seen := len(given) - len(rows)) and key:
+            warn(f"{n_seen:,} of {len(given):,} rows come again under their key, and are skipped.")
+        elif n_seen:
             warn(
                 f"{n_seen:,} of {len(given):,} rows came in an earlier table, and are left out. "
                 "To learn them again, set data.repeats=true (in Python, repeats=True)."
@@ -287,16 +388,47 @@ class Model:
         """Return what ``prepare`` does, as a DataFrame."""
         return self.prepare(table, repeats=repeats).to_frame()
 
-    def note_learned(self, rows: pd.DataFrame | Table, names: Sequence[str]) -> None:
-        """Remember the rows of some tasks, to know them if they come again."""
+    def drop_replaced(self, rows: pd.DataFrame | Table) -> None:
+        """Take out the earlier rows that have these rows' keys, as they are about to be learned."""
+        if self.encoding and len(rows):
+            history.drop_replaced(self._seen, self.encoding, self.learner, self._named(rows))
+
+    def note_learned(
+        self, rows: pd.DataFrame | Table, names: Sequence[str], positions: Any = slice(None)
+    ) -> None:
+        """Remember that some tasks' rows were learned: all, or those at some ``positions``."""
         if self.encoding and names and len(rows):
-            if not isinstance(rows, Table):
-                rows = self._interpreted(Table.of(rows), named=True)
-            self._seen.record(rows.names, self.encoding.hashes(rows), names)
+            rows, learned = self._named(rows), np.zeros(len(rows), bool)
+            learned[positions] = rows.names.isin(set(names)).to_numpy()[positions]
+            each = self.encoding.key is not None or history.drops_rows(self.learner)
+            self._seen.record(history.digest(self.encoding, rows), learned, each=each)
+            rows = rows.without(~learned)
+            self._statistics = monitoring.statistics(self.encoding, rows, self._statistics)
 
     def notation(self, rows: pd.DataFrame) -> Locale:
         """Return how a table writes numbers and dates."""
         return self._interpreted(Table.of(rows), named=False).locale
+
+    def _afresh(self, baseline: Callable[[], Learner[Any]] | None = None) -> "Model":
+        """Return a model with these settings that has learned nothing, or a baseline for it."""
+        model, columns = copy(self), self.columns
+        model.encoding, model._seen, model._statistics = None, SeenRows(), {}
+        if baseline:
+            kind = "regression" if columns.kind == "count" or columns.exposure else columns.kind
+            ignored = (*columns.ignore, *filter(None, [columns.weight, columns.parent]))
+            roles: dict[str, Any] = dict.fromkeys(["parent", "exposure", "weight"])
+            model.columns = replace(columns, kind=kind, ignore=ignored, **roles)
+            model.learner = baseline()
+        elif self.learner.names:
+            config = serialization.get_config(self.learner)
+            model.learner = serialization.from_config(config, trust=True)
+            model.learner.to(self.learner.anchor.device)
+        else:
+            model.learner = deepcopy(self.learner)
+        return model
+
+    def _named(self, rows: pd.DataFrame | Table) -> Table:
+        return rows if isinstance(rows, Table) else self._interpreted(Table.of(rows), named=True)
 
     def _fitted(self) -> TableEncoder:
         if self.encoding is None or not self.learner.names:
@@ -376,10 +508,13 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
         path: The folder that holds ``model.pt``, or the file.
         trust: Allow the file to name classes of your own, which are then imported.
     """
+    file = serialization.model_file(path)
+    version = serialization.version(file)  # first, so that a change meanwhile shows as one
     with serialization.opened(path, trust) as saved:
         model = Model(saved["learner"], extractor=saved["extractor"], **saved["columns"])
         model.encoding = saved["encoding"] and TableEncoder.from_plain(saved["encoding"])
-        model._seen = SeenRows(**saved.get("ledger", {}))
+        model._seen = SeenRows.from_plain(saved.get("ledger", {}))
+        model._statistics, model._versions = saved.get("statistics", {}), {file.resolve(): version}
     return model
 
 

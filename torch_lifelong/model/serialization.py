@@ -3,6 +3,7 @@
 import inspect
 import io
 import pickle
+import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,9 +18,9 @@ from torch import Tensor, nn
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Network
 from torch_lifelong.heads import Head
-from torch_lifelong.utils.files import read_tensors, replacing
+from torch_lifelong.utils.files import read_tensors, replacing, sole_writer
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "model.pt"
 # Classes that these packages export are named by the package, so files outlive moves within it.
 PACKAGES = (
@@ -38,8 +39,25 @@ def model_file(path: str | Path) -> Path:
     return given if named else given / FILE_NAME
 
 
-def write(path: str | Path, learner: nn.Module, extractor: nn.Module | None, **plain: Any) -> None:
-    """Save the modules, on the CPU, beside plain values."""
+def version(file: Path) -> list[int] | None:
+    """Return the checksums of a model file's parts, if it can be read."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return [part.CRC for part in archive.infolist()]
+    return None
+
+
+def write(
+    file: Path,
+    learner: nn.Module,
+    extractor: nn.Module | None,
+    expected: list[int] | None,
+    **plain: Any,
+) -> list[int] | None:
+    """Save the modules beside plain values, over the ``expected`` version if one is given.
+
+    Returns:
+        The version that was written.
+    """
 
     def state(module: nn.Module) -> dict[str, Tensor]:
         return {key: value.cpu() for key, value in module.state_dict().items()}
@@ -52,8 +70,15 @@ def write(path: str | Path, learner: nn.Module, extractor: nn.Module | None, **p
         "extractor": get_config(extractor),
         "extractor_state": extractor and state(extractor),
     }
-    with replacing(model_file(path)) as file:
-        torch.save(contents, file)
+    with sole_writer(file):
+        if expected and version(file) not in (None, expected):
+            raise InputError(
+                f"{str(file)!r} has changed since this model read it, and saving would erase that. "
+                "Load it again and repeat the learning, or save elsewhere, or pass overwrite=True."
+            )
+        with replacing(file) as stream:
+            torch.save(contents, stream)
+        return version(file)
 
 
 @contextmanager

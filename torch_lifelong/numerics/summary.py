@@ -54,6 +54,15 @@ def merge(old: Summary | None, new: Summary, columns: int = 1) -> Summary:
     return Summary(new.origin, compress(rows, len(new.origin) - columns), old.n_rows + new.n_rows)
 
 
+def widened(summary: Summary, positions: Tensor, blank: Tensor) -> Summary:
+    """Move the features to rising ``positions`` among more, which were constant at ``blank``."""
+    origin = torch.cat([blank, summary.origin[len(positions) :]])
+    places = torch.cat([positions, torch.arange(len(blank), len(origin), device=blank.device)])
+    rows = summary.rows.new_zeros(len(summary.rows), 1 + len(origin))
+    rows[:, 0], rows[:, 1 + places] = summary.rows[:, 0], summary.rows[:, 1:]
+    return Summary(origin.index_copy(0, places, summary.origin), rows, summary.n_rows)
+
+
 def stack(summaries: Sequence[Summary]) -> Summary:
     """Batch summaries, padding with zeros those that have fewer rows or columns."""
     return Summary(*(stack_padded(field) for field in zip(*summaries, strict=True)))

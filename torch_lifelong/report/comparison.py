@@ -1,7 +1,7 @@
 """The tables and plots of a comparison."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,24 @@ from torch_lifelong.report import plots, text
 from torch_lifelong.report.sections import Section
 
 FEWEST_SEEDS = 20
+COVERS = {
+    "seed": "The interval covers the luck of the split, not that of drawing this data set.",
+    "origin": "The interval covers how the gain differs from one period to another.",
+    "task": "Seeds do not change this split, so the interval covers how the gain differs by task.",
+}
+
+
+def by_task(scores: Iterable[Mapping[str, float]], entries: Iterable[str]) -> pd.DataFrame:
+    """Average each entry's scores of each task over its runs."""
+    runs = pd.DataFrame(list(scores), list(entries))
+    return runs.groupby(level=0, sort=False).mean().T.rename_axis("task")
 
 
 def differences(
     scores: pd.DataFrame, measure: Measure, validation: bool, costs: pd.DataFrame | None = None
 ) -> Section:
-    """Set each column of ``scores`` against the first, seed by seed."""
-    scores = _defined(scores)
+    """Set each column of ``scores`` against the first. Its index names what the rows are."""
+    scores, unit = _defined(scores), scores.index.name
     first, sign = scores.columns[0], 1 if measure.higher_is_better else -1
     paired = sign * scores.sub(scores[first], axis=0) + 0.0
     gains = {name: mean_estimate(paired[name].to_numpy()) for name in scores}
@@ -34,8 +45,9 @@ def differences(
         for row in table[1:]:
             row += [f"{costs['seconds'][row[0]]:.2f}", f"{costs['n_bytes'][row[0]] / 1e3:,.0f}"]
     lines = [
-        f"Seeds: {len(scores)}, each with the same split for all. A positive gain is better.",
-        "The interval covers the luck of the split, not that of drawing this data set.",
+        f"{unit.capitalize()}s: {len(scores)}, each with the same split for all. "
+        "A positive gain is better.",
+        COVERS[unit],
         "These are validation rows."
         if validation
         else "These are test rows. To choose among settings, use data.validate=true.",
@@ -47,7 +59,7 @@ def differences(
             axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color=plots.BLUE)
         axes.set_yticks(range(len(gains)), list(gains))
         axes.axvline(0, color="black", linewidth=0.8)
-        xlabel = f"{metric} gained on the first: each seed, and the mean"
+        xlabel = f"{metric} gained on the first: each {unit}, and the mean"
         drawing = plots.svg(axes, xlabel=xlabel, ylim=(len(gains) - 0.4, -0.5))
     figures = {
         name: {"score": scores[name].mean(), "gain": gain.plain()} for name, gain in gains.items()

@@ -51,7 +51,7 @@ def run_page(
         arrivals = {summary["learner"]: tasks["arrival"]}
         arrivals |= {name: tasks[f"{name}_arrival"] for name in summary["baselines"]}
         curve = plots.learning_curve(arrivals, metric)
-        if "gain" in tasks:
+        if "gain" in tasks and not summary.get("n_known_tasks"):
             gains = plots.gains(tasks.set_index("task")["gain"], metric)
             hurt = tasks[tasks["gain"] < 0].nsmallest(MOST_TASKS, "gain")
     shared = pd.DataFrame({name: vector.tolist() for name, vector in components.items()})

@@ -61,13 +61,23 @@ def verdict(summary: Mapping[str, Any]) -> str:
     """Say whether sharing helped."""
     if summary["score"] is None and (last := summary.get("evaluation", {}).get("last")) is not None:
         return f"Mean {metric_name(summary)} on the evaluation tasks is {number(last)}."
+    if summary["score"] is None and (found := summary.get("backtest")):
+        return (
+            f"In the back-test, {found['metric']} is {number(found['model'])}, against "
+            f"{number(found['last_value'])} for each task's last value."
+        )
+    if summary["score"] is None and summary.get("check"):
+        return (
+            f"Learned {summary['n_rows']:,} more rows. No verdict on sharing is given, as no "
+            "baseline has the model's history."
+        )
     if summary["score"] is None:
         return "No task has a held-out score to set against learning it alone."
     score = f"Mean held-out {metric_name(summary)} is {number(summary['score'])}"
     alone = summary["baselines"].get("isolated", {}).get("score")
     if tuned := summary["baselines"].get("fine_tuning"):
         return f"{score}, against {number(tuned['score'])} for plain fine-tuning."
-    if alone is None or summary["score"] == alone:
+    if alone is None or summary["score"] == alone or summary.get("n_known_tasks"):
         return f"{score}."
     gain = (summary["score"] - alone) * (1 if summary["higher_is_better"] else -1)
     error = summary["gain_standard_error"]
@@ -86,7 +96,7 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
     if summary["n_rows_held_out"]:
         lines.append(
             f"The model has not learned the {summary['n_rows_held_out']:,} held-out rows; "
-            "to learn them all, repeat the run with data.test_fraction=0."
+            "to learn them, go on from it with model= and the same table."
         )
         if summary["n_unscored"]:
             lines.append(

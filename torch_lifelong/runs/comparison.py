@@ -21,7 +21,7 @@ from torch_lifelong.report.page import render
 from torch_lifelong.report.sections import Section
 from torch_lifelong.runs.data import split
 from torch_lifelong.runs.folder import SUMMARY, Result, claimed, finish, output_folder
-from torch_lifelong.runs.trials import Entry, Trial
+from torch_lifelong.runs.trials import Entry, Trial, trials_by
 
 # Checked work, still to be done. It gives the report's sections and the table of scores.
 Plan = Callable[[], tuple[list[Section], pd.DataFrame]]
@@ -63,12 +63,17 @@ def compare(
     targets = sorted({model.columns.target for model in named.values()})
     require(len(targets) == 1, "The models' target", targets, "one column")
     splitting = {"seed": 0, "evaluation_fraction": 0.5 if curricula else 0} | splitting
-    trials, start = [], splitting.pop("seed")
-    for seed in range(start, start + seeds):
+    start = splitting.pop("seed")
+
+    def trial(seed: int, origin: int | None) -> Trial:
         entries = {name: Entry(partial(deepcopy, model), Given()) for name, model in named.items()}
         for name, curriculum in (curricula or {}).items():
             entries[name] = Entry(entries["random"].model, curriculum(seed=seed))
-        trials.append(Trial(seed, entries, partial(split, table=table, seed=seed, **splitting)))
+        read = partial(split, table=table, seed=seed, origin=origin, **splitting)
+        return Trial(seed, entries, read, origin)
+
+    origins = getattr(splitting.get("rule"), "origins", None)
+    trials = trials_by(trial, range(start, start + seeds), origins)
     plan = plan_curricula(trials, jobs, n_targets) if curricula else plan_learners(trials, jobs)
     return carry_out(plan, output_folder(out), "a table", {}, overwrite)
 
@@ -95,9 +100,15 @@ def plan_learners(trials: Sequence[Trial], jobs: int) -> Plan:
 
     def work() -> tuple[list[Section], pd.DataFrame]:
         table = _run_all(Trial.final_scores, trials, jobs)
-        scores = table.pivot(index="seed", columns="entry", values="score")[list(trials[0].entries)]
+        by_task, splits = table.pop("tasks"), table.pop("split")
+        unit = "origin" if "origin" in table else "seed"
+        scores = table.pivot(index=unit, columns="entry", values="score")
+        if splits.nunique() == 1 and (len(trials) > 1 or unit == "origin"):
+            scores = comparison.by_task(by_task, table["entry"])
         costs = table.groupby("entry")[["seconds", "n_bytes"]].median()
-        return [comparison.differences(scores, measure, validation, costs)], table
+        return [
+            comparison.differences(scores[list(trials[0].entries)], measure, validation, costs)
+        ], table
 
     return work
 
@@ -111,6 +122,8 @@ def plan_curricula(
     """Plan to measure savings on the entry ``random``, beside any published ones of both kinds."""
     require_count("jobs", jobs)
     require_count("n_targets", n_targets, least=0)
+    if trials[0].origin is not None:
+        raise InputError("data.split.origins is for comparing learners, and not curricula.")
     trials = [trial.with_controls() for trial in trials]
     targeted = [name for name, entry in trials[0].entries.items() if entry.is_targeted]
     if targeted and not n_targets:

@@ -16,6 +16,9 @@ from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.model import Model
 from torch_lifelong.model.model import TableLike
+from torch_lifelong.model.monitoring import Check
+
+FIFTH = 0.2
 
 
 class Splits(NamedTuple):
@@ -27,13 +30,16 @@ class Splits(NamedTuple):
     rows: pd.DataFrame | None = None  # that they came from, unless they were drawn as episodes
     arrivals: Sequence[Arrival] = ()  # if rows are replayed; ``train`` then holds their pieces
     validation: bool = False  # whether ``test`` was cut from the training rows
+    positions: Split | None = None  # of the training and the held-out ones among ``rows``
+    check: Check | None = None  # of the rows, by a model that had learned others
+    backtest: Rule | None = None  # which the run is to make
 
 
 def split(
     model: Model,
     table: TableLike,
     *,
-    test_fraction: float = 0.2,
+    test_fraction: float | None = None,
     rule: Rule | None = None,
     validate: bool = False,
     max_rows: int | None = None,
@@ -42,18 +48,22 @@ def split(
     order: Literal["tasks", "rows"] = "tasks",
     batch: int = 1,
     repeats: bool = False,
+    add: Sequence[str] | None = None,
     ways: int | None = None,
     episodes: int | None = None,
     shots: int = 1,
     queries: int = 5,
     seed: int = 0,
+    origin: int | None = None,
+    grow: bool = True,
 ) -> Splits:
     """Split a table, and encode all parts by its training rows.
 
     Args:
-        model: If it has no encoding yet, the training rows fix one.
+        model: The training rows set its encoding, or add to it.
         table: As for ``Model.learn``.
-        test_fraction: The share of each task's rows to hold out.
+        test_fraction: The share of each task's rows to hold out. By default it is a fifth; but
+            none for a back-test, or for a model that goes on with no other split asked for.
         rule: Holds out rows by a column, and not at random.
         validate: Set the test rows aside, and score on part of the training rows.
         max_rows: The most training rows to keep of a task.
@@ -62,49 +72,74 @@ def split(
         order: ``"rows"`` predicts each row before it is learned, with the tasks mixed.
         batch: The rows that then arrive together.
         repeats: Keep rows that the model has been given before.
+        add: As for ``Model.learn``.
         ways: Cut tasks of this many classes from a labelled set.
         episodes: Draw this many such tasks.
         shots: The training rows of each class in an episode.
         queries: Its held-out rows.
         seed: Fixes every draw.
+        origin: Hold out what follows this one of the rule's origins, counted from 0.
+        grow: False for rows that will not be learned, and so must not change the encoding.
     """
     require(order in ("tasks", "rows"), "data.order", order, "tasks or rows")
     if order == "rows" and (shuffle or evaluation_fraction or episodes):
         key = "shuffle" if shuffle else "episodes" if episodes else "evaluation_fraction"
         raise InputError(f"data.{key} needs whole tasks, so it does not go with data.order=rows.")
-    rule = rule or Rule()
+    add = (add or ()) if grow else None
+    rule, is_continued = rule or Rule(), bool(model.learner.names)
+    if rule.origins is not None:
+        if is_continued:
+            raise InputError("A back-test starts afresh, so it does not go with a saved model.")
+        rule = replace(rule, time=rule.time or model.columns.time)
+    if test_fraction is None:
+        is_plain = not (rule.time or rule.unlearned or validate or evaluation_fraction) and grow
+        test_fraction = 0 if rule.origins is not None or (is_continued and is_plain) else FIFTH
     if model.encoding is None:
         model.columns = replace(model.columns, ignore=(*model.columns.ignore, *rule.unlearned))
     table = model.as_frame(table)
     cut: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target, "seed": seed}
+    if ways is not None and len(model.columns.task_columns) > 1:
+        raise InputError("data.ways cuts its own tasks, so data.task cannot be several columns.")
     if episodes is not None:
         if ways is None:
             raise InputError("data.episodes needs data.ways, the number of classes in each.")
         drawn = draw_episodes(table, episodes, ways, shots, queries, **cut)
         kept = model.prepare(drawn.shots, repeats=True)
-        return _encoded(model, kept, drawn.queries, kept.names, evaluation_fraction, seed)
+        return _encoded(model, kept, drawn.queries, kept.names, evaluation_fraction, seed, add)
     if ways is not None:
         table = class_splits(table, ways, **cut)
-    rows = model.prepare(table, repeats=repeats)
+    rows = model.prepare(table, repeats=repeats, add=add or ())
     if not len(rows):
         raise InputError(
-            "The model has been given all these rows before, if partly as held-out rows. "
-            "data.repeats=true learns them again."
+            "The model has learned all these rows before. data.repeats=true learns them again."
         )
-    rows = rule.in_order(rows)
+    rows, ahead = rule.in_order(rows), None
+    if rule.origins is not None:
+        steps, windows = rule.windows(rows)
+        if origin is not None:
+            require(origin < len(windows), "origins", rule.origins, "distinct times of the table")
+            start, end = windows[origin]
+            rows, ahead = rows.without(steps > end), steps[steps <= end] > start
 
-    def divide(part: Table, rule: Rule, **settings: Any) -> Split:
-        held_out = rule.held_out(part, test_fraction, seed)
+    def divide(part: Table, rule: Rule, held_out: Any = None, **settings: Any) -> Split:
+        held_out = rule.held_out(part, test_fraction, seed) if held_out is None else held_out
         return split_rows(part.names, test_fraction, seed, held_out=held_out, **settings)
 
-    train, test = divide(rows, rule, max_rows=max_rows, shuffle=shuffle)
+    train, test = divide(rows, rule, ahead, max_rows=max_rows, shuffle=shuffle)
+    check = model.check(rows) if is_continued and grow else None
     if validate:
         inner = divide(rows.take(train), replace(rule, after=None, column=None))
         train, test = train[inner.train], train[inner.test]
     kept = rows.take(train)
     names = rows.names if ways is None else kept.names
-    data = _encoded(model, kept, rows.take(test), names, evaluation_fraction, seed)
-    data = data._replace(rows=rows.to_frame(), validation=validate)
+    data = _encoded(model, kept, rows.take(test), names, evaluation_fraction, seed, add)
+    data = data._replace(
+        rows=rows.to_frame(),
+        validation=validate,
+        positions=Split(train, test),
+        check=check,
+        backtest=rule if rule.origins is not None and origin is None else None,
+    )
     if order == "tasks":
         return data
     groups = rows_by_name(kept.names)
@@ -113,10 +148,10 @@ def split(
 
 
 def _encoded(
-    model: Model, train: Table, test: Any, names: pd.Series, fraction: float, seed: int
+    model: Model, train: Table, test: Any, names: pd.Series, fraction: float, seed: int, add: Any
 ) -> Splits:
     """Encode the parts, and draw evaluation tasks from ``names``."""
-    tasks = {task.name: task for task in model.tasks(train)}
+    tasks = {task.name: task for task in model.tasks(train, add=add)}
     aside = evaluation_names(names[names.isin(tasks)], fraction, seed)
     if aside and not len(test):
         raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")

@@ -25,6 +25,9 @@ RESULTS = (
     "bandits.csv",
     "curve.csv",
     "online.csv",
+    "held_out.csv",
+    "backtest.csv",
+    "backtest_tasks.csv",
     "scores.csv",
     "report.html",
 )

@@ -19,15 +19,21 @@ INCIDENTAL = ("out", "overwrite", "trainer", "logger", "checkpoint", "extraction
 
 def fingerprints(data: Splits, model: Model) -> dict[str, str]:
     """Hash the tasks with the starting model; and the held-out targets, to pair runs by."""
-    start, held_out = hashlib.sha256(), hashlib.sha256()
+    start = hashlib.sha256()
     for task in (*data.train, *data.test, *data.evaluation):
         start.update(repr((task.name, task.classes)).encode())
         x = b"".join(task.x.digests()) if task.is_raw else task.x.numpy().tobytes()
         start.update(x + task.y.numpy().tobytes())
     start.update(tensors_hash(model.learner.state_dict().values()).encode())
+    return {"fingerprint": start.hexdigest(), "split_fingerprint": split_fingerprint(data)}
+
+
+def split_fingerprint(data: Splits) -> str:
+    """Hash the held-out targets."""
+    held_out = hashlib.sha256()
     for task in sorted(data.test, key=lambda task: task.name):
         held_out.update(repr(task.name).encode() + task.y.numpy().tobytes())
-    return {"fingerprint": start.hexdigest(), "split_fingerprint": held_out.hexdigest()}
+    return held_out.hexdigest()
 
 
 def described(model: Model, options: Options) -> dict[str, Any]:

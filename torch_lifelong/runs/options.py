@@ -48,5 +48,7 @@ class Options:
             raise InputError(f"{key} needs whole tasks, so it does not go with data.order=rows.")
         if self.bandit and isinstance(self.curriculum, Selector):
             raise InputError("This curriculum reads labels, which a bandit does not show.")
+        if self.bandit and data.train[0].kind == "count":
+            raise InputError("A bandit's rewards cannot be counts. Use data.kind=regression.")
         learner.check_kind(data.train[0].kind)
         self.curriculum.check(learner, data.train)

@@ -1,5 +1,6 @@
 """The files that a finished run leaves."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,11 @@ import pandas as pd
 
 from torch_lifelong.curricula import Given, Random
 from torch_lifelong.data.write import write_table
+from torch_lifelong.errors import InputWarning
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES
 from torch_lifelong.model import Model
-from torch_lifelong.report import sections, text
+from torch_lifelong.report import forecasts, sections, text
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.page import run_page
 from torch_lifelong.runs.data import Splits
@@ -25,20 +27,24 @@ def write_results(
     board: Scoreboard,
     options: Options,
     remarks: list[str],
-    continued: bool,
+    known: set[str],
 ) -> tuple[dict[str, Any], list[sections.Section]]:
-    """Save the model, the tables and the report, and return the summary and the sections."""
+    """Save the model, the tables and the report, and return the summary and the sections.
+
+    ``known`` holds the tasks that the model had before the run.
+    """
     assert model.encoding is not None
-    if data.rows is not None:
-        model.note_learned(data.rows, list(board.rows))
-    model.save(folder / "model.pt")
+    if data.rows is not None and data.positions:
+        model.note_learned(data.rows, list(board.rows), data.positions.train)
+    model.save(folder / "model.pt", overwrite=True)
     kind = model.encoding.target.kind
     measure = MEASURES[kind]
     tasks = board.table(measure)
     summary = {
         "learner": text.learner_name(model.learner),
         "data": options.name,
-        "continued": continued,
+        "continued": bool(known),
+        "n_known_tasks": len(known & board.rows.keys()),
         "validation": data.validation,
         "keeps_rows": model.learner.keeps_rows,
         "kind": kind,
@@ -65,10 +71,11 @@ def write_results(
         write_table(bandits := pd.DataFrame(board.bandits), folder / "bandits.csv")
         parts.append(sections.bandit_section(bandits))
     if board.online is not None and data.rows is not None:
-        labels = data.rows.index[board.online.index]
-        names = ["file", "row"][-labels.nlevels :]
-        write_table(board.online.set_axis(labels).reset_index(names=names), folder / "online.csv")
+        _write_rows(
+            board.online.set_axis(data.rows.index[board.online.index]), folder / "online.csv"
+        )
         parts.append(sections.online_section(board.online, model.encoding.target, summary))
+    parts += _predicted_ahead(folder, model, data, options, summary)
     summary |= {section.key: section.figures for section in parts}
     write_table(tasks, folder / "tasks.csv")
     if board.matrix:
@@ -78,3 +85,37 @@ def write_results(
         names, shared = [""] * model.learner.n_features, {}
     finish(folder, run_page(summary, tasks, shared, names, remarks, parts), summary)
     return summary, parts
+
+
+def _predicted_ahead(
+    folder: Path, model: Model, data: Splits, options: Options, summary: dict[str, Any]
+) -> list[sections.Section]:
+    """Write out the held-out rows, the check and the back-test, and return their sections."""
+    parts = []
+    if data.rows is None or data.positions is None or model.encoding is None:
+        return []
+    if len(data.positions.test):
+        held_out = model.check(data.rows.take(sorted(data.positions.test))).rows
+        _write_rows(held_out.drop(columns="is_far"), folder / "held_out.csv")
+    if data.check:
+        if not data.arrivals:
+            _write_rows(data.check.rows, folder / "online.csv")
+            if data.check.kind == model.encoding.target.kind:
+                alone: dict[str, Any] = summary | {"baselines": {}}
+                parts.append(sections.online_section(data.check.rows, model.encoding.target, alone))
+        parts.append(forecasts.check_section(data.check))
+    if rule := data.backtest:
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
+            found = model.backtest(
+                data.rows, rule.origins, time=rule.time, baselines=options.baselines
+            )
+        _write_rows(found.rows, folder / "backtest.csv")
+        write_table(found.by_task.reset_index(), folder / "backtest_tasks.csv")
+        parts.append(forecasts.backtest_section(found, summary["learner"]))
+    return parts
+
+
+def _write_rows(rows: pd.DataFrame, path: Path) -> None:
+    """Write a table whose index says where in the input each row stands."""
+    names = ["file", "row"][-rows.index.nlevels :] if rows.index.nlevels < 3 else None
+    write_table(rows.reset_index(names=names), path)

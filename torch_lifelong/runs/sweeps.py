@@ -9,7 +9,7 @@ import yaml
 
 from torch_lifelong.errors import InputError, warn
 from torch_lifelong.metrics.scores import MEASURES
-from torch_lifelong.report.comparison import differences
+from torch_lifelong.report.comparison import by_task, differences
 from torch_lifelong.runs.comparison import Plan
 from torch_lifelong.runs.folder import CONFIG, SUMMARY
 from torch_lifelong.runs.identity import INCIDENTAL
@@ -25,11 +25,9 @@ def plan_sweep(folder: Path) -> Plan:
     try:
         configs = [yaml.safe_load((run / CONFIG).read_bytes()) for run in finished]
         summaries = [json.loads((run / SUMMARY).read_bytes()) for run in finished]
-        scored = [
-            frozenset(pd.read_csv(run / "tasks.csv", dtype=str, na_filter=False)["task"])
-            for run in finished
-        ]
-        pairs = zip(configs, scored, strict=True)
+        tables = [pd.read_csv(run / "tasks.csv", converters={"task": str}) for run in finished]
+        scored = [each.set_index("task")["score"].to_dict() for each in tables]
+        pairs = zip(configs, map(frozenset, scored), strict=True)
         splits = {(config["seed"], config["split_fingerprint"], tasks) for config, tasks in pairs}
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{str(folder)!r} holds a run that cannot be read: {error}") from error
@@ -44,9 +42,11 @@ def plan_sweep(folder: Path) -> Plan:
     keys = dict.fromkeys(key for each in settings for key in each)
     varied = [key for key in keys if len({each[key] for each in settings if key in each}) > 1]
     scores: dict[str, dict[int, float]] = {}
+    names = []
     for each, config, summary in zip(settings, configs, summaries, strict=True):
         shown = [f"{key}={each[key]}" for key in varied if key in each and key != "learner"]
         name = " ".join([summary["learner"], *shown])
+        names.append(name)
         scores.setdefault(name, {})[config["seed"]] = summary["score"]
     table = pd.DataFrame(scores)
     if table.dropna().empty:
@@ -54,7 +54,9 @@ def plan_sweep(folder: Path) -> Plan:
     if len(finished) < len(runs) or table.isna().any(axis=None):
         warn("Seeds that lack a finished run of some setting are left out.")
     table = table.dropna().rename_axis("seed")
-    section = differences(table, MEASURES[summaries[0]["kind"]], summaries[0]["validation"])
+    is_fixed = len(table) > 1 and len({split for _, split, _ in splits}) == 1
+    compared = by_task(scored, names) if is_fixed else table
+    section = differences(compared, MEASURES[summaries[0]["kind"]], summaries[0]["validation"])
     long = table.reset_index().melt("seed", var_name="entry", value_name="score")
     return lambda: ([section], long)
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula import TargetedInfoMax
-from torch_lifelong.errors import InputError, InputWarning, listing, warn
+from torch_lifelong.errors import InputError, InputWarning, warn
 from torch_lifelong.model import Model, serialization
 from torch_lifelong.report import text
 from torch_lifelong.runs.data import Splits, split
@@ -107,7 +107,7 @@ def run(
     if len(set(distributed.all_gather_object(record["fingerprint"]))) > 1:
         raise InputError("The ranks have read different data or models. Give all the same files.")
 
-    first, continued = distributed.rank() == 0, bool(model.learner.names)
+    first, known = distributed.rank() == 0, set(model.learner.names)
     narrow = data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw
     claim = claimed(folder, record, options.overwrite) if first else nullcontext()
     with claim, threads(1) if narrow else nullcontext():
@@ -124,24 +124,17 @@ def run(
             from torch_lifelong.runs.fit import fit
             from torch_lifelong.runs.results import write_results
 
+            if data.rows is not None and data.positions:
+                model.drop_replaced(data.rows.take(data.positions.train))
             board = fit(model.learner, data, folder, trainer, options, record)
             if not first:
                 return None
             with distributed.alone():
                 summary, sections = write_results(
-                    folder, model, data, board, options, remarks, continued
+                    folder, model, data, board, options, remarks, known
                 )
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return Result(folder, summary, text.run_text(summary, sections))
-
-
-def warn_of_known_tasks(model: Model, tasks: list[Task]) -> None:
-    """Say which tasks the model has met, as it cannot tell old rows from new."""
-    if known := dict.fromkeys(task.name for task in tasks if task.name in model.learner):
-        warn(
-            f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
-            "rows are taken as new, so any that it has learned would count twice."
-        )
 
 
 def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
@@ -149,7 +142,6 @@ def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         data = read()
-        warn_of_known_tasks(model, data.train)
     assert model.encoding is not None
     cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InputWarning))
     remarks = text.reading(model.encoding)
@@ -162,7 +154,9 @@ def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
 
 
 def _restore(model: Model, data: Splits, folder: Path) -> None:
+    if data.rows is not None and data.positions:
+        model.drop_replaced(data.rows.take(data.positions.train))
     model.learner.load_state_dict(read_tensors(serialization.model_file(folder))["state"])
-    if data.rows is not None:
+    if data.rows is not None and data.positions:
         learned = pd.read_csv(folder / "tasks.csv", dtype=str, na_filter=False)["task"]
-        model.note_learned(data.rows, list(learned))
+        model.note_learned(data.rows, list(learned), data.positions.train)

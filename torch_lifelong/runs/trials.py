@@ -11,13 +11,14 @@ from torch_lifelong.core.capabilities import JudgesCandidates
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.curricula import Largest, Random
 from torch_lifelong.curricula.stream import TaskStream
-from torch_lifelong.errors import InputError, InputWarning, require
+from torch_lifelong.errors import InputError, InputWarning, require, require_count
 from torch_lifelong.learners import Learner
 from torch_lifelong.metrics.curve import Evaluation, curve_steps, defined_mean
 from torch_lifelong.metrics.scores import MEASURES, Measure, present_scores
 from torch_lifelong.model import Model
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.devices import threads
+from torch_lifelong.runs.identity import split_fingerprint
 from torch_lifelong.runs.options import Options
 
 
@@ -39,6 +40,7 @@ class Trial(NamedTuple):
     seed: int
     entries: dict[str, Entry]
     read: Callable[[Model], Splits]
+    origin: int | None = None  # of a back-test, which then differs between trials
 
     def with_controls(self) -> Self:
         """Order the entry ``random``, and add two orders that show what a saving is worth."""
@@ -75,11 +77,12 @@ class Trial(NamedTuple):
                 list(TaskStream(learner, data.train).start(entry.curriculum))
                 learner.consolidate()
                 seconds = time.perf_counter() - start
-                scores = present_scores(
-                    learner, [test for test in data.test if test.name in learner]
-                )
+                tests = [test for test in data.test if test.name in learner]
+                scores = present_scores(learner, tests)
                 size = sum(value.nbytes for value in learner.state_dict().values())
-                rows.append(dict(key, score=defined_mean(scores), seconds=seconds, n_bytes=size))
+                row = dict(key, score=defined_mean(scores), seconds=seconds, n_bytes=size)
+                row["tasks"] = {test.name: each for test, each in zip(tests, scores, strict=True)}
+                rows.append(row | {"split": split_fingerprint(data)})
         return rows
 
     def transfer_curves(self, n_targets: int) -> list[dict[str, Any]]:
@@ -107,6 +110,7 @@ class Trial(NamedTuple):
     def _opened(self) -> Iterator[tuple[dict[str, Any], Entry, Learner[Any], Splits]]:
         """Yield each entry with a fresh learner and its data, which entries share if they can."""
         shared: dict[Any, tuple[Splits, Schema]] = {}
+        where = {} if self.origin is None else {"origin": self.origin + 1}
         for name, entry in self.entries.items():
             model = entry.model()
             apart = model.takes_raw_inputs or not model.learner.needs_names
@@ -119,4 +123,13 @@ class Trial(NamedTuple):
                 shared[reading] = data, model.learner.schema
             if not data.test:
                 raise InputError("A comparison needs held-out rows: raise data.test_fraction.")
-            yield {"seed": self.seed, "entry": name}, entry, model.learner, data
+            yield {"seed": self.seed, **where, "entry": name}, entry, model.learner, data
+
+
+def trials_by(make: Callable[[int, int | None], Trial], seeds: range, origins: Any) -> list[Trial]:
+    """Make a trial for each seed; or for each origin of a back-test, under the first seed."""
+    if origins is None:
+        return [make(seed, None) for seed in seeds]
+    count = len(origins) if isinstance(origins, list | tuple) else origins
+    require_count("origins", count)
+    return [make(seeds[0], origin) for origin in range(count)]

@@ -1,5 +1,6 @@
 """Files that a crash cannot leave half written, and that are read without running code."""
 
+import glob
 import os
 import pickle
 import zipfile
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO
 from uuid import uuid4
 
 import torch
+from filelock import FileLock
 
 from torch_lifelong.errors import InputError
 
@@ -34,6 +36,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(f"Cannot write {str(path)!r}: {cause.strerror or cause}.") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Wait for other writers of a file, and clear what any that were killed have left of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 12}.partial"):
+            leftover.unlink()
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

@@ -87,7 +87,8 @@ def test_a_new_task_starts_from_its_group_and_its_constant_columns(random):
     model = Model(parent="region", ignore="step").learn(rows[~new])
     assert rmse(model, rows[new], truth[new]) < 0.25
     known = rows[:9]
-    pd.testing.assert_frame_equal(model.predict(known.drop(columns="region")), model.predict(known))
+    for told in (known.drop(columns="region"), known.assign(region=5)):
+        pd.testing.assert_frame_equal(model.predict(told), model.predict(known))
     ends = [model.predict(rows[new].assign(region=each)).iloc[0] for each in (0, 99)]
     assert ends[1].upper - ends[1].lower > 3 * (ends[0].upper - ends[0].lower)
 
@@ -129,6 +130,35 @@ def test_rows_count_by_the_ratios_of_their_weights(random):
     for same in (rows.assign(w=rows.w / 1000), pd.concat([rows, junk])):
         found = Model(weight="w").learn(same).predict(asked)
         pd.testing.assert_frame_equal(found, model.predict(asked), atol=1e-3)
+
+
+def test_a_heavy_task_has_the_interval_of_a_light_one(random):
+    rows, _ = panel(random, 8, 40)
+    rows = rows.assign(y=random.normal(size=320), w=np.where(rows.task == "t0", 1000, 1))
+    found = Model(weight="w", ignore="step").learn(rows).predict(rows[:80])
+    np.testing.assert_allclose(found["upper"] - found["lower"], 2 * 1.645, rtol=0.3)
+
+
+@pytest.mark.parametrize("n_silent", [1, 8])
+def test_tasks_that_count_nothing_leave_the_others_poisson(n_silent, random):
+    rows, _ = panel(random, 8 + n_silent, 24)
+    rows["y"] = random.poisson(10, len(rows)) * (rows.index >= 24 * n_silent)
+    found = Model(kind="count", ignore="step").learn(rows).predict(rows[-1:])
+    np.testing.assert_allclose(found.iloc[0], [10, 5, 15], atol=2)
+
+
+def test_a_launch_is_no_trend(random):
+    rows, _ = panel(random, 8, 40)
+    rows["y"] = random.poisson(10, 320) * (rows.index >= 25)
+    found = Model(kind="count", time="step").learn(rows).predict(rows[:1].assign(step=40))
+    assert 6 < found["prediction"][0] < 20
+
+
+def test_a_mistyped_time_takes_no_other_tasks_trend(random):
+    rows, level = panel(random, 8, 24)
+    rows["y"] = level + 0.3 * rows.step + 0.1 * random.normal(size=192)
+    rows.loc[3, "step"] = 20_200
+    assert rmse(Model(time="step").learn(rows), rows[-1:].assign(step=48), level[-1] + 14.4) < 1
 
 
 def test_units_change_nothing(random):
@@ -177,6 +207,7 @@ def test_an_exported_forecast_is_the_models(roles, tmp_path):
         ({"exposure": "size"}, {"size": None}, "is no exposure"),
         ({"weight": "w"}, {"w": -1}, "is no weight"),
         ({"kind": "count"}, {"sold": -1}, "is no count"),
+        ({"kind": "count"}, {"sold": 0.5}, "is no count"),
         ({"time": "day"}, {"day": None}, "is no time"),
         ({"time": "region"}, {}, "must hold numbers or dates"),
         ({"time": "week"}, {}, "week"),

@@ -41,7 +41,7 @@ class Solved(NamedTuple):
     """The heads of ``B`` tasks."""
 
     knots: Tensor
-    parents: Tensor  # (B, 1)
+    parents: Tensor  # (B, 2) the latest, and 1 if the task has always had it
     posteriors: list[Posterior]
     unlike: Tensor  # (B, 1) the chance that the task is better served alone
     is_signed: Tensor  # (B, 1) whether it has a negative target
@@ -94,9 +94,11 @@ class Bank(NamedTuple):
             together = torch.stack(mixed(each, self.stack.weights[KNOWN, :-1]), -1)
             gains = log_density(each[..., -1], rows.y) - log_density(together, rows.y)
             unlike = (gains.where(weights > 0, 0.0).sum(1, keepdim=True) - UNLIKE).sigmoid()
+        parents = schema.column("parent", rows.x, 0)
+        is_settled = ((parents == parents[:, -1:]) & (parents != 0)).all(1, keepdim=True)
         return Solved(
             knots,
-            schema.column("parent", rows.x, 0)[:, -1:],
+            torch.cat([parents[:, -1:], is_settled], 1),
             posteriors,
             unlike,
             rows.y.amin(1, True) < 0,
@@ -131,7 +133,8 @@ class Bank(NamedTuple):
             knots, cases = self.basis.no_knots[None], torch.full_like(times, NEW).long()
         else:
             knots, cases = solved.knots, (times > stack.last_time).long()
-            parents = parents.where(parents != 0, solved.parents)
+            latest, is_settled = solved.parents.split(1, 1)
+            parents = parents.where((parents != 0) & (is_settled == 0), latest)
         base = self.basis(x, parents, times, knots)
         posteriors = solved.posteriors if solved else [None] * len(self.members)
         each = torch.stack(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import drift
 
 COSINES, MOST_CURVES, QUANTILES = 10, 16, 16
@@ -50,7 +50,8 @@ class Basis(NamedTuple):
         cls, schema: Schema, x: Tensor, times: Tensor, tasks: Tensor, values: Tensor, fences: Tensor
     ) -> "Basis":
         """Place the columns for rows that come task by task. ``values`` show any seasons."""
-        d = x.shape[1]
+        d, is_given = x.shape[1], x != MISSING
+        x = x.where(is_given, x.sum(0) / is_given.sum(0).clamp_min(1))
         time, *roles = (None if each is None else each % d for each in schema.roles)
         sources = [*range(-1, len(schema.sources) - d - 1, -1), *schema.sources]
         moving = (x.amax(0) - x.amin(0) > 1e-12 * x.abs().amax(0)).tolist()
@@ -121,6 +122,13 @@ class Basis(NamedTuple):
         ends = [1 + sum(widths[:index]) for index in range(len(widths) + 1)]
         return Parts(*map(range, ends, ends[1:]))
 
+    def widened(self, positions: Tensor, width: int) -> "Basis":
+        """Return the same basis for wider rows, in which its columns lie at ``positions``."""
+        fences = self.fences.new_tensor([[-math.inf], [math.inf]]).expand(-1, width)
+        return self._replace(
+            used=positions[self.used], fences=fences.index_copy(1, positions, self.fences)
+        )
+
     def own_knots(self, times: Tensor) -> Tensor:
         """Return the knots ``(B, m)`` of tasks whose rows have these times ``(B, n)``."""
         if not (len(self.clock) and times.shape[1]):
@@ -140,7 +148,8 @@ class Basis(NamedTuple):
 
     def __call__(self, x: Tensor, parents: Tensor, times: Tensor, knots: Tensor) -> Tensor:
         """Return ``(B, n, columns)`` for rows ``(B, n, d)``, with their parents and times."""
-        linear = (x[..., self.used] - self.units[0]) / self.units[1]
+        given = x[..., self.used]
+        linear = ((given - self.units[0]) / self.units[1]).where(given != MISSING, 0.0)
         found = [torch.ones_like(times)[..., None], linear, self._curves(linear[..., self.curved])]
         parents = parents.where((parents[..., None] == self.parents).any(-1), OTHER)
         found.append((parents[..., None] == self.parents).to(x))

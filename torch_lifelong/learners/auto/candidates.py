@@ -112,7 +112,8 @@ def _laid_out(member: Member, design: Design) -> Member:
 
 
 def _adopted(member: Member, fit: Fit) -> Member:
-    typical = torch.cat([heads.factors for heads in fit.heads], 1).log().mean((1, 2)).exp()
+    factors = [torch.stack([heads.noise, heads.factors[1]]) for heads in fit.heads]
+    typical = torch.cat(factors, 1).log().mean((1, 2)).exp()
     member = _laid_out(member, fit.design)
     return member._replace(
         beta=fit.beta, beta_root=fit.root, typical=typical, **fit.prior._asdict()

@@ -151,7 +151,7 @@ class Fit:
         if not self.link.has_noise:
             return self.prior.noise
         sums = [
-            torch.stack([heads.residuals.square(), heads.left * (heads.weights > 0)]).flatten(1)
+            heads.by_row.flatten(1)
             @ (heads.parts / heads.parts.sum(-1, keepdim=True)).flatten(0, 1)
             for heads in self.heads
         ]

@@ -62,6 +62,12 @@ class Heads:
         if link.is_linear:  # a first guess, in scores whose spread is about 1
             self.trust = self._trust((self.scores - self._median(self.scores)).abs(), 2.0)
 
+    @property
+    def noise(self) -> Tensor:
+        """Each task's factor ``(B, 1)`` on the noise of a row that has its mean weight."""
+        counts = (self.weights > 0).sum(1, keepdim=True)
+        return self.factors[0] * (counts / self.weights.sum(1, keepdim=True)).where(counts > 0, 1.0)
+
     def condition(self, prior: Prior) -> None:
         """Expand the likelihood at the present scores, and factor each task's covariance."""
         response, parts = self.link.expand(self.scores, self.variance, self.y)
@@ -102,10 +108,11 @@ class Heads:
             self.left = (self.diagonal - reach.square().sum(-1)).clamp_min(1e-12)
         self.fitted = (self.offset + shared + own / self.scale).where(self.scale > 0, self.scores)
         # Of a task's noise and of its size: sums of squares, and their degrees of freedom.
-        real = self.weights > 0
-        squares = torch.stack([self.residuals.square().sum(1), self.mean.square().sum(1)])
+        telling = self.link.telling(self.scores, self.y) * (self.weights > 0)
+        self.by_row = torch.stack([self.residuals.square(), self.left]) * telling
+        squares = torch.stack([self.by_row[0].sum(1), self.mean.square().sum(1)])
         self.squares = squares * self.factors[..., 0]
-        self.dof = torch.stack([(self.left * real).sum(1), (1 - self.diagonal).sum(1)])
+        self.dof = torch.stack([self.by_row[1].sum(1), (1 - self.diagonal).sum(1)])
         if not self.link.has_noise:
             self.squares[0], self.dof[0] = 0, 0
 
@@ -160,7 +167,7 @@ class Heads:
             self.mean[:, None],
             covariance,
             self.gain(self.p * self.scale[..., None]) @ root,
-            self.factors[0],
+            self.noise,
             self.factors[1],
             self.highest,
         )

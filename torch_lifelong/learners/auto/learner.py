@@ -1,7 +1,7 @@
 """The default learner: a bank of shared representations, under small heads per task."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, Self
@@ -13,7 +13,7 @@ from torch_lifelong.core.learner import Predictor, Solution, evaluate, no_grad_o
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Likelihood
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.schema import Schema
-from torch_lifelong.core.state import Records, Slot, transaction
+from torch_lifelong.core.state import Records, Rows, Slot, transaction
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError, require, warn
 from torch_lifelong.learners.auto import solving
@@ -141,20 +141,49 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
         for name in names:
             self._require(name)
         with transaction(self):
-            self._derived, schema = _Derived(), self.schema
             if self.linear.names:
                 self.linear.forget(*names)
                 self.set_extra_state(self.linear.get_extra_state())
                 return
-            self._leave(names)
-            for name in set(names):
-                del self.rows[name]
+            self.drop_rows({name: torch.ones_like(self.rows[name].y).bool() for name in names})
+            self.consolidate()
+
+    def rows_of(self, name: str) -> Task:
+        """Return a task's kept rows."""
+        x, y, _ = self.rows[name]
+        rows = Rows(x, y.long() if self.likelihood.has_classes else y)
+        return rows.as_task(name, self.likelihood.name, self.classes(name))
+
+    def drop_rows(self, marks: Mapping[str, Tensor]) -> None:
+        """Drop some rows, and any task that is left with none."""
+        for name, marked in marks.items():
+            self.rows[name] = self.rows[name].select(~marked)
+            self.schedule.n_rows -= int(marked.sum())
+        if emptied := [name for name in marks if not len(self.rows[name].y)]:
+            self._leave(emptied)
+        for name in emptied:
+            del self.rows[name]
+        self._derived = _Derived()
+        self.schedule.outdate()
+        if not self.rows:
             for each in (self.basis, self.stack, self.members, self.forests):
                 each.clear()
-            era, self.schedule = self.schedule.era * bool(self.rows), Schedule()
-            n_rows = sum(len(each.y) for each in self.rows.values())
-            vars(self.schedule).update(schema=schema, era=era, n_rows=n_rows)
-            self.consolidate()
+
+    def can_widen(self, n_features: int) -> bool:
+        """Tell whether it can: the bank always does."""
+        return not self.linear.names or self.linear.can_widen(n_features)
+
+    def widen(self, positions: Tensor, blank: Tensor, schema: Schema) -> None:
+        """Widen the kept rows. The bank reads the new features from its next refit on."""
+        if self.linear.names:
+            self.linear.widen(positions, blank, schema)
+        for name, rows in self.rows.items():
+            x = blank.expand(len(rows.y), -1).index_copy(1, positions, rows.x)
+            self.rows[name] = rows._replace(x=x)
+        if self.basis:
+            self.basis.put(self.basis.value.widened(positions, len(blank)))
+        self.n_features, self.schedule.schema, self._derived = len(blank), schema, _Derived()
+        self.schedule.outdate()
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the bank's prediction under the task's heads, or for a new task."""
@@ -228,7 +257,7 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
         """Return how a new task's prediction rises over one standard deviation, on average."""
         if self.linear.names:
             return self.linear.components()
-        bank, tasks = self._bank(), drawn(self.schema, list(self.rows.values()))
+        bank, tasks = self._bank(), self._sample()
         x = Kept.join(tasks).x
         x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
         steps[bank.basis.used] = bank.basis.units[1] / 2
@@ -262,6 +291,8 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
         return fresh
 
     def _suits_the_bank(self, task: Task) -> bool:
+        if self.names:
+            return self.keeps_rows
         if task.likelihood.per_class:
             return False
         is_needed = task.kind == "count" or any(each is not None for each in self.schema.roles[1:])
@@ -273,6 +304,9 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
 
     def _with_earlier(self, name: str, new: Kept) -> Kept:
         return Kept.join([self.rows[name], new] if name in self.rows else [new])
+
+    def _sample(self) -> list[Kept]:
+        return drawn(self.schema, [self.rows[name] for name in sorted(self.rows)])
 
     def _bank(self) -> Bank:
         if not self.stack:  # as the first ``learn_many`` was interrupted
@@ -304,9 +338,7 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
             schedule.reviewed()
         if not is_due:
             return
-        bank = refit(
-            self.schema, likelihood, drawn(self.schema, list(self.rows.values())), quick=not final
-        )
+        bank = refit(self.schema, likelihood, self._sample(), quick=not final)
         self.basis.put(bank.basis)
         self.stack.put(bank.stack)
         self.members.reset(bank.members)
@@ -338,10 +370,8 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
         if derived.guide is None or is_stale or len(derived.guided_by) > len(self.rows):
             derived.guide, derived.guided_by = self.linear.afresh(), []
         for name in self.names[len(derived.guided_by) :]:
-            rows = self.rows[name]
-            task = Task.__new__(Task).replace(name=name, kind=self.kind, classes=self.classes(name))
-            derived.guide.learn(self.schema.plain(task.replace(x=rows.x, y=rows.y)))
-            derived.guided_by.append(rows)
+            derived.guide.learn(self.schema.plain(self.rows_of(name)))
+            derived.guided_by.append(self.rows[name])
         return derived.guide
 
 

@@ -23,6 +23,10 @@ class Link:
         """Mark the targets that it can give."""
         return torch.ones_like(y, dtype=torch.bool)
 
+    def telling(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Return how much each row tells of the noise, where a Gaussian one tells 1."""
+        return torch.ones_like(y)
+
     def start(self, y: Tensor) -> Tensor:
         """Return scores that fit the targets about exactly."""
         return y
@@ -55,6 +59,10 @@ class Log(Link):
     """A count, with the variance ``a mean + b mean^2``: quasi-Poisson and negative binomial."""
 
     is_linear = False
+
+    def telling(self, scores: Tensor, y: Tensor) -> Tensor:
+        # The squared Pearson residual of a Poisson count has the variance 2 + 1 / mean.
+        return (scores + math.log(2)).sigmoid()
 
     def start(self, y: Tensor) -> Tensor:
         return (y + 0.5).log()

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior
-from torch_lifelong.learners.auto.links import LINKS, Link
+from torch_lifelong.learners.auto.links import LINKS, LOG, Link
 from torch_lifelong.learners.auto.scales import Evidence
 
 MOST_STEPS, SETTLED = 12, 0.1
 # On a log scale, how far a prediction may lie above every target seen.
 HEADROOM = 1.0
+# Counts that need weights of so many times the usual variance have jumped, as at a launch.
+# A trend through the jump would go on, so they are held to the highest that they have been.
+JUMPED = 25.0
 
 
 class Member(NamedTuple):
@@ -78,6 +81,8 @@ class Member(NamedTuple):
             return self.for_new_task(torch.stack([scores, reach.square().sum(-1)]), z, exposure)
         z = self.prior.whitened(z) * posterior.size.sqrt()[..., None]
         scores = scores + (z * posterior.mean).sum(-1)
+        if self.link is LINKS[LOG]:
+            scores = scores.minimum(posterior.highest.where(posterior.size > JUMPED, torch.inf))
         variance = (z @ posterior.covariance * z).sum(-1).clamp_min(0)
         variance = variance + (reach - z @ posterior.response).square().sum(-1)
         return self.moments(scores, variance, posterior.noise, exposure, posterior.highest)
@@ -90,7 +95,7 @@ class Member(NamedTuple):
 
     def left_out(self, heads: Heads, exposure: Tensor) -> Tensor:
         """Predict each row of solved heads from all the others."""
-        return self.moments(*heads.left_out(), heads.factors[0], exposure, heads.highest)
+        return self.moments(*heads.left_out(), heads.noise, exposure, heads.highest)
 
     def moments(
         self,

@@ -20,8 +20,16 @@ def fences_of(schema: Schema, x: Tensor) -> Tensor:
         ends.append(tail.gather(0, (jumps.cumsum(0) == 0).sum(0, keepdim=True))[0])
     low, high = ends
     margin = (3 * (high - low)).where(high > low, torch.inf)
-    margin[[each for each in schema.roles if each is not None]] = torch.inf
+    margin[[each for each in schema.roles[1:] if each is not None]] = torch.inf
     return torch.stack([low - margin, high + margin])
+
+
+def without_time(schema: Schema, fences: Tensor) -> Tensor:
+    """Open the fences of the time, which moves on after a refit."""
+    opened = fences.clone()
+    if schema.time is not None:
+        opened[0, schema.time], opened[1, schema.time] = -torch.inf, torch.inf
+    return opened
 
 
 def weights_of(schema: Schema, fences: Tensor, x: Tensor) -> Tensor:

@@ -35,6 +35,13 @@ class Kept(NamedTuple):
         """Return the time column, or the eras where there is none."""
         return self.era if schema.time is None else self.x[..., schema.time]
 
+    def in_order(self, schema: Schema) -> "Kept":
+        """Sort the rows by their values, so that the order in which they came does not matter."""
+        keys = torch.cat(
+            [schema.features(self.x).T.flip(0), self.y[None], self.times(schema)[None]]
+        )
+        return self.select(torch.from_numpy(np.lexsort(keys.numpy(force=True))).to(self.y.device))
+
     def thinned(self, schema: Schema, most: int) -> "Kept":
         """Return at most so many rows: evenly spread, or more of the latest if time passes."""
         n = len(self.y)
@@ -59,4 +66,4 @@ def drawn(schema: Schema, tasks: Sequence[Kept]) -> list[Kept]:
     room = (SAMPLE_ROWS - ordered.cumsum() + ordered) // np.arange(len(sizes), 0, -1)
     most = max(int(room.max()), LEAST_THINNED)
     chosen = order[sizes.clip(max=most).cumsum() <= SAMPLE_ROWS]
-    return [tasks[index].thinned(schema, most) for index in np.sort(chosen)]
+    return [tasks[index].in_order(schema).thinned(schema, most) for index in np.sort(chosen)]

@@ -12,7 +12,7 @@ from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto.basis import Basis
 from torch_lifelong.learners.auto.batches import batches, unpadded
-from torch_lifelong.learners.auto.outliers import fences_of, weights_of
+from torch_lifelong.learners.auto.outliers import fences_of, weights_of, without_time
 from torch_lifelong.learners.auto.rows import Kept
 
 FOLDS, FEWEST_FOLDED, JUDGED_ROWS = 5, 30, 700
@@ -48,7 +48,9 @@ class Sample:
         self.times, self.exposure = rows.times(schema), schema.column("exposure", rows.x)
 
         values = (rows.y + 0.5).log() if likelihood.name == "count" else rows.y
-        self.basis = Basis.fit(schema, rows.x, self.times, self.tasks, values, fences)
+        self.basis = Basis.fit(
+            schema, rows.x, self.times, self.tasks, values, without_time(schema, fences)
+        )
         self.layout = batches(sizes.tolist(), rows.y.device)
         parts = [rows.select(each.rows) for each in self.layout]
         self.bases = [

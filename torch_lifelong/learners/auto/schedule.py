@@ -25,7 +25,7 @@ class Schedule(nn.Module):
     Attributes:
         n_rows: Kept in all.
         n_fitted: Those that were kept at the last refit.
-        is_quick: Whether that was a quick one.
+        is_quick: Whether that was a quick one, or is out of date.
         era: The number of sudden changes so far.
         unreviewed: For tasks that have returned, where their new rows begin.
         n_unreviewed: The number of those rows.
@@ -58,6 +58,12 @@ class Schedule(nn.Module):
     def reviewed(self) -> None:
         """Take all rows for old."""
         self.unreviewed, self.n_unreviewed = {}, 0
+
+    def outdate(self) -> None:
+        """Call for a full refit, as the rows of the last one have changed."""
+        self.is_quick, self.n_fitted = True, min(self.n_fitted, self.n_rows)
+        self.era *= self.n_rows > 0
+        self.reviewed()
 
     def get_extra_state(self) -> Tensor:
         """Put the values in the state dict."""

@@ -11,7 +11,8 @@ from torch_lifelong.core.learner import Predictor, evaluate, no_grad_or_autocast
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import moments_of
 from torch_lifelong.core.probes import Probes
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.state import Records, Slot, transaction
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.hierarchical.em import Member, column_labels, label_means, refresh
@@ -23,7 +24,7 @@ from torch_lifelong.learners.hierarchical.thompson import ThompsonSampling
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.logistic import extend_summary
 from torch_lifelong.numerics.moments import Moments
-from torch_lifelong.numerics.summary import Summary, merge, stack_padded, summarise
+from torch_lifelong.numerics.summary import Summary, merge, stack_padded, summarise, widened
 
 FIRST_STEPS = 12
 
@@ -157,6 +158,18 @@ class Hierarchical(ThompsonSampling[_Statistics | Summary]):
             self._relearn(names, self.wide.summaries, self.wide.relearn)
         else:
             self._relearn(names, self.summaries, absorb)
+
+    def can_widen(self, n_features: int) -> bool:
+        """Tell whether so many features still get a full covariance."""
+        return not self.is_wide(n_features, self.likelihood.per_class)
+
+    def widen(self, positions: Tensor, blank: Tensor, schema: Schema) -> None:
+        """Widen the summaries, and learn the prior afresh from them."""
+        summaries = {name: widened(each, positions, blank) for name, each in self.summaries.items()}
+        with transaction(self):
+            self.summaries.reset(summaries)
+            self.n_features = len(blank)
+            self.forget()
 
     def shared_size(self, n_features: int, columns: int) -> int:
         """Count a batch of summaries for each label, unless the tasks are wide."""

@@ -1,0 +1,145 @@
+"""Which rows of a table a model has learned already, and how it takes rows out again."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_lifelong.core.capabilities import DropsRows
+from torch_lifelong.data import parsing
+from torch_lifelong.data.chance import surprisal
+from torch_lifelong.data.duplicates import KEY, VALUES, Digest, SeenRows
+from torch_lifelong.data.encoder import TableEncoder
+from torch_lifelong.data.hashing import matched, row_hashes
+from torch_lifelong.data.keys import as_codes
+from torch_lifelong.data.table import Table
+from torch_lifelong.errors import InputError, listing, warn
+from torch_lifelong.learners import Learner
+
+
+def digest(encoder: TableEncoder, rows: Table, *, values: bool = True) -> Digest:
+    """Hash a table's rows. Without ``values``, only the task and the key are read."""
+    tasks = row_hashes([rows.names.to_numpy(object)])
+    keys = encoder.key.hashes(rows) if encoder.key else tasks * 0
+    return Digest(rows.names, tasks, keys, row_hashes(encoder.values(rows)) if values else keys)
+
+
+def drops_rows(learner: Learner[Any]) -> bool:
+    """Tell whether single rows can be taken out of a learner."""
+    return isinstance(learner, DropsRows) and learner.keeps_rows
+
+
+def unseen(
+    seen: SeenRows, encoder: TableEncoder, learner: Learner[Any], rows: Table, is_widening: bool
+) -> Table:
+    """Leave out the rows that have been learned as they are, unless they can fill a new column."""
+    given = digest(encoder, rows)
+    if encoder.key:
+        return _by_key(seen, encoder, learner, rows, given, is_widening and encoder.has_key_column)
+    if not seen.n_tables:
+        return rows
+    columns, n = encoder.values(rows), len(encoder.hashed)
+    clocks = (j for j, f in enumerate(encoder.hashed) if f.name == encoder.time or f.type == "date")
+    times = next((columns[j] for j in clocks), None)
+    nats = surprisal(rows.names.to_numpy(object), columns[:n] + columns[n + 1 :], columns[n], times)
+    marks, n_likely = seen.repeated(given, nats)
+    if n_likely:
+        warn(
+            f"This table may overlap another, as {n_likely:,} or more of its rows equal earlier "
+            "ones. That is not certain, so they are learned again. A model with data.key can tell."
+        )
+    return rows.without(marks)
+
+
+def _by_key(
+    seen: SeenRows,
+    encoder: TableEncoder,
+    learner: Learner[Any],
+    rows: Table,
+    given: Digest,
+    is_widening: bool,
+) -> Table:
+    known, unchanged = seen.by_key(given)
+    left_out = unchanged & (not is_widening)
+    if (changed := known & ~left_out).any():
+        first = parsing.row_name(rows.rows.index[changed][0])
+        what = f"{changed.sum():,} rows have a known key and other values (first: {first})"
+        if not (drops_rows(learner) and encoder.has_key_column):
+            raise InputError(f"{what}, but {_cannot(learner, 'replace')}")
+        warn(f"{what}, and replace the earlier ones.")
+    if (moved := seen.elsewhere(given) & ~known).any():
+        first = parsing.row_name(rows.rows.index[moved][0])
+        warn(
+            f"{moved.sum():,} rows have been learned under another task (first: {first}). A key "
+            "holds within a task, so they are taken as new. To move them, unlearn the old ones."
+        )
+    return rows.without(left_out)
+
+
+def drop_replaced(
+    seen: SeenRows, encoder: TableEncoder, learner: Learner[Any], rows: Table
+) -> None:
+    """Take out the earlier rows that have these rows' keys."""
+    if encoder.has_key_column and learner.names:
+        given = digest(encoder, rows, values=False)
+        _drop_by_key(seen, learner, given.select(seen.by_key(given)[0]))
+
+
+def check_unlearns(learner: Learner[Any]) -> None:
+    """Refuse a learner that cannot take rows out."""
+    if not drops_rows(learner):
+        raise InputError(_cannot(learner, "unlearn"))
+
+
+def unlearn_keys(seen: SeenRows, encoder: TableEncoder, learner: Learner[Any], rows: Table) -> None:
+    """Take out the rows that have these tasks and keys."""
+    given = digest(encoder, rows, values=False)
+    _refuse_unknown(rows, seen.by_key(given)[0], "task and key")
+    _drop_by_key(seen, learner, given)
+
+
+def unlearn_values(
+    seen: SeenRows, encoder: TableEncoder, learner: Learner[Any], rows: Table, x: np.ndarray
+) -> None:
+    """Take out one equal row for each of these, which encode to ``x``."""
+    assert isinstance(learner, DropsRows)
+    y, width = encoder.target.read(rows).to_numpy(), x.shape[1] - encoder.has_key_column
+    if encoder.target.classes:
+        y = y == encoder.target.classes[1]
+    given, known, marks = row_hashes([*x.T[:width], y.astype(float)]), np.zeros(len(y), bool), {}
+    for name, own in parsing.rows_by_name(rows.names).items():
+        if name in learner:
+            task = learner.rows_of(name)
+            kept = row_hashes([*task.x.numpy(force=True).T[:width], task.y.numpy(force=True)])
+            known[own] = matched(given[own], kept)
+            marks[name] = torch.from_numpy(matched(kept, given[own])).to(task.x.device)
+    _refuse_unknown(rows, known, "task and values")
+    seen.remove(digest(encoder, rows), VALUES)
+    learner.drop_rows(marks)
+
+
+def _drop_by_key(seen: SeenRows, learner: Learner[Any], given: Digest) -> None:
+    assert isinstance(learner, DropsRows)
+    marks = {}
+    for name, own in parsing.rows_by_name(given.names).items():
+        codes = learner.schema.column("key", learner.rows_of(name).x)
+        marks[name] = torch.isin(codes, codes.new_tensor(as_codes(given.keys[own])))
+    if marks:
+        seen.remove(given, KEY)
+        learner.drop_rows(marks)
+
+
+def _refuse_unknown(rows: Table, known: np.ndarray, by: str) -> None:
+    if not known.all():
+        missing = listing(map(parsing.row_name, rows.rows.index[~known]), 3).replace("'", "")
+        raise InputError(
+            f"The model holds no row with the {by} of {missing}. Nothing is unlearned."
+        )
+
+
+def _cannot(learner: Learner[Any], verb: str) -> str:
+    return (
+        f"{type(learner).__name__} cannot {verb} rows{' here' * isinstance(learner, DropsRows)}. "
+        "Only auto can, on a table of numbers or two classes and with no extractor. Forget the "
+        "whole task, and learn it again."
+    )
