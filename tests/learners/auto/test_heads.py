@@ -44,12 +44,15 @@ def test_heads_and_left_out_rows_match_a_dense_posterior(n_rows):
     heads = linear_heads(z[..., :1], z, y, weights)
     heads.condition(prior)
     heads.solve(shared)
-    posterior, (scores, variances) = heads.posterior(normal(1, 1)), heads.left_out()
+    posterior, (scores, variances) = heads.posterior(y.new_full((1, 1), 2)), heads.left_out()
     for t in range(2):
         rest, noise = y[t] - shared[t], 0.3 / weights[t]
         mean, covariance = dense_posterior(z[t], rest, noise, full @ full.T)
         close(full @ posterior.mean[t, 0], mean)
-        close(full @ posterior.covariance[t] @ full.T, covariance)
+        outer = posterior.axes[t].T @ posterior.axes[t]
+        close(full @ (torch.eye(5) - outer if posterior.is_dual[t] else outer) @ full.T, covariance)
+        slopes = dense_posterior(z[t], z[t, :, 0], noise, full @ full.T)[0]
+        close(full @ posterior.axes[t].T @ posterior.response[t, :, 0], 2 * slopes)
         for row in range(n_rows):
             kept = torch.arange(n_rows) != row
             mean, covariance = dense_posterior(z[t, kept], rest[kept], noise[kept], full @ full.T)

@@ -10,7 +10,7 @@ from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import drift
 
 COSINES, MOST_CURVES, QUANTILES = 10, 16, 16
-MOST_PARENTS, SHARED_KNOTS, OWN_KNOTS = 200, 40, 32
+MOST_PARENTS, SHARED_KNOTS, OWN_KNOTS = 200, 32, 24
 # The column of all other parents. If no row has one, it keeps the variance between parents.
 OTHER = -1
 

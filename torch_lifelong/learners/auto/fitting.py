@@ -14,7 +14,7 @@ from torch_lifelong.learners.auto.variances import OWN_BELIEFS, SHARED_BELIEFS, 
 from torch_lifelong.numerics.linalg import cholesky, whiten
 
 TASK_FOLDS = 8
-# The step from which vanished terms are dropped, and a task's weights may be correlated.
+# The step after which a task's weights may be correlated.
 SETTLING = 2
 
 
@@ -50,7 +50,7 @@ class Fit:
         for step in range(steps):
             self._posterior(inner=3)
             self._step(correlate=step > SETTLING)
-            if step >= SETTLING:
+            if step:
                 self._prune()
         self._posterior(inner=0)
         return self

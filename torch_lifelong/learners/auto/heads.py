@@ -30,8 +30,9 @@ class Posterior(NamedTuple):
     """Of the whitened weights of ``B`` tasks."""
 
     mean: Tensor  # (B, 1, q)
-    covariance: Tensor  # (B, q, q) if beta were known
-    response: Tensor  # (B, q, p) how the mean falls as the whitened beta rises
+    axes: Tensor  # (B, r, q), where r is the lesser of q and the number of rows
+    is_dual: Tensor  # (B, 1) if beta were known, the covariance is I - A^T A if 1, and else A^T A
+    response: Tensor  # (B, r, p) how the mean falls along the axes as the whitened beta rises
     noise: Tensor  # (B, 1) factors
     size: Tensor
     highest: Tensor  # (B, 1) of the scores that its rows ask for
@@ -161,12 +162,18 @@ class Heads:
 
     def posterior(self, root: Tensor) -> Posterior:
         """Return what predictions need, given a root of the covariance of ``beta``."""
-        z = self.scaled
-        covariance = torch.eye(z.shape[2], dtype=z.dtype, device=z.device) - self.gain(z)
+        z, p = self.scaled, self.p * self.scale[..., None]
+        if self.is_dual:
+            axes = self.half @ z
+        else:  # Z^T V^-1 = L^-T half, and the posterior's covariance is L^-T L^-1
+            eye = torch.eye(z.shape[2], dtype=z.dtype, device=z.device)
+            axes = whiten(self.factor, eye)
+        is_dual = torch.full_like(self.noise, self.is_dual)
         return Posterior(
             self.mean[:, None],
-            covariance,
-            self.gain(self.p * self.scale[..., None]) @ root,
+            axes,
+            is_dual,
+            self.half @ p @ root,
             self.noise,
             self.factors[1],
             self.highest,

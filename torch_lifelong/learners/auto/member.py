@@ -83,8 +83,10 @@ class Member(NamedTuple):
         scores = scores + (z * posterior.mean).sum(-1)
         if self.link is LINKS[LOG]:
             scores = scores.minimum(posterior.highest.where(posterior.size > JUMPED, torch.inf))
-        variance = (z @ posterior.covariance * z).sum(-1).clamp_min(0)
-        variance = variance + (reach - z @ posterior.response).square().sum(-1)
+        along = z @ posterior.axes.mT
+        squares = along.square().sum(-1)
+        variance = torch.lerp(squares, z.square().sum(-1) - squares, posterior.is_dual).clamp_min(0)
+        variance = variance + (reach - along @ posterior.response).square().sum(-1)
         return self.moments(scores, variance, posterior.noise, exposure, posterior.highest)
 
     def for_new_task(self, shared: Tensor, z: Tensor, exposure: Tensor) -> Tensor:
