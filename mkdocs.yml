@@ -12,6 +12,7 @@ nav:
   - Use:
       - Data: data.md
       - Commands: runs.md
+      - Updating a model: nightly.md
       - Which learner: choosing.md
       - Selection: selection.md
       - GPUs and clusters: clusters.md

@@ -23,7 +23,7 @@ cli.team runs.launch
 cli.trainer runs.fit
 cli.trials runs.trials
 export model.export
-intake model.checks data.encoder data.duplicates
+intake model.checks data.encoder data.roles data.duplicates
 learners.base core.learner core.capabilities
 learners.basis_system learners.dictionary.basis_system
 learners.batch.go_mtl learners.dictionary.go_mtl
@@ -74,7 +74,7 @@ tasks.cells data.parsing
 tasks.cuts data.episodes
 tasks.datasets data.datasets
 tasks.dates data.dates
-tasks.encoding data.encoder
+tasks.encoding data.encoder data.roles
 tasks.features data.columns
 tasks.files data.read
 tasks.formats data.read
@@ -85,7 +85,7 @@ tasks.inputs core.inputs
 tasks.ledger data.duplicates
 tasks.sources data.sources
 tasks.split data.split
-tasks.target data.columns
+tasks.target data.target
 tasks.task core.task
 tasks.writing data.write
 """

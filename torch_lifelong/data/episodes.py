@@ -7,10 +7,10 @@ import pandas as pd
 from torch.utils.data import Dataset
 
 from torch_lifelong.data import parsing
-from torch_lifelong.data.columns import has_value
 from torch_lifelong.data.parsing import rows_by_name
 from torch_lifelong.data.sources import from_dataset
 from torch_lifelong.data.table import Table, with_source
+from torch_lifelong.data.target import has_value
 from torch_lifelong.errors import InputError, require_count
 
 Labelled: TypeAlias = pd.DataFrame | Dataset[Any]

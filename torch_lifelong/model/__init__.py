@@ -1,5 +1,7 @@
 """From tables to predictions, and to files."""
 
+from torch_lifelong.model.backtest import Backtest
 from torch_lifelong.model.model import Model, load
+from torch_lifelong.model.monitoring import Check
 
-__all__ = ["Model", "load"]
+__all__ = ["Backtest", "Check", "Model", "load"]

@@ -11,8 +11,9 @@ from torch_lifelong.core.capabilities import DropsRows, Forgets, Widens
 from torch_lifelong.core.state import transaction
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.columns import Feature, is_empty
-from torch_lifelong.data.encoder import ROLES, Columns, TableEncoder
+from torch_lifelong.data.encoder import ROLES, TableEncoder
 from torch_lifelong.data.parsing import plain_name
+from torch_lifelong.data.roles import Columns
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, warn
 from torch_lifelong.learners import Learner

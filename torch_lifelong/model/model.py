@@ -20,8 +20,9 @@ from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data.batches import arrivals
 from torch_lifelong.data.duplicates import SeenRows, overlaps
-from torch_lifelong.data.encoder import Columns, Encoded, TableEncoder, locale_of
+from torch_lifelong.data.encoder import Encoded, TableEncoder
 from torch_lifelong.data.parsing import Locale, rows_by_name
+from torch_lifelong.data.roles import Columns, locale_of
 from torch_lifelong.data.sources import from_arrays, from_dataset
 from torch_lifelong.data.split import Rule
 from torch_lifelong.data.table import Table, source_of, with_source

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import stats
 
 from torch_lifelong.core.likelihoods import Kind
-from torch_lifelong.data.columns import Target
 from torch_lifelong.data.encoder import TableEncoder
 from torch_lifelong.data.table import Table
+from torch_lifelong.data.target import Target
 
 # The interval from which a row's standard deviation is read.
 LEVEL = 0.9

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from matplotlib.ticker import MaxNLocator
 
-from torch_lifelong.data.columns import Target
+from torch_lifelong.data.target import Target
 from torch_lifelong.metrics.scores import area_under_curve
 from torch_lifelong.report import plots
 from torch_lifelong.report.text import metric_name, number

@@ -1,0 +1,135 @@
+"""What the user says of a table's columns, and what that makes of its rows and notation."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Label
+from torch_lifelong.data import parsing
+from torch_lifelong.data.dates import ORDERS, looks_like_dates, shown_order
+from torch_lifelong.data.keys import Key
+from torch_lifelong.data.parsing import Locale
+from torch_lifelong.data.table import Table
+from torch_lifelong.data.target import has_value
+from torch_lifelong.errors import InputError, listing, require, require_choice, warn
+
+if TYPE_CHECKING:
+    from torch_lifelong.data.encoder import TableEncoder
+
+TOTALS = ("total", "totals", "grand total", "subtotal")
+_MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user says about a table's columns. ``Model`` documents the fields."""
+
+    task: str | Sequence[str]
+    target: str
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    kind: Kind | None = None
+    positive: Label | None = None
+    scale: bool = True
+    input: str | None = None
+    time: str | None = None
+    parent: str | None = None
+    exposure: str | None = None
+    weight: str | None = None
+    key: Sequence[str] = ()
+
+    @property
+    def task_columns(self) -> tuple[str, ...]:
+        """The one column that names the tasks, or the several."""
+        return (self.task,) if isinstance(self.task, str) else tuple(self.task)
+
+    def key_of(self, table: Table) -> Key | None:
+        """Return the key, if there is one, as a table shows it."""
+        tasks = [table.column(name).name for name in self.task_columns]
+        names = [table.column(name).name for name in self.key]
+        return Key.fit(table, [name for name in names if name not in tasks]) if names else None
+
+    def _names(self, table: Table) -> pd.Series:
+        """Join the parts of each row's task with slashes. It is empty if a part is."""
+        parts = [table.column(name).text for name in self.task_columns]
+        if len(parts) == 1:
+            return parts[0]
+        first, *rest = (part.str.replace(r"([/\\])", r"\\\1", regex=True) for part in parts)
+        is_named = np.all([(part != "").to_numpy(bool) for part in parts], 0)
+        return first.str.cat([each.to_numpy(object) for each in rest], "/").where(is_named, "")
+
+    def task_names(self, table: Table, known: Container[str]) -> pd.Series:
+        """Return each row's task. Of ``7`` and ``7.0``, it takes the spelling that is known."""
+        names = self._names(table)
+        present = set(names.unique())
+        others = {a: a[:-2] if a.endswith(".0") else f"{a}.0" for a in present if a not in known}
+        aliases = {a: b for a, b in others.items() if b in known and b not in present}
+        return names.replace(aliases) if aliases else names
+
+    def labelled(self, table: Table) -> Table:
+        """Return the rows that have a task and a target, and warn of the others."""
+        if table.source.input and self.task_columns[0] not in table.rows:
+            raise InputError(
+                "The data names no tasks. Cut some from its classes, as in data.ways=5, or in "
+                "Python with torch_lifelong.data.episodes.class_splits."
+            )
+        names = self._names(table)
+        named = (names != "").to_numpy(bool)
+        usable = named & has_value(table.column(self.target))
+        if not usable.any():
+            raise InputError(f"No row has values in both {self.task!r} and {self.target!r}.")
+        if not usable.all():
+            emptied = sorted(set(names[named]) - set(names[usable]))
+            warn(
+                f"{(~usable).sum()} rows have no {self.task!r} or no {self.target!r} and are left "
+                f"out (first: {parsing.row_name(names.index[~usable][0])})."
+                + (f" That leaves no rows for task {listing(emptied)}." if emptied else "")
+            )
+        self.refuse_totals(names[usable])
+        # Read afresh, as the rows that are left out must not decide how the others are spelt.
+        return table if usable.all() else Table.of(table.rows[usable])
+
+    def refuse_totals(self, names: pd.Series) -> None:
+        """Refuse a row that sums up the others."""
+        counts = names.value_counts(sort=False)
+        rare = counts.index[(counts == 1) | (counts < counts.max() / 4)]
+        for name in rare[rare.str.contains("total", case=False)]:
+            task, _, last = name.rpartition(" ")
+            subtotal = task in counts.index and last.lower() == "total"
+            if subtotal or parsing.plain_name(name).rstrip(":") in TOTALS:
+                raise InputError(
+                    f"Column {self.task!r} has a row named {name!r}, which looks like a "
+                    "spreadsheet's total. Remove that row, or rename the task."
+                )
+
+
+def locale_of(
+    table: Table,
+    columns: Columns,
+    known: "TableEncoder | None",
+    decimal: str | None,
+    dates: str | None,
+) -> Locale:
+    """Take the user's word, or else what the columns in use show, or else what training did."""
+    require(decimal in (None, *_MARKS), "decimal", decimal, "'point' or 'comma'")
+    require_choice("dates", dates, (None, *ORDERS))
+    raw = (table.source.input, columns.input)
+    texts = [each for each in table.columns if each.is_text and each.name not in raw]
+    wanted = [each.name for each in known.features] if known else columns.features
+    names = {parsing.plain_name(each) for each in (table.rows if wanted is None else wanted)}
+    words = (*columns.task_columns, columns.parent, *columns.ignore, *columns.categorical)
+    names -= set(map(parsing.plain_name, filter(None, words)))
+    numbers = filter(None, (columns.target, columns.time, columns.exposure, columns.weight))
+    names |= set(map(parsing.plain_name, numbers))
+    used = [each for each in texts if parsing.plain_name(each.name) in names]
+    mark = _MARKS[decimal] if decimal else parsing.shown_decimal(used) or (known and known.decimal)
+    if not mark and table.source.separator == ";":  # as where the comma is the decimal mark
+        for each in used:
+            parsing.refuse_grouped(each)
+    orders = {shown_order(each.text) for each in texts if looks_like_dates(each, 200)} - {None}
+    return Locale(mark or None, dates or (orders.pop() if len(orders) == 1 else None))

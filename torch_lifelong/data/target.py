@@ -1,0 +1,145 @@
+"""How the target column is read, and what kind of task it makes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.task import Label
+from torch_lifelong.data import parsing
+from torch_lifelong.data.parsing import Column
+from torch_lifelong.data.table import Table
+from torch_lifelong.errors import InputError, listing, require_choice
+
+NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+
+
+@dataclass(frozen=True)
+class Target:
+    """The target column, as its training rows showed it.
+
+    Attributes:
+        classes: For a binary target, the negative and positive labels. For a multiclass one,
+            the labels that every task can predict; empty if each task has only its own.
+        numeric: Whether the cells are numbers, so that ``1`` and ``1.0`` are one label.
+    """
+
+    name: str
+    kind: Kind
+    classes: tuple[Label, ...]
+    numeric: bool
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of its kind."""
+        return LIKELIHOODS[self.kind]
+
+    @classmethod
+    def fit(cls, table: Table, name: str, kind: Kind | None, positive: Label | None) -> "Target":
+        """Infer what is not given: two values are binary, numbers regression, text multiclass."""
+        require_choice("kind", kind, (None, *LIKELIHOODS))
+        column, own_labels = table.column(name), table.source.own_labels
+        if own_labels and kind is None:
+            kind = "binary" if column.text.nunique() == 2 else "multiclass"
+        labels = kind is not None and LIKELIHOODS[kind].has_classes
+        numeric = (kind is not None and not labels) or column.looks_numeric
+        if numeric and labels and column.is_text:
+            numeric = bool(column.text.str.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?").all())
+        values = cls(name, kind or "multiclass", (), numeric).read(table)
+        seen: list[Label] = sorted(values.unique().tolist())
+        is_declared = not numeric and isinstance(column.cells.dtype, pd.CategoricalDtype)
+        if is_declared and not (kind == "binary" and len(seen) == 2):
+            levels = Table.of(pd.DataFrame({name: column.cells.cat.categories}))
+            seen = sorted(cls(name, "multiclass", (), numeric).read(levels).unique().tolist())
+        if set(seen) < {0, 1} and kind != "multiclass":
+            seen = [False, True] if isinstance(seen[0], bool) else [0, 1]
+        kind = kind or ("binary" if len(seen) == 2 else "regression" if numeric else "multiclass")
+        if positive is not None and kind != "binary":
+            raise InputError(f"A positive label needs a binary target, but {name!r} is {kind}.")
+        if kind == "binary":
+            return cls(name, kind, _pair(name, seen, positive), numeric)
+        if own_labels or not LIKELIHOODS[kind].has_classes:
+            return cls(name, kind, (), numeric)
+        if values.nunique() > max(20, 0.9 * len(values)):
+            raise InputError(f"Target {name!r} has {len(seen)} labels in {len(values)} rows.")
+        return cls(name, kind, tuple(seen) if _drawn_alike(values, table.names) else (), numeric)
+
+    def read(self, table: Table) -> pd.Series:
+        """Return the column's numbers or labels. It must have no missing cells."""
+        column = table.column(self.name)
+        if self.numeric:
+            values = pd.Series(column.parsed(parsing.numbers, table.locale.decimal))
+            if self.likelihood.has_classes and ((values % 1 == 0) & (values.abs() < 2**53)).all():
+                values = values.astype(np.int64)
+            if self.kind == "count":
+                parsing.refuse(
+                    column.cells,
+                    ((values < 0) | (values % 1 > 0)).to_numpy(),
+                    "is no count, which is a whole number from 0 up",
+                )
+        else:
+            values = column.text.astype(object)
+            if (lower := values.str.lower()).isin(["true", "false"]).all():
+                values = lower == "true"
+            elif self.classes:
+                values = values.map({each: self._known(each) for each in values.unique()})
+        if self.kind == "binary" and self.classes:
+            other = "regression or count" if self.numeric else "multiclass"
+            parsing.refuse(
+                column.cells,
+                ~values.astype(object).isin(self.classes),
+                f"is not one of the two classes {listing(self.classes)} seen in training. "
+                f"For more, train a new model with data.kind={other}",
+            )
+        return values
+
+    def opened(self) -> "Target":
+        """Return a target that reads the same values, but refuses no new class."""
+        return replace(self, kind="multiclass") if self.classes else self
+
+    def grown(self, table: Table, *, is_guess: bool) -> "Target":
+        """Take in a later table's new classes. A third value ends a guess that it is binary."""
+        if not self.classes or (self.kind == "binary" and not is_guess):
+            return self
+        seen = self.opened().read(table).unique().tolist()
+        if not (new := sorted(set(seen) - set(self.classes), key=str)):
+            return self
+        if self.kind == "binary" and self.numeric:
+            return replace(self, kind="regression", classes=())
+        return replace(self, kind="multiclass", classes=(*self.classes, *new))
+
+    def _known(self, label: str) -> Label:
+        """Return the one class that differs from a label only in case or spacing, if any."""
+        if label in self.classes:
+            return label
+        plain = parsing.plain_name(label)
+        twins = [each for each in self.classes if parsing.plain_name(each) == plain]
+        return twins[0] if len(twins) == 1 else label
+
+
+def has_value(column: Column) -> np.ndarray:
+    """Mark the rows that have a target. Among labels, "none" or "-" may be a class."""
+    if not column.is_text:
+        return column.cells.notna().to_numpy()
+    text = column.text
+    return ~np.asarray(parsing.is_missing(text) if column.looks_numeric else text.isin(NO_LABEL))
+
+
+def _pair(name: str, seen: list[Label], positive: Label | None) -> tuple[Label, ...]:
+    if len(seen) != 2:
+        raise InputError(f"A binary target needs two labels, but {name!r} has {listing(seen)}.")
+    if positive is None:
+        return tuple(seen)
+    for pair in (seen, seen[::-1]):
+        if positive == pair[1] or parsing.plain_name(positive) == parsing.plain_name(pair[1]):
+            return tuple(pair)
+    raise InputError(f"The positive label {positive!r} is not in {name!r}: {listing(seen)}.")
+
+
+def _drawn_alike(labels: pd.Series, names: pd.Series) -> bool:
+    """Tell whether tasks show about as many labels as they would if all shared one set."""
+    tasks = labels.groupby(names.to_numpy())
+    sizes, repeats = np.unique(tasks.size(), return_counts=True)
+    absent = (1 - labels.value_counts(normalize=True).to_numpy()) ** sizes[:, None]
+    return bool(tasks.nunique().sum() >= 0.85 * repeats @ (1 - absent).sum(1))
