@@ -66,6 +66,15 @@ def test_a_forecast_starts_where_its_task_is_and_its_interval_grows(random):
     assert coverage(model, ahead) > 0.85
 
 
+def test_shocks_that_all_tasks_share_are_no_drift(random):
+    rows, level = panel(random, 20, 90)
+    rows["y"] = level + np.tile(random.normal(size=90), 20) + 0.05 * random.normal(size=1800)
+    model = Model(time="step", ignore="x").learn(rows[rows.step < 80])
+    found = model.predict(rows[rows.step == 89])
+    assert (found["prediction"] - level[::90]).abs().max() < 1
+    np.testing.assert_allclose(found["upper"] - found["lower"], 2 * 1.645, rtol=0.5)
+
+
 def test_dates_are_a_time_as_numbers_are(random):
     rows, level = panel(random, 6, 35)
     rows["y"] = level + 3 * (rows.step % 7 > 4) + 0.1 * random.normal(size=len(rows))

@@ -11,6 +11,9 @@ from torch_lifelong.learners.auto import drift
 
 COSINES, MOST_CURVES, QUANTILES = 10, 16, 16
 MOST_PARENTS, SHARED_KNOTS, OWN_KNOTS = 200, 32, 24
+# Times that so many rows share get shocks of their own. Otherwise two processes mimic those
+# shocks, by huge weights that cancel, and then forecast wildly.
+CROWD, MOST_MOMENTS = 4, 160
 # The column of all other parents. If no row has one, it keeps the variance between parents.
 OTHER = -1
 
@@ -24,6 +27,7 @@ class Parts(NamedTuple):
     seasons: range
     shared_time: range  # three processes of equal width
     own_time: range
+    moments: range
 
 
 class Basis(NamedTuple):
@@ -44,6 +48,9 @@ class Basis(NamedTuple):
     knots: Tensor
     no_knots: Tensor  # zeros, in place of a new task's own
     frequencies: Tensor
+    moments: (
+        Tensor  # the latest times, if there are more than knots, and last infinity for new ones
+    )
 
     @classmethod
     def fit(
@@ -80,7 +87,7 @@ class Basis(NamedTuple):
         codes, counts = schema.column("parent", x, 0).unique(return_counts=True)
         codes = codes[counts.argsort(descending=True, stable=True)]
         codes = codes[codes != 0][:MOST_PARENTS]
-        clock = knots = no_knots = frequencies = times[:0]
+        clock = knots = no_knots = frequencies = moments = times[:0]
         first, span = times.min(), times.max() - times.min()
         if span > 0:
             times = (times - first) / span
@@ -90,6 +97,8 @@ class Basis(NamedTuple):
             no_knots = times.new_zeros(min(most + 1, OWN_KNOTS) + 1)
             knots = drift.knots_of(times, min(len(times.unique()) + 1, SHARED_KNOTS))
             frequencies = drift.find_seasons(times, tasks, values)
+            if SHARED_KNOTS <= len(distinct := times.unique()) <= len(times) / CROWD:
+                moments = torch.cat([distinct[-MOST_MOMENTS:], times.new_tensor([math.inf])])
         return cls(
             used,
             used == _or(time),
@@ -108,6 +117,7 @@ class Basis(NamedTuple):
             knots,
             no_knots,
             frequencies,
+            moments,
         )
 
     @property
@@ -118,7 +128,12 @@ class Basis(NamedTuple):
     def parts(self) -> Parts:
         """Say where each kind of column is."""
         widths = [len(self.used), len(self.curved) * (COSINES + 1), len(self.parents)]
-        widths += [2 * len(self.frequencies), 3 * len(self.knots), 3 * self.n_knots]
+        widths += [
+            2 * len(self.frequencies),
+            3 * len(self.knots),
+            3 * self.n_knots,
+            len(self.moments),
+        ]
         ends = [1 + sum(widths[:index]) for index in range(len(widths) + 1)]
         return Parts(*map(range, ends, ends[1:]))
 
@@ -157,6 +172,9 @@ class Basis(NamedTuple):
             times, memory = (times - self.clock[0]) / self.clock[1], self.clock[2]
             found.append(drift.seasons(times, self.frequencies))
             found += [drift.processes(times, each, memory) for each in (self.knots, knots)]
+            hits = (times[..., None] - self.moments).abs() < 1e-9
+            is_new = ~hits.any(-1, keepdim=True) & (times[..., None] > self.moments[:1].sum())
+            found.append((hits | is_new & self.moments.isinf()).to(x))
         return torch.cat(found, -1)
 
     def _curves(self, values: Tensor) -> Tensor:

@@ -76,6 +76,7 @@ class Designs:
         curved = [source for source in ranked if source in self.cosines][:MOST_CURVES]
         shared += [_term("curves", self.cosines[source]) for source in curved]
         shared.append(_term("seasons", self.parts.seasons))
+        shared.append(_term("moments", self.parts.moments))
         own.append(_term("seasons", self.parts.seasons))
         for terms, part in ((shared, self.parts.shared_time), (own, self.parts.own_time)):
             width = len(part) // 3
