@@ -40,7 +40,7 @@ def test_going_on_learns_every_row_and_scores_it_first(days, command, capsys):
         np.sqrt(((online.prediction - online.target) ** 2).mean())
     )
     assert "No verdict" in said.out
-    assert "1 rows have a known key and other values (first: row 22)" in said.err
+    assert "have changed in 1 row (first: row 22)" in said.err
     found = [y for rows in load("b").learner.rows.values() for y in rows.y.tolist()]
     np.testing.assert_allclose(sorted(found), sorted(days.y))
 

@@ -173,7 +173,7 @@ def test_a_row_number_is_no_feature_and_a_move_is_pointed_out(months):
     months["number"] = months.index
     model = Model(key="number").learn(months)
     assert [each.name for each in model.encoding.features] == ["month", "x"]
-    with pytest.warns(InputWarning, match="learned under another task"):
+    with pytest.warns(InputWarning, match="1 row under another task"):
         model.learn(months[:1].assign(task="b"))
 
 

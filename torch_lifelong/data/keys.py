@@ -1,5 +1,6 @@
 """The columns by which a row is known within its task."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -50,8 +51,10 @@ class Key:
                 parsing.refuse(column.cells, np.isnan(days), "is no date, which the key needs")
                 parts.append((days * 86_400e3).round().astype(np.int64).view(np.uint64))
             else:
-                text = column.text.str.replace(r"^(-?\d+\.\d*?)0*$", r"\1", regex=True)
-                parts.append(text.str.replace(r"^(-?\d+)\.$", r"\1", regex=True).to_numpy(object))
+                text = column.text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+                parts.append(
+                    text.str.replace(r"^-?\d+\.\d+$", _rounded, regex=True).to_numpy(object)
+                )
         return row_hashes(parts)
 
     def codes(self, table: Table) -> np.ndarray:
@@ -81,6 +84,12 @@ class Key:
             )
         marks: np.ndarray = rows.duplicated(keep="last").to_numpy()
         return marks
+
+
+def _rounded(number: re.Match[str]) -> str:
+    """Spell a fraction alike, however many digits a spreadsheet has kept of it."""
+    whole = len(number[0].partition(".")[0])
+    return repr(round(float(number[0]), max(9 - whole, 6)))
 
 
 def as_codes(hashes: np.ndarray) -> np.ndarray:

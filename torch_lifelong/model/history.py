@@ -63,14 +63,14 @@ def _by_key(
     left_out = unchanged & (not is_widening)
     if (changed := known & ~left_out).any():
         first = parsing.row_name(rows.rows.index[changed][0])
-        what = f"{changed.sum():,} rows have a known key and other values (first: {first})"
+        what = f"The values under a known key have changed in {_count(changed)} (first: {first})"
         if not (drops_rows(learner) and encoder.has_key_column):
             raise InputError(f"{what}, but {_cannot(learner, 'replace')}")
-        warn(f"{what}, and replace the earlier ones.")
+        warn(f"{what}. They replace the earlier ones.")
     if (moved := seen.elsewhere(given) & ~known).any():
         first = parsing.row_name(rows.rows.index[moved][0])
         warn(
-            f"{moved.sum():,} rows have been learned under another task (first: {first}). A key "
+            f"The model has learned {_count(moved)} under another task (first: {first}). A key "
             "holds within a task, so they are taken as new. To move them, unlearn the old ones."
         )
     return rows.without(left_out)
@@ -135,6 +135,10 @@ def _refuse_unknown(rows: Table, known: np.ndarray, by: str) -> None:
         raise InputError(
             f"The model holds no row with the {by} of {missing}. Nothing is unlearned."
         )
+
+
+def _count(marks: np.ndarray) -> str:
+    return f"{marks.sum():,} row{'s' * int(marks.sum() != 1)}"
 
 
 def _cannot(learner: Learner[Any], verb: str) -> str:

@@ -290,7 +290,7 @@ class Model:
         compared = baselines and self.learner.needs_names and not self.learner.takes_raw_inputs
         makers: dict[str, Any] = {"isolated": Isolated, "pooled": Pooled} if compared else {}
         others = {name: partial(self._afresh, make) for name, make in makers.items()}
-        labels = rows.column(str(rule.time)).text
+        labels = rows.column(str(rule.time)).text.str.replace(r"(\.\d{4})\d+$", r"\1", regex=True)
         return backtest(model, others, rows, labels, steps, windows, level)
 
     def predict(self, table: TableLike, level: float | None = 0.9) -> pd.DataFrame:

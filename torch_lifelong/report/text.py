@@ -128,6 +128,8 @@ def reading(encoding: TableEncoder) -> list[str]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")
     roles = [("time", encoding.time), *((each.type, each.name) for each in encoding.features)]
     lines += [f"{role.capitalize()}: {name!r}." for role, name in roles if name and role in ROLES]
+    if encoding.key:
+        lines.append(f"Key within a task: {listing(encoding.key.names)}.")
     if encoding.decimal == ",":
         lines.append("The decimal mark is a comma.")
     if order := next(filter(None, (feature.order for feature in encoding.features)), None):

@@ -81,6 +81,8 @@ def write_results(
     if board.matrix:
         write_table(board.matrix_table(), folder / "matrix.csv")
     names, shared = model.encoding.names, model.learner.components()
+    width = len(names) - model.encoding.n_roles
+    names, shared = names[:width], {key: each[:width] for key, each in shared.items()}
     if model.extractor or model.encoding.input:  # features with no names tell a reader nothing
         names, shared = [""] * model.learner.n_features, {}
     finish(folder, run_page(summary, tasks, shared, names, remarks, parts), summary)

@@ -60,6 +60,13 @@ def test_one_wild_cell_harms_no_task(field, slip, random):
     assert max(error(learner, name) for name in ("task 0", "task 1", None)) < 0.1
 
 
+def test_a_wild_target_does_not_reach_new_tasks_through_the_trees(random):
+    tasks = [each.replace(y=each.y + 6 * (each.x[:, 0] > 0)) for each in alike(random, 30)]
+    clean = at_once(tasks).predict(None, tasks[1].x)
+    tasks[0].y[0] = 1e5
+    assert (at_once(tasks).predict(None, tasks[1].x) - clean).abs().mean() < 0.2
+
+
 def test_each_task_has_an_interval_for_its_own_noise(random):
     learner = at_once(alike(random, 20, 40) + alike(random, 20, 40, noise=3, name="loud"))
     for name, noise in (("task", 0.3), ("loud", 3)):

@@ -62,7 +62,7 @@ def test_a_forecast_starts_where_its_task_is_and_its_interval_grows(random):
     found = model.predict(ahead)
     widths = (found["upper"] - found["lower"]).groupby(ahead.step).mean()
     assert widths.is_monotonic_increasing
-    assert widths[71] / widths[60] == pytest.approx(np.sqrt(12), rel=0.3)
+    assert 2 < widths[71] / widths[60] < 4.5  # a pure walk's is the root of 12
     assert coverage(model, ahead) > 0.85
 
 

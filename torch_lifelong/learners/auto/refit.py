@@ -25,6 +25,7 @@ from torch_lifelong.learners.auto.bank import (
     tree_inputs,
 )
 from torch_lifelong.learners.auto.candidates import candidates
+from torch_lifelong.learners.auto.outliers import fences_of
 from torch_lifelong.learners.auto.rows import Kept
 from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.trees import Forest
@@ -105,6 +106,7 @@ def _limits(sample: Sample) -> Tensor:
 def _pooled_trees(sample: Sample, inputs: Tensor) -> tuple[Forest, Tensor]:
     """Fit trees to the rows of all tasks. Also predict each from the other folds' tasks."""
     rates, weights = sample.y / sample.exposure, sample.weights * sample.exposure
+    rates = rates.clamp(*fences_of(Schema(), rates[:, None]))
     folds = sample.task_lots[sample.tasks] % trees.FOLDS
     forest, found = trees.boost(inputs, rates, weights / weights.mean(), folds)
     return forest, found * sample.exposure
