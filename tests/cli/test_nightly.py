@@ -57,6 +57,27 @@ def test_held_out_rows_are_written_out_and_can_be_learned_later(learner, days, c
         command("train", "model=b data.path=all.csv out=c")
 
 
+def test_a_cumulative_export_after_held_out_rows_counts_once(days, command):
+    days[:120].to_csv("all.csv", index=False)
+    command("train", TABLE, "learner=hierarchical out=0")
+    for night, end in enumerate((180, 240)):
+        days[:end].to_csv("all.csv", index=False)
+        command("train", f"model={night} data.path=all.csv out={night + 1}")
+        assert load(str(night + 1)).learner.frame.value.n_rows == end
+
+
+def test_a_night_with_nothing_new_leaves_the_model(days, command):
+    Model(Isolated(), key="day").learn(days).save("a")
+    command("train", "model=a data.path=all.csv out=b")
+    assert load("b").predict(days).equals(load("a").predict(days))
+
+
+def test_a_correction_that_is_held_out_takes_the_wrong_row_away(days, command):
+    Model(key="day").learn(days.assign(y=days.y + 100)).save("a")
+    command("train", "model=a data.path=all.csv data.test_fraction=0.5 out=b")
+    assert max(rows.y.max() for rows in load("b").learner.rows.values()) < 50
+
+
 def test_baselines_with_a_shorter_history_give_no_verdict(days, command, capsys):
     Model(Hierarchical()).learn(days[:120]).save("a")
     days[120:].to_csv("new.csv", index=False)
@@ -117,6 +138,13 @@ def test_a_backtest_is_a_loop_over_origins(days):
     )
     inside = found.rows["target"].between(found.rows["lower"], found.rows["upper"])
     assert found.overall["coverage"] == inside.mean()
+
+
+def test_a_backtest_takes_the_kind_from_all_rows(days):
+    days["y"] = np.where(days.day < 25, days.x > 0, days.y.round())
+    found = Model(Hierarchical(), time="day").backtest(days, [20, 30])
+    errors = found.rows["prediction"] - found.rows["target"]
+    assert found.overall["model"] == pytest.approx(np.sqrt((errors**2).mean()))
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], ["low", "mid", "top"]])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from torch_lifelong import Model, load
+from torch_lifelong.data.read import read_table
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import ELLA, Auto, Hierarchical, Isolated
 
@@ -175,6 +176,34 @@ def test_a_row_number_is_no_feature_and_a_move_is_pointed_out(months):
     assert [each.name for each in model.encoding.features] == ["month", "x"]
     with pytest.warns(InputWarning, match="1 row under another task"):
         model.learn(months[:1].assign(task="b"))
+
+
+def test_keys_are_text_and_another_spelling_is_pointed_out(months):
+    months["id"] = [f"01.{step + 1}" for step in months.month]
+    model = Model(key="id", ignore="id").learn(months[:45]).learn(months[45:])
+    assert n_rows(model) == 150
+    with pytest.warns(InputWarning, match=r"under new keys equal known ones \(45\)"):
+        model.learn(months[:45].assign(id=months.id.str[1:]))
+
+
+def test_files_of_a_few_discrete_rows_are_all_learned(tmp_path):
+    for name, n in (("1", 6), ("2", 9)):
+        (tmp_path / f"{name}.csv").write_text("task,v,y\n" + "a,A,0\nb,B,1\n" * n)
+    assert n_rows(Model().learn(read_table(tmp_path / "*.csv"))) == 30
+
+
+@quiet
+def test_rows_are_still_known_once_a_third_class_has_come(months):
+    months["y"] = np.where(months.index > 140, "mid", np.where(months.x > 0, "high", "low"))
+    model = Model().learn(months[:100]).learn(months[100:])
+    assert len(model.prepare(months)) == 0
+
+
+@quiet
+def test_a_column_that_was_empty_is_filled_in_under_the_key(months):
+    model = Model(key="month").learn(months.assign(x=np.nan)).learn(months)
+    assert (model.predict(months)["prediction"] - months.y).std() < 1.1
+    assert n_rows(model) == 150
 
 
 def test_a_save_over_another_jobs_work_is_refused(months, tmp_path):

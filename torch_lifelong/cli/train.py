@@ -24,7 +24,7 @@ from torch_lifelong.model import Model
 from torch_lifelong.model.serialization import get_config, model_file
 from torch_lifelong.runs import training
 from torch_lifelong.runs.cluster import is_restarted, launched_job
-from torch_lifelong.runs.data import FIFTH
+from torch_lifelong.runs.data import FIFTH, NothingNewError
 from torch_lifelong.runs.devices import Hardware, TrainerSettings, requested_hardware
 from torch_lifelong.runs.folder import recorded
 from torch_lifelong.runs.identity import outline
@@ -86,7 +86,16 @@ def _train(
         {key: value for key, value in config["trainer"].items() if key not in HARDWARE_KEYS},
     )
     read = partial(read_stream, model, config["data"], config["seed"])
-    if result := training.run(model, read, folder, trainer, _options(config, name), config):
+    try:
+        result = training.run(model, read, folder, trainer, _options(config, name), config)
+    except NothingNewError:
+        if not model.columns.key or model_file(folder).exists():
+            raise
+        if distributed.rank() == 0:  # so that the next night can go on from this folder
+            model.save(folder / "model.pt")
+            print(f"No row is new or changed. The model is as it was: {folder}")
+        return None
+    if result:
         print(f"\n{result}\nModel and report.html: {folder}")
     return result.score if result else None
 

@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from scipy.special import betaln
 
+from torch_lifelong.data.chance import surprisal
 from torch_lifelong.data.hashing import counts_in, matched, occurrences, row_hashes
-from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.parsing import Column, rows_by_name
 from torch_lifelong.data.table import Table
 
 # The nats beyond chance at which rows are left out, if they are not too few; and pointed out.
@@ -64,16 +65,18 @@ class SeenRows:
         """Note one table, of which some rows were learned. With ``each``, keep all their hashes."""
         number = np.full_like(given.tasks, self.n_tables)
         rows = np.column_stack([given.tasks, number, given.keys, given.values])
+        each = each or (len(self.rows) > 0 and not self.entries)  # as it has begun
         self.rows, self.n_tables = np.concatenate([self.rows, rows[learned]]), self.n_tables + 1
         if each:
             return
         self.rows = self.rows[occurrences(self.rows[::-1, TASK])[::-1] < LATEST]
-        waiting = self.held_out[~matched(_ids(self.held_out), _ids(rows))]
-        for name, own in rows_by_name(given.names).items():
-            if learned[own].any():
+        is_counted = matched(_ids(rows), _ids(self.held_out))
+        waiting = self.held_out[~matched(_ids(self.held_out), _ids(rows[learned]))]
+        for name, rows_of_task in rows_by_name(given.names).items():
+            if learned[rows_of_task].any() and len(own := rows_of_task[~is_counted[rows_of_task]]):
                 entry = (self.n_tables - 1, len(own), int(given.values[own].sum()))
                 self.entries.setdefault(name, []).append(entry)
-        passed = ~learned & np.isin(given.tasks, given.tasks[learned])
+        passed = ~learned & ~is_counted & np.isin(given.tasks, given.tasks[learned])
         self.held_out = np.concatenate([waiting, rows[passed]])
 
     def forget(self, names: list[str]) -> None:
@@ -104,14 +107,14 @@ class SeenRows:
         keys, tasks = self.rows[:, KEY], self.rows[:, TASK]
         return marks & bool(marks.any() and pd.Index(keys).is_unique and (tasks != tasks[0]).any())
 
-    def repeated(self, given: Digest, surprisal: np.ndarray) -> tuple[np.ndarray, int]:
+    def repeated(self, given: Digest, surprise: np.ndarray) -> tuple[np.ndarray, int]:
         """Mark the rows of earlier tables that this one holds, unless chance could explain that.
 
         A table is held if most of the tasks that the two share have all their rows of it here.
         Also return how many other rows are likely to have come before.
         """
         ids = given.tasks ^ given.values
-        if surprisal.sum() < LIKELY:
+        if surprise.sum() < LIKELY:
             return np.zeros(len(ids), bool), 0
         known = self.rows[pd.Series(self.rows[:, TASK]).isin(given.tasks)]
         found = pd.DataFrame({"table": known[:, TABLE], "task": known[:, TASK], "id": _ids(known)})
@@ -126,11 +129,11 @@ class SeenRows:
         hits = held["id"][held["is_here"]].to_numpy(np.uint64)
         marks = matched(ids, hits)
         tables = _log_choices(len(is_whole), is_whole.sum())
-        evidence = surprisal[marks].sum() - _log_choices(len(held), len(hits)) - tables
+        evidence = surprise[marks].sum() - _log_choices(len(held), len(hits)) - tables
         marks &= ~matched(ids, _ids(self.held_out))
         if evidence > SURE and len(hits) >= FEW_ROWS:
-            return marks, self._likely(latest, ids[~marks], surprisal[~marks], hits)
-        likely = self._likely(latest, ids, surprisal, hits[:0])
+            return marks, self._likely(latest, ids[~marks], surprise[~marks], hits)
+        likely = self._likely(latest, ids, surprise, hits[:0])
         return np.zeros_like(marks), max(likely, int(marks.sum()) * bool(evidence > LIKELY))
 
     def _stretches(self, given: Digest) -> pd.DataFrame:
@@ -154,11 +157,11 @@ class SeenRows:
 
     @staticmethod
     def _likely(
-        known: pd.DataFrame, ids: np.ndarray, surprisal: np.ndarray, explained: np.ndarray
+        known: pd.DataFrame, ids: np.ndarray, surprise: np.ndarray, explained: np.ndarray
     ) -> int:
         """Count the rows that equal known ones, if some table has too many of them for chance."""
         known = known[~matched(known["id"].to_numpy(), explained)].drop_duplicates(["table", "id"])
-        nats = known["id"].map(pd.Series(surprisal).groupby(ids).min()).groupby(known["table"])
+        nats = known["id"].map(pd.Series(surprise).groupby(ids).min()).groupby(known["table"])
         scores = nats.sum() - _log_choices(nats.size(), nats.count())
         is_likely = len(scores) and scores.max() > LIKELY + math.log(len(scores))
         return int(np.isin(ids, known["id"]).sum()) if is_likely else 0
@@ -173,8 +176,11 @@ def _log_choices(n: Any, k: Any) -> Any:
     return -np.log1p(n) - betaln(k + 1, n - k + 1)
 
 
-def overlaps(table: Table) -> np.ndarray:
-    """Mark the rows of a file that holds all of an earlier file's, or that lies within one."""
+def overlaps(table: Table, target: str) -> np.ndarray:
+    """Mark the rows of a file that holds all of an earlier file's, or that lies within one.
+
+    Files of a few rows, or of values that could recur by chance, are not judged so.
+    """
     rows, seen = table.rows, np.zeros(len(table), bool)
     if rows.index.nlevels != 2 or not table.source.several_files:
         return seen
@@ -187,4 +193,18 @@ def overlaps(table: Table) -> np.ndarray:
         again = set().union(*(each for each in earlier if each <= held or held <= each))
         seen[indices] = [key in again for key in keys]
         earlier.append(held)
-    return seen
+    if seen.sum() < FEW_ROWS:
+        return seen & False
+    again = table.without(~seen)
+    columns = {each.name: _rough_values(each) for each in again.columns}
+    y = columns.pop(again.column(target).name)
+    nats = surprisal(again.names.to_numpy(object), list(columns.values()), y, None)
+    return seen & (nats.sum() > SURE)
+
+
+def _rough_values(column: Column) -> np.ndarray:
+    numbers = pd.to_numeric(column.text.str.replace(",", "."), errors="coerce")
+    found: np.ndarray = (
+        numbers.to_numpy(float) if numbers.notna().all() else column.text.to_numpy(object)
+    )
+    return found

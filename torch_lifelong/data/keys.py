@@ -13,6 +13,8 @@ from torch_lifelong.data.hashing import row_hashes
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
 
+_LONG = r"^-?\d+\.\d{6,}$"
+
 
 @dataclass(frozen=True)
 class Key:
@@ -51,10 +53,11 @@ class Key:
                 parsing.refuse(column.cells, np.isnan(days), "is no date, which the key needs")
                 parts.append((days * 86_400e3).round().astype(np.int64).view(np.uint64))
             else:
-                text = column.text.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
-                parts.append(
-                    text.str.replace(r"^-?\d+\.\d+$", _rounded, regex=True).to_numpy(object)
-                )
+                text = column.text
+                if table.locale.decimal == ",":
+                    text = text.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
+                text = text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+                parts.append(text.str.replace(_LONG, _rounded, regex=True).to_numpy(object))
         return row_hashes(parts)
 
     def codes(self, table: Table) -> np.ndarray:
@@ -87,7 +90,7 @@ class Key:
 
 
 def _rounded(number: re.Match[str]) -> str:
-    """Spell a fraction alike, however many digits a spreadsheet has kept of it."""
+    """Spell a long fraction alike, however many digits a spreadsheet has kept of it."""
     whole = len(number[0].partition(".")[0])
     return repr(round(float(number[0]), max(9 - whole, 6)))
 

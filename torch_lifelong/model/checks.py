@@ -40,12 +40,16 @@ def warn_of_novelties(learner: Learner[Any], encoder: TableEncoder, tasks: Seque
     if not learner.names:
         return
     if new := [task.name for task in tasks if task.name not in learner]:
-        known = set(map(parsing.plain_name, learner.names))
-        if twins := [name for name in new if parsing.plain_name(name) in known]:
-            message = "These differ from known tasks only in case or spacing, and are taken as new"
+        known = set(map(_bare, learner.names))
+        if twins := [name for name in new if _bare(name) in known]:
+            message = "These differ from known tasks only in case, spacing or leading zeros, and are taken as new"
             warn(f"{message}: {listing(twins)}.")
     if encoder.target.classes:
         labels = {label for task in tasks for label in task.classes}
         if added := sorted(labels - set(learner.classes(None)), key=str):
             message = "are new classes, which a task can predict once it has had further rows"
             warn(f"{listing(added)} {message}.")
+
+
+def _bare(name: str) -> str:
+    return parsing.plain_name(name).lstrip("0")

@@ -47,12 +47,12 @@ def grown(
     ]
     if taken := [name for name in asked if plain_name(name) in map(plain_name, roles)]:
         raise InputError(f"Column {taken[0]!r} has a role already, and cannot be a feature.")
-    filled = [n for n in encoder.empty if n in rows and not is_empty(rows.column(n))]
+    waited = filled(encoder, rows)
     features = [each.grown(rows.column(each.name)) for each in encoder.features]
     at = sum(each.type not in ROLES for each in features) - (encoder.time is not None)
-    late = (_late(encoder, rows, columns, n, n in asked) for n in dict.fromkeys(asked + filled))
+    late = (_late(encoder, rows, columns, n, n in asked) for n in dict.fromkeys(asked + waited))
     features[max(at, 0) : max(at, 0)] = filter(None, late)
-    empty = tuple(name for name in encoder.empty if name not in filled)
+    empty = tuple(name for name in encoder.empty if name not in waited)
     wider = replace(encoder, features=tuple(features), empty=empty)
     width = learner.n_features + len(wider.names) - len(encoder.names)
     widens = isinstance(learner, Widens) and learner.can_widen(width) and not is_fixed
@@ -83,6 +83,11 @@ def unused(encoder: TableEncoder, names: Sequence[str]) -> list[str]:
     """Return those of some columns that are no features yet."""
     used = {plain_name(each.name) for each in encoder.features}
     return [name for name in names if plain_name(name) not in used]
+
+
+def filled(encoder: TableEncoder, rows: Table) -> list[str]:
+    """Return the columns that have been empty so far, and have values now."""
+    return [name for name in encoder.empty if name in rows and not is_empty(rows.column(name))]
 
 
 def _late(

@@ -38,17 +38,20 @@ def unseen(
         return _by_key(seen, encoder, learner, rows, given, is_widening and encoder.has_key_column)
     if not seen.n_tables:
         return rows
-    columns, n = encoder.values(rows), len(encoder.hashed)
-    clocks = (j for j, f in enumerate(encoder.hashed) if f.name == encoder.time or f.type == "date")
-    times = next((columns[j] for j in clocks), None)
-    nats = surprisal(rows.names.to_numpy(object), columns[:n] + columns[n + 1 :], columns[n], times)
-    marks, n_likely = seen.repeated(given, nats)
+    marks, n_likely = seen.repeated(given, _surprisal(encoder, rows))
     if n_likely:
         warn(
             f"This table may overlap another, as {n_likely:,} or more of its rows equal earlier "
             "ones. That is not certain, so they are learned again. A model with data.key can tell."
         )
     return rows.without(marks)
+
+
+def _surprisal(encoder: TableEncoder, rows: Table) -> np.ndarray:
+    columns, n = encoder.values(rows), len(encoder.hashed)
+    clocks = (j for j, f in enumerate(encoder.hashed) if f.name == encoder.time or f.type == "date")
+    times = next((columns[j] for j in clocks), None)
+    return surprisal(rows.names.to_numpy(object), columns[:n] + columns[n + 1 :], columns[n], times)
 
 
 def _by_key(
@@ -73,6 +76,13 @@ def _by_key(
             f"The model has learned {_count(moved)} under another task (first: {first}). A key "
             "holds within a task, so they are taken as new. To move them, unlearn the old ones."
         )
+    if seen.n_tables and not known.all():
+        marks, n_likely = seen.repeated(given.select(~known), _surprisal(encoder, rows)[~known])
+        if n_equal := n_likely + int(marks.sum()):
+            warn(
+                f"Rows under new keys equal known ones ({n_equal:,}), and are learned as new. Are "
+                "the keys spelt another way, as 7 for 007?"
+            )
     return rows.without(left_out)
 
 

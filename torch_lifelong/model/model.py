@@ -26,6 +26,7 @@ from torch_lifelong.data.roles import Columns, locale_of
 from torch_lifelong.data.sources import from_arrays, from_dataset
 from torch_lifelong.data.split import Rule
 from torch_lifelong.data.table import Table, source_of, with_source
+from torch_lifelong.data.target import Target
 from torch_lifelong.errors import InputError, InputWarning, listing, require, suggestion, warn
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
@@ -287,9 +288,12 @@ class Model:
         model, rule = self._afresh(), Rule(time or self.columns.time, origins=origins)
         rows = rule.in_order(model.prepare(table))
         steps, windows = rule.windows(rows, horizon)
+        if not (self.columns.kind or self.columns.exposure):  # lest the first rows seem binary
+            kind = Target.fit(rows, self.columns.target, None, self.columns.positive).kind
+            model.columns = replace(self.columns, kind=None if kind == "binary" else kind)
         compared = baselines and self.learner.needs_names and not self.learner.takes_raw_inputs
         makers: dict[str, Any] = {"isolated": Isolated, "pooled": Pooled} if compared else {}
-        others = {name: partial(self._afresh, make) for name, make in makers.items()}
+        others = {name: partial(model._afresh, make) for name, make in makers.items()}
         labels = rows.column(str(rule.time)).text.str.replace(r"(\.\d{4})\d+$", r"\1", regex=True)
         return backtest(model, others, rows, labels, steps, windows, level)
 
@@ -372,9 +376,11 @@ class Model:
         if key:
             rows = given.without(key.superseded(given))
         else:
-            rows = given if repeats else given.without(overlaps(given))
+            rows = given if repeats else given.without(overlaps(given, self.columns.target))
         if self.encoding and not repeats:
-            is_widening = bool(growth.unused(self.encoding, _names(add)))
+            is_widening = bool(
+                growth.unused(self.encoding, _names(add)) or growth.filled(self.encoding, rows)
+            )
             rows = history.unseen(self._seen, self.encoding, self.learner, rows, is_widening)
         if (n_seen := len(given) - len(rows)) and key:
             warn(f"{n_seen:,} of {len(given):,} rows come again under their key, and are skipped.")

@@ -104,6 +104,9 @@ def statistics(encoder: TableEncoder, rows: Table, before: Statistics | None = N
                 level: old.get(level, 0) + int(counts.get(level, 0)) for level in feature.levels
             }
         elif len(values):
+            low, high = values.quantile([0.1, 0.9])
+            if high > low:  # so that one slip does not blind the check for good
+                values = values.clip(low - 10 * (high - low), high + 10 * (high - low))
             n, mean, squares = found.get(feature.name, (0, 0.0, 0.0))
             step, share = float(values.mean()) - mean, len(values) / (n + len(values))
             squares += float(values.var(ddof=0)) * len(values) + step**2 * n * share

@@ -21,6 +21,10 @@ from torch_lifelong.model.monitoring import Check
 FIFTH = 0.2
 
 
+class NothingNewError(InputError):
+    """Every row of a table has been learned already."""
+
+
 class Splits(NamedTuple):
     """A table, split and encoded."""
 
@@ -110,7 +114,7 @@ def split(
         table = class_splits(table, ways, **cut)
     rows = model.prepare(table, repeats=repeats, add=add or ())
     if not len(rows):
-        raise InputError(
+        raise NothingNewError(
             "The model has learned all these rows before. data.repeats=true learns them again."
         )
     rows, ahead = rule.in_order(rows), None

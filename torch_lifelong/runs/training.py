@@ -124,8 +124,8 @@ def run(
             from torch_lifelong.runs.fit import fit
             from torch_lifelong.runs.results import write_results
 
-            if data.rows is not None and data.positions:
-                model.drop_replaced(data.rows.take(data.positions.train))
+            if data.rows is not None:
+                model.drop_replaced(data.rows)
             board = fit(model.learner, data, folder, trainer, options, record)
             if not first:
                 return None
@@ -154,8 +154,8 @@ def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
 
 
 def _restore(model: Model, data: Splits, folder: Path) -> None:
-    if data.rows is not None and data.positions:
-        model.drop_replaced(data.rows.take(data.positions.train))
+    if data.rows is not None:
+        model.drop_replaced(data.rows)
     model.learner.load_state_dict(read_tensors(serialization.model_file(folder))["state"])
     if data.rows is not None and data.positions:
         learned = pd.read_csv(folder / "tasks.csv", dtype=str, na_filter=False)["task"]
