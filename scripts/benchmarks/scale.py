@@ -23,6 +23,7 @@ def measured(n_tasks: int, n_rows: int) -> tuple[float, float]:
         subprocess.run([sys.executable, "-c", MAKE.format(n_tasks, n_rows)], cwd=folder, check=True)
         job = (
             "-m torch_lifelong train data.path=t.csv data.task=task data.target=y trainer=cpu out=a"
+            " learner=hierarchical"
         )
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         start = time.perf_counter()

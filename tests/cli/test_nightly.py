@@ -53,8 +53,7 @@ def test_held_out_rows_are_written_out_and_can_be_learned_later(learner, days, c
     np.testing.assert_allclose(held_out["prediction"], load("a").predict(rows)["prediction"])
     command("train", "model=a data.path=all.csv out=b")
     assert pd.read_csv("b/online.csv")["row"].tolist() == held_out["row"].tolist()
-    with pytest.raises(SystemExit, match="learned all these rows"):
-        command("train", "model=b data.path=all.csv out=c")
+    assert load("b").rows_to_learn(days, repeats=False).empty
 
 
 def test_a_cumulative_export_after_held_out_rows_counts_once(days, command):

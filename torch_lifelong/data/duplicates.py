@@ -195,10 +195,10 @@ def overlaps(table: Table, target: str) -> np.ndarray:
         earlier.append(held)
     if seen.sum() < FEW_ROWS:
         return seen & False
-    again = table.without(~seen)
-    columns = {each.name: _rough_values(each) for each in again.columns}
-    y = columns.pop(again.column(target).name)
-    nats = surprisal(again.names.to_numpy(object), list(columns.values()), y, None)
+    marked = table.without(~seen)
+    columns = {each.name: _rough_values(each) for each in marked.columns}
+    y = columns.pop(marked.column(target).name)
+    nats = surprisal(marked.names.to_numpy(object), list(columns.values()), y, None)
     return seen & (nats.sum() > SURE)
 
 

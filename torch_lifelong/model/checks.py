@@ -42,8 +42,8 @@ def warn_of_novelties(learner: Learner[Any], encoder: TableEncoder, tasks: Seque
     if new := [task.name for task in tasks if task.name not in learner]:
         known = set(map(_bare, learner.names))
         if twins := [name for name in new if _bare(name) in known]:
-            message = "These differ from known tasks only in case, spacing or leading zeros, and are taken as new"
-            warn(f"{message}: {listing(twins)}.")
+            message = "These differ from known tasks only in case, spacing or leading zeros"
+            warn(f"{message}, and are taken as new: {listing(twins)}.")
     if encoder.target.classes:
         labels = {label for task in tasks for label in task.classes}
         if added := sorted(labels - set(learner.classes(None)), key=str):

@@ -13,6 +13,8 @@ from torch_lifelong.learners.auto.solving import solve_and_predict
 
 # The growth in rows that calls for a refit within a stream, and at its end.
 GROWTH, FINAL_GROWTH = 2.0, 1.03
+# With a time it is less, as forecasts start from where the shared drift was at the last refit.
+TIMED_GROWTH = 1.01
 # New rows of known tasks are reviewed once there are so many, within a stream and at its end.
 REVIEW, FINAL_REVIEW = 256, 20
 MOST_REVIEWED_TASKS, LEAST_FITTED_ROWS = 200, 100
@@ -47,7 +49,8 @@ class Schedule(nn.Module):
 
     def refit_is_due(self, *, final: bool) -> bool:
         """Tell whether the rows have grown enough."""
-        growth = FINAL_GROWTH if final else GROWTH
+        growth = FINAL_GROWTH if self.schema.time is None else TIMED_GROWTH
+        growth = growth if final else GROWTH
         return self.n_rows >= growth * self.n_fitted or (final and self.is_quick)
 
     def review_is_due(self, *, final: bool) -> bool:
