@@ -16,6 +16,8 @@ from torch_lifelong.numerics.linalg import cholesky, whiten
 TASK_FOLDS = 8
 # The step after which a task's weights may be correlated.
 SETTLING = 2
+# Where the noise is estimated too, the belief in no correlation counts several times over.
+CAUTION = 5.0
 
 
 class Fit:
@@ -139,7 +141,7 @@ class Fit:
             outer = mean[:, :c].T @ mean[:, :c]
             self.wishart = self.wishart or (
                 deviations[:c],
-                variances.shrinkage(outer - seen, dof[:, :c]),
+                variances.shrinkage(outer - seen, dof[:, :c]) * CAUTION**self.link.has_noise,
             )
             root = variances.correlated(root, outer, seen, *self.wishart)
         else:

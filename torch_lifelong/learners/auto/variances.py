@@ -23,8 +23,6 @@ SHARED_BELIEFS = {
 OWN_BELIEFS = {"level": (0.0, 0.5), "slopes": (8.0, 0.3), "trend": (0.0, 0.3)}
 # Such a term must also earn these degrees of freedom, and is dropped below the second number.
 TOLL, VANISHED = 0.1, 0.08
-# Correlations are estimated from little, so the belief in none counts several times over.
-CAUTION = 5.0
 
 
 class Variances(NamedTuple):
@@ -87,7 +85,7 @@ def shrinkage(gradient: Tensor, dof: Tensor) -> Tensor:
     apart = 1 - torch.eye(len(gradient), dtype=dof.dtype, device=dof.device)
     information = dof.T @ dof * apart
     signal = (gradient.square() * apart - information).sum()
-    return CAUTION / (signal / information.square().sum().clamp_min(1e-300)).clamp(1e-3, 0.5)
+    return 1 / (signal / information.square().sum().clamp_min(1e-300)).clamp(1e-3, 0.5)
 
 
 def correlated(root: Tensor, outer: Tensor, seen: Tensor, target: Tensor, weight: Tensor) -> Tensor:
