@@ -1,12 +1,13 @@
 """The default learner as a stream: a table in pieces, and one more task among many."""
 
+import time
 import warnings
 
 import numpy as np
 from scipy.stats import gmean
 
 from scripts.benchmarks import panels
-from scripts.benchmarks.protocol import print_table, seconds
+from scripts.benchmarks.protocol import print_table
 from scripts.benchmarks.tables import learned, predictor
 from torch_lifelong import Task
 from torch_lifelong.data import synthetic
@@ -24,15 +25,13 @@ def in_pieces(panel: panels.Panel, n_pieces: int = PIECES, first: int = 0) -> fl
 
 
 def one_more(learner: Learner, tasks: list[Task]) -> float:
-    """Return the mean milliseconds to learn, consolidate and predict each task after 10,000."""
-
-    def work() -> None:
-        for task in tasks[N_TASKS:]:
-            learner.learn_many([task])
-            learner.predict(task.name, task.x[:1])
-
+    """Return the mean CPU milliseconds to learn, consolidate and predict each task after 10,000."""
     learner.learn_many(tasks[:N_TASKS])
-    return 1000 * seconds(work) / (len(tasks) - N_TASKS)
+    start = time.process_time()
+    for task in tasks[N_TASKS:]:
+        learner.learn_many([task])
+        learner.predict(task.name, task.x[:1])
+    return 1000 * (time.process_time() - start) / (len(tasks) - N_TASKS)
 
 
 def main() -> None:

@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state import from_bytes, to_bytes
 from torch_lifelong.learners.auto.bank import Bank
-from torch_lifelong.learners.auto.rows import Kept
+from torch_lifelong.learners.auto.rows import SAMPLE_ROWS, Kept
 from torch_lifelong.learners.auto.solving import solve_and_predict
 
 # The growth in rows that calls for a refit within a stream, and at its end.
 GROWTH, FINAL_GROWTH = 2.0, 1.03
 # With a time it is less, as forecasts start from where the shared drift was at the last refit.
 TIMED_GROWTH = 1.01
+# With no time it is more, once a refit reads only a sample and so has less to gain.
+SAMPLED_GROWTH = 1.1
 # New rows of known tasks are reviewed once there are so many, within a stream and at its end.
 REVIEW, FINAL_REVIEW = 256, 20
 MOST_REVIEWED_TASKS, LEAST_FITTED_ROWS = 200, 100
@@ -49,7 +51,8 @@ class Schedule(nn.Module):
 
     def refit_is_due(self, *, final: bool) -> bool:
         """Tell whether the rows have grown enough."""
-        growth = FINAL_GROWTH if self.schema.time is None else TIMED_GROWTH
+        growth = SAMPLED_GROWTH if self.n_fitted > SAMPLE_ROWS else FINAL_GROWTH
+        growth = growth if self.schema.time is None else TIMED_GROWTH
         growth = growth if final else GROWTH
         return self.n_rows >= growth * self.n_fitted or (final and self.is_quick)
 
