@@ -14,7 +14,7 @@ from torch_lifelong import Model, load
 from torch_lifelong.errors import InputWarning
 
 TABLES = ("texas_housing", "cigarettes", "police_searches")
-N_TASKS, N_NIGHTS, PERIOD = 10, 1000, 200
+N_TASKS, N_NIGHTS, PERIOD = 4, 1000, 200
 
 
 def nights() -> Iterator[pd.DataFrame]:
