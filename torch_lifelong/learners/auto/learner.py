@@ -306,7 +306,7 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
         return Kept.join([self.rows[name], new] if name in self.rows else [new])
 
     def _sample(self) -> list[Kept]:
-        return drawn(self.schema, [self.rows[name] for name in sorted(self.rows)])
+        return drawn(self.schema, sorted(self.rows.values(), key=Kept.rank))
 
     def _bank(self) -> Bank:
         if not self.stack:  # as the first ``learn_many`` was interrupted

@@ -1,5 +1,6 @@
 """The rows that are kept of each task, and the bounded sample of them that a refit reads."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,11 @@ class Kept(NamedTuple):
     def times(self, schema: Schema) -> Tensor:
         """Return the time column, or the eras where there is none."""
         return self.era if schema.time is None else self.x[..., schema.time]
+
+    def rank(self) -> tuple[float, ...]:
+        """Return a key to sort tasks by, in which neither names nor the order of arrival count."""
+        y = self.y.numpy(force=True)
+        return len(y), math.fsum(y), math.fsum(y * y)
 
     def in_order(self, schema: Schema) -> "Kept":
         """Sort the rows by their values, so that the order in which they came does not matter."""
