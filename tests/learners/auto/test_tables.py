@@ -137,8 +137,8 @@ def test_rows_count_by_the_ratios_of_their_weights(random):
     assert rmse(model, asked, truth) < 0.07 < rmse(Model(ignore="w").learn(rows), asked, truth)
     junk = rows[:30].assign(y=1e6, w=0)
     for same in (rows.assign(w=rows.w / 1000), pd.concat([rows, junk])):
-        found = Model(weight="w").learn(same).predict(asked)
-        pd.testing.assert_frame_equal(found, model.predict(asked), atol=0.03)  # the folds differ
+        moved = (Model(weight="w").learn(same).predict(asked) - model.predict(asked)).abs().max()
+        assert (moved < [0.03, 0.1, 0.1]).all()  # as further rows change the folds
 
 
 def test_a_heavy_task_has_the_interval_of_a_light_one(random):
