@@ -1,8 +1,14 @@
 """Settings for the tests and the doctests."""
 
+import gc
+from pathlib import Path
+from uuid import uuid4
+
 import pytest
 import torch
 from hypothesis import settings
+
+PACKAGE = Path(__file__).parent / "torch_lifelong"
 
 # Tiny matrices gain nothing from threads, and the tests run in several processes.
 torch.set_num_threads(1)
@@ -11,10 +17,29 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def feature_cache(tmp_path, monkeypatch):
-    """Keep features out of the user's own cache."""
-    monkeypatch.setenv("TORCH_LIFELONG_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+def feature_cache(tmp_path_factory, monkeypatch):
+    """Give each test an empty feature cache. Its folder is made only if the test uses it."""
+    folder = tmp_path_factory.getbasetemp() / "caches" / uuid4().hex
+    monkeypatch.setenv("TORCH_LIFELONG_CACHE", str(folder))
+    return folder
+
+
+def pytest_ignore_collect(collection_path):
+    """Leave out the package's modules that have no doctest, as some are slow to import."""
+    if collection_path.suffix == ".py" and collection_path.is_relative_to(PACKAGE):
+        return ">>>" not in collection_path.read_text(encoding="utf-8")
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector away from the imported libraries, which are never freed."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):

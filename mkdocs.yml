@@ -9,8 +9,11 @@ hooks: [scripts/manual.py]
 
 nav:
   - Home: index.md
-  - Use:
+  - Get started:
+      - Tutorial: tutorial.md
+      - Concepts: concepts.md
       - Examples: examples.md
+  - Use:
       - Data: data.md
       - In Python: python.md
       - Commands: runs.md
@@ -22,6 +25,7 @@ nav:
       - Extending: extending.md
   - Methods:
       - The default learner: auto.md
+      - Sharing on deep features: wide.md
       - Learners: learners.md
       - Extractors: extractors.md
       - Continual learning: continual.md
@@ -31,7 +35,17 @@ nav:
   - Reference:
       - API: api.md
       - Architecture: architecture.md
-      - Benchmarks: benchmarks.md
+      - Changelog: changelog.md
+      - Contributing: contributing.md
+  - Benchmarks:
+      - Overview: benchmarks/index.md
+      - Accuracy on tables: benchmarks/accuracy.md
+      - The cost of updating: benchmarks/updates.md
+      - Speed and scale: benchmarks/speed.md
+      - Sharing on deep features: benchmarks/features.md
+      - Images and text: benchmarks/networks.md
+      - What selection saves: benchmarks/selection.md
+      - Online learning and bandits: benchmarks/online.md
 
 validation:
   omitted_files: warn

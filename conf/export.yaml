@@ -3,17 +3,22 @@ defaults:
   - _self_
 
 model: ???
-task: ??? # all, if it is not set; null for a new one
+task: ??? # If this is not set, all tasks are exported. With null, an unseen task is.
 out: ???
-trust: false
+trust: false # Let the model import classes of your own.
 
 hydra:
   help:
     app_name: lifelong-export
-    template: |
-      Write a file that onnxruntime or torch.export.load opens, for all tasks or for one:
-        lifelong-export model=DIR out=F.onnx
-        lifelong-export model=DIR task=NAME out=F.pt2
+    header: |
+      Write a saved model as a file that onnxruntime or torch.export.load can run without this package.
 
-      $CONFIG
-      ${hydra.help.footer}
+      Examples:
+        lifelong-export model=runs/may out=model.onnx
+        lifelong-export model=runs/may task=york out=york.pt2
+
+      Main keys:
+        model=FOLDER  The saved model. Required.
+        out=FILE      The file to write: .onnx for onnxruntime, or .pt2 for torch. Required.
+        task=NAME     Export only this task, or with null an unseen task. By default, all tasks.
+        trust=false   Set it to true to let the model import classes of your own.

@@ -1,7 +1,8 @@
 # How a frozen extractor is run.
 extraction:
-  cache: true # a folder; true for the default one; false for none
+  cache: true # Where features are cached: a folder, true for the default folder, or false.
   batch_size: 32
-  workers: null
-  device: auto # the trainer's; in other commands, a GPU if there is one
+  workers: null # The number of processes that load inputs. By default it depends on the cores.
+  # With auto, the trainer's device. Commands with no trainer use a GPU if there is one.
+  device: auto
   precision: ${oc.select:trainer.precision,32}

@@ -6,20 +6,28 @@ defaults:
 model: ???
 tasks: null
 out: ???
-trust: false
+trust: false # Let the model import classes of your own.
 
 data:
-  path: null # rows to take out: their tasks and keys, or with no key, all their values
+  # The rows to forget. They are matched by task and key, or by all their values if the model has
+  # no key.
+  path: null
   encoding: utf-8-sig
   sheet: null
 
 hydra:
   help:
     app_name: lifelong-forget
-    template: |
-      Take tasks or rows out of a saved model, and refit what the others share:
-        lifelong-forget model=DIR tasks=[a,b] out=DIR2
-        lifelong-forget model=DIR data.path=F out=DIR2
+    header: |
+      Write a copy of a saved model without some of its tasks or rows, and refit what the rest share.
 
-      $CONFIG
-      ${hydra.help.footer}
+      Examples:
+        lifelong-forget model=runs/may tasks=[york,leeds] out=runs/fewer
+        lifelong-forget model=runs/may data.path=withdrawn.csv out=runs/fewer
+
+      Main keys:
+        model=FOLDER    The saved model. Its own files are not changed. Required.
+        out=FOLDER      Where the new model goes. Required.
+        tasks=[A,B]     The tasks to forget. Set either this or data.path.
+        data.path=FILE  A table of the rows to forget.
+        trust=false     Set it to true to let the model import classes of your own.

@@ -7,14 +7,14 @@ defaults:
 
 model: ???
 out: ???
-trust: false
-level: 0.9 # the coverage of intervals, or a list of several; null for none
-quantiles: [] # as in [0.1,0.5,0.9]
-threshold: null # for yes or no, the least probability that is a yes
+trust: false # Let the model import classes of your own.
+level: 0.9 # The coverage of the intervals, a list of several, or null for no intervals.
+quantiles: [] # Quantiles to predict, as in [0.1,0.5,0.9].
+threshold: null # For two classes, the lowest probability that counts as positive.
 
 data:
   path: ???
-  task: null # if the column has another name than in training
+  task: null # Set this if the column had another name in training.
   input: null
   encoding: utf-8-sig
   sheet: null
@@ -22,9 +22,20 @@ data:
 hydra:
   help:
     app_name: lifelong-predict
-    template: |
-      Add predictions to a table's rows:
-        lifelong-predict model=DIR data.path=F out=P.csv
+    header: |
+      Write a copy of a table with a saved model's predictions added to its rows.
 
-      $CONFIG
-      ${hydra.help.footer}
+      Examples:
+        lifelong-predict model=runs/may data.path=pupils.csv out=predictions.csv
+        lifelong-predict model=runs/may data.path=pupils.csv out=predictions.csv quantiles=[0.1,0.9]
+
+      Main keys:
+        model=FOLDER         The saved model. Required.
+        data.path=FILE       The table or the folder of images to predict. Required.
+        out=FILE             The .csv or .parquet file to write. Required.
+        level=0.9            The coverage of the prediction intervals, or null for no intervals.
+        quantiles=[0.1,0.9]  Quantiles to predict, each in a column of its own.
+        threshold=0.3        For two classes, the lowest probability that counts as positive.
+        data.task=COLUMN     The task column, if it had another name in training.
+        engine=auto          How the table is read: auto, memory, arrow (in chunks) or dask.
+        trust=false          Set it to true to let the model import classes of your own.

@@ -1,10 +1,10 @@
-# What every command that reads a table shares.
+# The keys of every command that reads a table.
 data:
-  decimal: null # point or comma; by default, as the numbers show
-  dates: null # day_first, month_first or year_first; likewise
-  missing: null # codes for an empty cell, as [-999,unknown]; or by column, as {age:[99]}
+  decimal: null # Either point or comma. By default it is inferred from the numbers.
+  dates: null # One of day_first, month_first and year_first. By default it is inferred.
+  missing: null # Values that mean an empty cell, as [-999,unknown], or by column as {age:[99]}.
 
-limits:
+limits: # Larger inputs are refused.
   features: 20000
   classes: 50000
   memory_gb: 32

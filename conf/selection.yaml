@@ -1,5 +1,6 @@
 # @package _global_
-# What the selection experiments share: each selector with a probe, and with all rows shown.
+# The keys that the selection experiments share. Each curriculum runs twice, with two sizes of
+# probe. A probe is the labelled rows of a candidate task that a curriculum may see.
 curricula:
   - variance
   - variance curriculum.probe=10

@@ -1,55 +1,57 @@
-# What training and comparing share.
+# The keys that lifelong-train and lifelong-compare share.
 out: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
-overwrite: false
-model: null # a saved model to go on from
-trust: false # let that model name classes of your own
+overwrite: false # Replace a run that is already in out.
+model: null # A saved model to continue from.
+trust: false # Let the model import classes of your own.
 seed: 0
-setting: null # online_within_online, batch_within_online or batch_within_batch
-scenario: null # task, domain or class: only in the first is a row's task known at prediction
+setting: null # One of online_within_online, batch_within_online and batch_within_batch.
+scenario: null # One of task, domain and class. Only with task is a row's task known at prediction.
 
 data:
-  task: null # a column, or several as [a,b]
-  target: null
-  key: null # the columns that tell a task's rows apart, so that a row can be corrected
-  input: null # a column of texts or of image paths
-  time: null # a column of numbers or dates, for trends, seasons and drift
-  parent: null # a column that names each task's group
-  exposure: null # a column to which a count is proportional
-  weight: null # a column of the rows' weights
-  features: null
-  ignore: []
-  add: null # new columns for a saved model to take as features
-  categorical: []
-  kind: null # regression, binary, multiclass or count
-  positive: null
-  scale: true
-  test_fraction: null # 0.2; but 0 when going on from a model, or with origins
-  split: # hold out rows by one of these columns, and not at random
-    time: null # each task's latest rows, or all those after a time
-    after: null
-    origins: null # back-test from this many times, or from each of a list
-    group: null # rows with one value stay together
-    column: null # rows with one of the values in test
+  task: null # The column that names each row's task, or several columns as [a,b].
+  target: null # The column to predict.
+  key: null # The columns that identify a row within its task, so that it can be corrected later.
+  input: null # A column of texts or of image paths.
+  time: null # A column of numbers or dates, for trends, seasons and drift.
+  parent: null # A column that names each task's group.
+  exposure: null # A column to which the count is proportional, such as a population.
+  weight: null # A column of row weights.
+  features: null # The input columns. By default, all the columns that have no other role.
+  ignore: [] # Columns to leave out.
+  add: null # New columns that a saved model should use as features.
+  categorical: [] # Columns to read as categories, such as postcodes.
+  kind: null # One of regression, binary, multiclass and count. By default it is inferred.
+  positive: null # The binary label whose probability is predicted.
+  scale: true # Standardise numeric columns.
+  # The share of each task's rows that is held out. The default is 0.2, or 0 with model or
+  # split.origins.
+  test_fraction: null
+  split: # Hold out rows by a column, instead of at random.
+    time: null # Sort by this column, and hold out each task's latest rows.
+    after: null # With time, hold out all rows after this time.
+    origins: null # Back-test from this number of times, or from each time in a list.
+    group: null # Keep rows with the same value in this column on the same side of the split.
+    column: null # Hold out the rows whose value in this column is listed in test.
     test: [test]
-  order: tasks # or rows: predict each before it is learned, with the tasks mixed
-  batch: 1 # rows that then arrive together
-  repeats: false # learn rows that the model has been given before
-  bandit: 0 # the share of the tasks that are played as contextual bandits
-  actions: 5 # rows on offer in a round, unless the actions are classes
-  max_rows: null
-  shuffle: false
-  evaluation_fraction: 0 # of the tasks: solved and scored, but never learned
-  validate: false # set the test rows aside, and score on part of the training rows
-  ways: null # cut tasks of this many classes from a labelled set
-  first_ways: null # the classes of a larger first task
-  class_order: null # sorted, or a list of the labels; by default, random
-  episodes: null # draw this many, with shots and queries of each class
-  shots: 1
-  queries: 5
-  evaluation: # a second source, whose tasks are all for evaluation
+  order: tasks # With rows, the tasks are mixed, and each row is predicted before it is learned.
+  batch: 1 # With order=rows, the number of rows that arrive together.
+  repeats: false # Also learn rows that the model has already learned.
+  bandit: 0 # The share of the tasks that are played as contextual bandits.
+  actions: 5 # The number of rows offered in a bandit's round, unless its actions are classes.
+  max_rows: null # The most training rows to use from each task.
+  shuffle: false # Visit the tasks in random order.
+  evaluation_fraction: 0 # The share of the tasks that are scored but never learned.
+  validate: false # Set the test rows aside, and score on part of the training rows.
+  ways: null # Split a labelled set into tasks with this number of classes each.
+  first_ways: null # The number of classes in the first task, if it should be larger.
+  class_order: null # Either sorted or a list of the labels. By default the order is random.
+  episodes: null # Draw this number of few-shot tasks.
+  shots: 1 # The training rows of each class in an episode.
+  queries: 5 # The test rows of each class in an episode.
+  evaluation: # A second source, whose tasks are scored but never learned.
     path: null
     ways: ${data.ways}
     episodes: ${data.episodes}
     shots: ${data.shots}
     queries: ${data.queries}
-    points: null # of the transfer curve; by default, many
+    points: null # The number of points on the transfer curve.

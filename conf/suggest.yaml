@@ -3,25 +3,25 @@ defaults:
   - reading
   - extraction
   - _self_
-  - curriculum: infomax # ranks tasks whose rows all have labels
+  - curriculum: infomax # It ranks the tasks when all their rows have labels.
 
-model: null # with none, name data.task and data.target
+model: null # Without a model, set data.task and data.target.
 out: ???
-trust: false
+trust: false # Let the model import classes of your own.
 seed: 0
 
-level: tasks # or rows
-n: null # how many to choose; 100 if there is no budget either
-targets: null # the tasks that matter, as in [a,b]; or a file of the rows that do
-cost: null # a column of prices, or rows to count them
-budget: null
+level: tasks # Either tasks or rows.
+n: null # The most to choose. The default is 100, unless there is a budget.
+targets: null # The tasks whose errors matter, as in [a,b], or a file of such rows.
+cost: null # A column of prices. With rows, each row costs 1.
+budget: null # The most that the choices may cost in total.
 
 data:
   path: ???
-  task: null # if the columns have other names than in training
+  task: null # Set this if the column had another name in training.
   target: null
   input: null
-  kind: null # these four are for a start with no model
+  kind: null # This key and the next three are used only when there is no model.
   features: null
   ignore: []
   categorical: []
@@ -31,10 +31,21 @@ data:
 hydra:
   help:
     app_name: lifelong-suggest
-    template: |
-      Choose which of a table's unlabelled tasks or rows to label next:
-        lifelong-suggest model=DIR data.path=F out=S.csv n=5 targets=[a,b]
-        lifelong-suggest model=DIR data.path=F out=S.csv level=rows cost=price budget=200
+    header: |
+      Choose which of a table's unlabelled tasks or rows to label next.
 
-      $CONFIG
-      ${hydra.help.footer}
+      Examples:
+        lifelong-suggest model=runs/may data.path=candidates.csv out=next.csv n=5 targets=[york,leeds]
+        lifelong-suggest model=runs/may data.path=candidates.csv out=next.csv level=rows budget=200
+
+      Main keys:
+        model=FOLDER        The saved model. Without one, set data.task and data.target.
+        data.path=FILE      The table of candidates. Required.
+        out=FILE            The .csv or .parquet file to write the choices to. Required.
+        level=tasks         Whether to choose whole tasks or single rows: tasks or rows.
+        n=100               The most tasks or rows to choose.
+        cost=COLUMN         The column that holds the price of a label. With cost=rows, rows are counted.
+        budget=200          The most that the choices may cost in total.
+        targets=[A,B]       The tasks whose errors matter, or a file of such rows. By default, all tasks.
+        data.task=COLUMN    The column that names each row's task.
+        data.target=COLUMN  The column that will hold the labels.

@@ -16,23 +16,45 @@ defaults:
   - logger: csv
   - experiment: null
 
-study: null # a function that adds a section to the report
-baselines: true # score isolated and pooled on the same split
-batch_tasks: null # learned in one step; by default one, and more once there have been 256
-deterministic: null # true for only those of CUDA's kernels that repeat; warn for wherever one does
-matrix: false # score every earlier task after each one
+study: null # A function that adds a section to the report.
+# Also score isolated, pooled and the same learner on single tasks, to tell whether sharing helped.
+baselines: true
+# The number of tasks learned in one step. By default it is 1, and grows after 256 tasks.
+batch_tasks: null
+# With true, use only deterministic CUDA kernels. With warn, use them where they exist.
+deterministic: null
+matrix: false # After each task, score every earlier task.
 
-budget: # end the run before it would learn more than this
+budget: # End the run before it would learn more tasks or rows than this.
   tasks: null
   rows: null
 
 checkpoint:
-  every: null
-  seconds: 30
+  every: null # Save a checkpoint after this number of tasks.
+  seconds: 30 # The time between checkpoints.
 
 hydra:
   help:
     app_name: lifelong-train
-    header: |
-      Learn a table of tasks one after another, and leave a model and a report:
-        lifelong-train data=table data.path=F data.task=COL data.target=COL out=DIR
+    header: |-
+      Learn related tasks one after another, and write a model and a report.
+
+      Examples:
+        lifelong-train data.path=exams.csv data.task=school data.target=score out=runs/may
+        lifelong-train model=runs/may data.path=june.csv out=runs/june
+        lifelong-train data.path=photos extractor=convnet strategy=replay out=runs/photos
+
+      Main keys:
+        data.path=FILE          The table to learn, or a folder of task/class/image files.
+        data.task=COLUMN        The column that names each row's task, such as its shop or patient.
+        data.target=COLUMN      The column to predict.
+        data.ignore=[A,B]       Columns to leave out. All other columns are used as features.
+        data.test_fraction=0.2  The share of each task's rows that is held out for scoring.
+        out=FOLDER              Where the model and the report go. By default, a new folder in runs/.
+        model=FOLDER            A saved model to continue from. Its own files are not changed.
+        learner=auto            The method by which tasks share what they learn.
+        extractor=none          A network that turns images or text into features.
+        strategy=replay         Train that network too, with this method against forgetting.
+
+      Choices. To see the keys of one, add it before --help, as in learner=ella --help:
+      $APP_CONFIG_GROUPS

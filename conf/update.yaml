@@ -6,25 +6,35 @@ defaults:
   - engine: auto
 
 model: ???
-trust: false
-batch_tasks: null # the tasks learned together; by default that grows, and 1 is one by one
+trust: false # Let the model import classes of your own.
+batch_tasks: null # The number of tasks learned in one step. By default it grows with the model.
 
 data:
   path: ???
-  task: null # if the column has another name than in training
+  task: null # Set this if the column had another name in training.
   target: null
   input: null
-  add: [] # new columns to take as features
-  repeats: false # learn rows that the model has been given before
+  add: [] # New columns to use as features.
+  repeats: false # Also learn rows that the model has already learned.
   encoding: utf-8-sig
   sheet: null
 
 hydra:
   help:
     app_name: lifelong-update
-    template: |
-      Teach a saved model a table's rows, in place. Only their tasks are read and written:
-        lifelong-update model=DIR data.path=F
+    header: |
+      Teach a saved model the rows of a table, and save it in place.
 
-      $CONFIG
-      ${hydra.help.footer}
+      Examples:
+        lifelong-update model=runs/may data.path=june.csv
+        lifelong-update model=runs/may data.path=july.csv data.add=[homework]
+
+      Main keys:
+        model=FOLDER        The saved model, which is changed. Required.
+        data.path=FILE      The table to learn. Required.
+        data.add=[A,B]      New columns to use as features from now on.
+        data.repeats=false  Set it to true to learn rows that the model has already learned.
+        data.task=COLUMN    The task column, if it had another name in training.
+        data.target=COLUMN  The target column, if it had another name in training.
+        engine=auto         How the table is read: auto, memory, arrow (in chunks) or dask.
+        trust=false         Set it to true to let the model import classes of your own.

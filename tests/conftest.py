@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from hydra._internal.hydra import Hydra
 from hydra.core.global_hydra import GlobalHydra
 from matplotlib.figure import Figure
 from PIL import Image
@@ -16,8 +18,8 @@ from torch_lifelong.cli.main import launch
 
 @pytest.fixture(autouse=True)
 def blank_drawings(request, monkeypatch):
-    """Build plots but do not render them, which would take much of a small run's time."""
-    if not request.node.get_closest_marker("draws"):
+    """Skip the rendering of plots in quick tests, where it would double a small run's time."""
+    if not any(map(request.node.get_closest_marker, ("draws", "slow"))):
         monkeypatch.setattr(Figure, "savefig", lambda _, file, **options: file.write("<svg/>"))
 
 
@@ -37,10 +39,10 @@ def gpu(request):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Stream a table of a few thousand rows in many chunks and pieces, and spill after each."""
-    monkeypatch.setattr("torch_lifelong.data.chunks.CHUNK_CELLS", 1000)
-    monkeypatch.setattr("torch_lifelong.data.pieces.PIECE_CELLS", 2000)
-    monkeypatch.setattr("torch_lifelong.data.pieces.SAMPLE_CELLS", 1000)
-    monkeypatch.setattr("torch_lifelong.model.storage.SPILLED_BYTES", 1)
+    monkeypatch.setattr("torch_lifelong.data.large.chunks.CHUNK_CELLS", 1000)
+    monkeypatch.setattr("torch_lifelong.data.large.local.PIECE_CELLS", 2000)
+    monkeypatch.setattr("torch_lifelong.data.large.local.SAMPLE_CELLS", 1000)
+    monkeypatch.setattr("torch_lifelong.model.persist.storage.SPILLED_BYTES", 1)
 
 
 @pytest.fixture
@@ -63,6 +65,8 @@ def shops():
 def command(tmp_path, monkeypatch):
     """Run a command in this process, in a scratch folder."""
     monkeypatch.chdir(tmp_path)
+    # Hydra composes each config a second time only to read hydra.mode, which ours never set.
+    monkeypatch.setattr(Hydra, "get_mode", lambda *args, **kwargs: None)
 
     def run(name, *arguments):
         monkeypatch.setattr(sys, "argv", [f"lifelong-{name}", *" ".join(arguments).split()])
@@ -93,19 +97,20 @@ def photos(tmp_path):
 @pytest.fixture(scope="session")
 def tiny_models(tmp_path_factory):
     """Folders with a random text model and a random image model, in Hugging Face's format."""
-    import torch
-    import transformers as library
+    import transformers
 
     root = tmp_path_factory.mktemp("models")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "food", "day", "very"]
     sizes = {"num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     torch.manual_seed(0)
-    text = library.BertModel(library.BertConfig(vocab_size=len(words), hidden_size=16, **sizes))
-    image = library.ViTModel(
-        library.ViTConfig(hidden_size=12, image_size=16, patch_size=8, **sizes)
+    text = transformers.BertModel(
+        transformers.BertConfig(vocab_size=len(words), hidden_size=16, **sizes)
     )
-    tokenizer = library.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
-    processor = library.ViTImageProcessor(size={"height": 16, "width": 16})
+    image = transformers.ViTModel(
+        transformers.ViTConfig(hidden_size=12, image_size=16, patch_size=8, **sizes)
+    )
+    tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+    processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16})
     for name, parts in {"text": (text, tokenizer), "image": (image, processor)}.items():
         for part in parts:
             part.save_pretrained(root / name)

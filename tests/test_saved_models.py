@@ -23,7 +23,11 @@ def test_every_learner_has_a_saved_model():
 def test_a_saved_model_predicts_as_it_did_and_goes_on(file, tmp_path):
     for part in file.parent.glob(f"{file.stem}[.-]*"):  # as SQLite puts its log beside a store
         shutil.copy(part, tmp_path)
-    rows, model = pd.read_csv(file.parent / "rows.csv"), load(tmp_path / file.name)
+    own_rows = file.with_suffix(".rows.csv")
+    rows = pd.read_csv(own_rows if own_rows.exists() else file.parent / "rows.csv")
+    model = load(tmp_path / file.name)
     expected = pd.read_csv(file.with_suffix(".csv"))
     pd.testing.assert_frame_equal(model.predict(rows), expected, check_dtype=False)
-    assert model.learn(rows.assign(shop="new")).learner.names == [*rows.shop.unique(), "new"]
+    assert model.learn(
+        rows.drop_duplicates(list(model.columns.key) or None).assign(shop="new")
+    ).learner.names == [*rows.shop.unique(), "new"]

@@ -11,11 +11,13 @@ from torch_lifelong.learners import Hierarchical, Pooled
 from torch_lifelong.sklearn import LifelongClassifier, LifelongRegressor
 
 
+@pytest.mark.slow
 @parametrize_with_checks([LifelongRegressor(), LifelongClassifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_it_predicts_as_a_model_does_also_when_fitted_in_parts(shops):
     x, y = shops.drop(columns="sold"), shops.sold
     expected = Model(task="shop", target="sold").learn(shops).predict(shops).prediction
@@ -25,6 +27,7 @@ def test_it_predicts_as_a_model_does_also_when_fitted_in_parts(shops):
     assert np.allclose(parts.predict(x.to_numpy()), expected, atol=0.2)
 
 
+@pytest.mark.slow
 def test_a_search_over_a_pipeline_finds_that_tasks_differ(shops):
     scaler = make_column_transformer(
         (StandardScaler(), ["price"]), remainder="passthrough", verbose_feature_names_out=False
@@ -50,7 +53,7 @@ def test_rows_count_as_their_weights_say(learner, shops):
 def test_one_light_row_does_not_make_the_others_count_more(shops):
     x, weights = shops.drop(columns="sold"), np.r_[0.1, np.ones(119)]
     estimator = LifelongRegressor("shop", learner=Hierarchical()).set_params(learner__refresh=4)
-    assert estimator.fit(x, shops.sold, weights).model_.statistics["price"][0] == 120
+    assert estimator.fit(x, shops.sold, weights).model_.pipeline.statistics["price"][0] == 120
     assert estimator.model_.learner.refresh == 4
 
 

@@ -1,10 +1,7 @@
 """Lifelong learning in PyTorch: learn a stream of small, related tasks one after another."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from torch_lifelong._moved import MovedModules
 
 if TYPE_CHECKING:
     from torch_lifelong.core.task import Task
@@ -15,8 +12,6 @@ __all__ = ["Limits", "Model", "Task", "load"]
 __version__ = "0.1.0"
 
 _HOMES = {"Limits": "utils.limits", "Model": "model", "load": "model", "Task": "core.task"}
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""``python -m torch_lifelong train ...``, which also sees modules in the working folder."""
+"""``python -m torch_lifelong COMMAND``, which can also import modules from the working folder."""
 
 import sys
 

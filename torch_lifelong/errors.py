@@ -1,17 +1,10 @@
 """What the package raises, or warns of, when the cause lies in its input."""
 
-import sys
-import warnings
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
-from itertools import islice, takewhile
+from itertools import islice
 from math import inf
 from numbers import Integral, Real
-from traceback import walk_stack
-
-_HELD: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 
 class InputError(ValueError):
@@ -20,28 +13,6 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """The input was usable, but only with a guess or by leaving something out."""
-
-
-def warn(message: str) -> None:
-    """Issue an ``InputWarning``, from the line that called into the package."""
-    if (held := _HELD.get()) is not None:
-        held.append(message)
-        return
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
-    ours = takewhile(lambda module: module.startswith(("torch_lifelong.", "contextlib")), modules)
-    warnings.warn(message, InputWarning, stacklevel=1 + len(list(ours)))
-
-
-@contextmanager
-def holding_warnings() -> Iterator[list[str]]:
-    """Collect the messages of ``warn`` in this thread, and issue none of them."""
-    held: list[str] = []
-    before = _HELD.get()
-    _HELD.set(held)
-    try:
-        yield held
-    finally:
-        _HELD.set(before)
 
 
 def listing(values: Iterable[object], most: int = 8) -> str:

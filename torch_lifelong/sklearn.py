@@ -20,7 +20,7 @@ from sklearn.utils.validation import (
 
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Kind
-from torch_lifelong.data.frames import to_pandas
+from torch_lifelong.data.io.frames import to_pandas
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Auto
 from torch_lifelong.model import Model
@@ -28,14 +28,13 @@ from torch_lifelong.model.predictions import means
 
 __all__ = ["LifelongClassifier", "LifelongRegressor"]
 
-TASK, TARGET, WEIGHT = "(task)", "(target)", "(weight)"
-# Weights are taken for repeats of rows only while those grow by at most this factor.
-MOST_REPEATS = 10
+TASK, TARGET, WEIGHT = "(task)", "(target)", "(weight)"  # The columns that are added to X.
+MAX_MEAN_REPEATS = 10  # Integer weights are applied by repeating rows, up to this mean weight.
 Column = str | int
 
 
 class _Lifelong(BaseEstimator):  # type: ignore[misc]
-    """What both estimators do: turn ``X``, ``y`` and weights into a table for a ``Model``."""
+    """The base of both estimators. It turns ``X``, ``y`` and weights into a ``Model``'s table."""
 
     def __init__(
         self,
@@ -58,22 +57,22 @@ class _Lifelong(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "model_")
 
     def set_params(self, **params: Any) -> Self:
-        """Set arguments; also the learner's own, as in ``learner__n_components``."""
-        own = {key: params.pop(key) for key in list(params) if key.startswith("learner__")}
+        """Set parameters, including the learner's, as in ``learner__n_components``."""
+        nested = [key for key in params if key.startswith("learner__")]
+        changes = {key.removeprefix("learner__"): params.pop(key) for key in nested}
         super().set_params(**params)
-        if own:
-            kind = type(learner := self.learner or Auto())
-            known = {key: getattr(learner, key) for key in signature(kind).parameters}
-            self.learner = kind(**known | {k.removeprefix("learner__"): v for k, v in own.items()})
+        if changes:
+            learner = self.learner or Auto()
+            arguments = {key: getattr(learner, key) for key in signature(type(learner)).parameters}
+            self.learner = type(learner)(**arguments | changes)
         return self
 
     def _table(self, x: Any, *, reset: bool = False) -> pd.DataFrame:
         if not reset:
             check_is_fitted(self)
         if issparse(x) or not isinstance(frame := to_pandas(x), pd.DataFrame):
-            has_text = (
-                self.task is not None or self.parent is not None or _several(self.categorical)
-            )
+            has_groups = self.task is not None or self.parent is not None
+            has_text = has_groups or _as_list(self.categorical)
             settings = {"dtype": None if has_text else "numeric", "ensure_all_finite": False}
             frame = pd.DataFrame(check_array(x, estimator=self, **settings)).infer_objects()
         validate_data(self, frame, reset=reset, skip_check_array=True)
@@ -85,22 +84,23 @@ class _Lifelong(BaseEstimator):  # type: ignore[misc]
         is_first = not self.__sklearn_is_fitted__()
         table = self._table(x, reset=is_first)
         check_consistent_length(table, y)
-        weights = np.ones(len(y)) if weights is None else _checked(weights, len(y))
-        is_repeats = (weights % 1 == 0).all() and weights.mean() <= MOST_REPEATS
+        weights = np.ones(len(y)) if weights is None else _checked_weights(weights, len(y))
+        is_repeats = (weights % 1 == 0).all() and weights.mean() <= MAX_MEAN_REPEATS
         if is_first:
             learner = Auto() if self.learner is None else deepcopy(self.learner)
             require(isinstance(learner, Learner), "learner", learner, "a Learner, as in ELLA()")
-            is_weighed = learner.takes_roles and kind != "multiclass" and not is_repeats
-            tasks = _several(self.task) or [TASK]
+            is_weighted = learner.takes_roles and kind != "multiclass" and not is_repeats
+            tasks = _as_list(self.task) or [TASK]
             roles |= {"time": self.time, "parent": self.parent}
+            roles = {key: _name(table, value) for key, value in roles.items() if value is not None}
             model = Model(
                 learner,
-                [_name(table, each) for each in tasks],
+                [_name(table, column) for column in tasks],
                 TARGET,
                 kind=kind,
-                weight=WEIGHT if is_weighed else None,
-                categorical=[_name(table, each) for each in _several(self.categorical)],
-                **{key: _name(table, each) for key, each in roles.items() if each is not None},  # type: ignore[arg-type]
+                weight=WEIGHT if is_weighted else None,
+                categorical=[_name(table, column) for column in _as_list(self.categorical)],
+                **roles,
             )
         else:
             model = self.model_
@@ -108,14 +108,13 @@ class _Lifelong(BaseEstimator):  # type: ignore[misc]
         if model.columns.weight:
             table[WEIGHT] = weights
         else:
-            # Other weights draw as many rows as there are, at even steps along their sum.
+            # Fractional or large weights are applied by systematic resampling of the rows.
             drawn = np.diff(np.floor(weights.cumsum() / weights.mean() + 0.5), prepend=0)
             counts = weights if is_repeats else drawn
             table = table.loc[table.index.repeat(counts.astype(int))]
-            # In an order of their own, so that a weight of 2 is the same as a repeated row.
-            table = table.iloc[
-                pd.util.hash_pandas_object(table, index=False).argsort(kind="stable")
-            ]
+            # Sort by hash, so that a weight of 2 gives the same model as a repeated row.
+            hashes = pd.util.hash_pandas_object(table, index=False)
+            table = table.iloc[hashes.argsort(kind="stable")]
         self.model_: Model = model.learn(table, repeats=True)
         return self
 
@@ -127,15 +126,15 @@ class LifelongRegressor(RegressorMixin, _Lifelong):  # type: ignore[misc]
 
     Args:
         task: The column that names each row's task, or several. With none, there is one task.
-        learner: Is copied before it learns; by default, ``Auto``.
-        time: As for ``Model``.
-        parent: As for ``Model``.
-        categorical: As for ``Model``.
+        learner: The learner, which is copied before it learns. The default is ``Auto``.
+        time: The column of each row's date or time.
+        parent: The column of the group that each task belongs to.
+        categorical: Columns of numbers that are to be read as categories.
         kind: ``"regression"`` or ``"count"``.
-        exposure: As for ``Model``. It makes the target a count.
+        exposure: The column that a count is proportional to. It makes the target a count.
 
     Attributes:
-        model_ (Model): Explains, exports and saves what has been learned.
+        model_ (Model): The fitted model, which can explain, export and save what it has learned.
     """
 
     def __init__(
@@ -153,7 +152,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong):  # type: ignore[misc]
         self.kind, self.exposure = kind, exposure
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn these rows afresh."""
+        """Discard anything learned earlier, and learn these rows."""
         self.__dict__.pop("model_", None)
         return self.partial_fit(X, y, sample_weight)
 
@@ -164,7 +163,7 @@ class LifelongRegressor(RegressorMixin, _Lifelong):  # type: ignore[misc]
         return self._learn(X, _targets(y, np.float64), sample_weight, kind, exposure=self.exposure)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return ``(n,)``."""
+        """Return the predicted means ``(n,)``."""
         table = self._table(X)
         return self.model_.predict(table, None)["prediction"].to_numpy(copy=True)
 
@@ -174,11 +173,11 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):  # type: ignore[misc]
 
     Attributes:
         classes_ (ndarray): The labels, in the order of ``predict_proba``.
-        model_ (Model): Knows each label by its position there.
+        model_ (Model): The fitted model, whose labels are the positions in ``classes_``.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn these rows afresh."""
+        """Discard anything learned earlier, and learn these rows."""
         self.__dict__.pop("model_", None)
         return self.partial_fit(X, y, sample_weight=sample_weight)
 
@@ -189,7 +188,7 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):  # type: ignore[misc]
             self.classes_ = np.unique(y if classes is None else classes)
             if len(self.classes_) < 2:
                 raise InputError(
-                    "y has only one class. To begin so, name all in partial_fit's classes."
+                    "y has only one class. To start with such rows, pass classes to partial_fit."
                 )
         codes = pd.Index(self.classes_).get_indexer(y)
         if (codes < 0).any():
@@ -200,14 +199,14 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):  # type: ignore[misc]
         return self._learn(X, declared, sample_weight, "multiclass")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return ``(n, classes)``."""
-        table = self._table(X)
-        values = means(self.model_.learner, *self.model_.inputs_of(table))
+        """Return the probabilities ``(n, classes)``, in the order of ``classes_``."""
+        table, pipeline = self._table(X), self.model_.pipeline
+        values = means(pipeline.learner, *pipeline.inputs(pipeline.read_unlabelled(table)))
         if not self.model_.learner.likelihood.per_class:
             return np.hstack([1 - values, values])
-        found = np.zeros((len(table), len(self.classes_)))
-        found[:, np.array(self.model_.learner.classes(None), int)] = values
-        return found
+        probabilities = np.zeros((len(table), len(self.classes_)))
+        probabilities[:, np.array(self.model_.learner.classes(None), int)] = values
+        return probabilities
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest labels."""
@@ -215,16 +214,15 @@ class LifelongClassifier(ClassifierMixin, _Lifelong):  # type: ignore[misc]
         return self.classes_[best]
 
 
-def _several(columns: Column | Sequence[Column] | None) -> list[Column]:
+def _as_list(columns: Column | Sequence[Column] | None) -> list[Column]:
     return [] if columns is None else np.atleast_1d(np.array(columns, object)).tolist()
 
 
 def _name(table: pd.DataFrame, column: Column) -> str:
     if isinstance(column, str):
         return column
-    require(
-        -table.shape[1] <= column < table.shape[1], "A position", column, "that of a column of X"
-    )
+    width = table.shape[1]
+    require(-width <= column < width, "A position", column, "that of a column of X")
     return table.columns[column]
 
 
@@ -234,15 +232,15 @@ def _targets(y: Any, dtype: Any) -> np.ndarray:
     return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
 
 
-def _checked(weights: Any, n_rows: int) -> np.ndarray:
-    found = check_array(
+def _checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+    weights = check_array(
         weights,
         ensure_2d=False,
         dtype=np.float64,
         ensure_non_negative=True,
         input_name="sample_weight",
     )
-    require(found.shape == (n_rows,), "sample_weight", found.shape, f"of shape ({n_rows},)")
-    if not found.any():
+    require(weights.shape == (n_rows,), "sample_weight", weights.shape, f"of shape ({n_rows},)")
+    if not weights.any():
         raise InputError("Every sample weight is zero, so there is nothing to learn.")
-    return found
+    return weights

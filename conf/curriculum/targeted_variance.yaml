@@ -1,5 +1,5 @@
 _target_: torch_lifelong.curricula.TargetedVarianceReduction
 targets: ???
 probe: 0
-cost: null # or rows
+cost: null # With rows, a task's gain is divided by its number of rows.
 seed: ${seed}

@@ -1,4 +1,4 @@
 _target_: torch_lifelong.curricula.VarianceReduction
 probe: 0
-cost: null # or rows
+cost: null # With rows, a task's gain is divided by its number of rows.
 seed: ${seed}

@@ -3,7 +3,7 @@ generator:
   _target_: torch_lifelong.data.synthetic.related
   _partial_: true
 n_tasks: 80
-n_rows: 200 # each round offers data.actions of them
+n_rows: 200 # Each round offers data.actions of these rows.
 n_features: 10
 n_components: 2
 noise: 0.1

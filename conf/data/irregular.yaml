@@ -2,7 +2,7 @@ _target_: torch_lifelong.data.synthetic.generated_table
 generator:
   _target_: torch_lifelong.data.synthetic.irregular
   _partial_: true
-trouble: corrupted # or unrelated, or changing
+trouble: corrupted # One of corrupted, unrelated and changing.
 n_tasks: 100
 n_rows: 30
 n_features: 10

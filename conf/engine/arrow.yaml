@@ -1,1 +1,1 @@
-name: arrow # stream the table, and regroup it by task in temporary files
+name: arrow # Read the table in chunks, and regroup it by task in temporary files.

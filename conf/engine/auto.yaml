@@ -1,1 +1,1 @@
-name: auto # memory, but arrow for files that unpack to more than 1 GB
+name: auto # Use memory, or arrow if the files hold more than 1 GB when decompressed.

@@ -1,3 +1,3 @@
 name: dask
-address: null # of a scheduler, as in tcp://HOST:8786; by default a local cluster is started
-workers: null # of a local cluster; by default, one for each core
+address: null # A scheduler, as in tcp://HOST:8786. By default a local cluster is started.
+workers: null # The number of workers in a local cluster. By default, one for each core.

@@ -1,1 +1,1 @@
-name: memory # read the whole table at once
+name: memory # Read the whole table at once.

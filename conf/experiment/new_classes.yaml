@@ -1,6 +1,6 @@
 # @package _global_
-# For classes that arrive over time. It stores no rows. For text or photographs, name a pretrained
-# extractor in place of these filters, which suit small grey images.
+# A preset for classes that arrive over time, which stores no rows. Its random filters suit small
+# grey images. For text or photographs, choose a pretrained extractor instead.
 defaults:
   - override /learner: class_incremental
   - override /extractor: random_filters

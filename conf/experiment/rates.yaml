@@ -4,5 +4,5 @@ study:
   tasks: [4, 8, 16, 32, 64, 128]
   rows: [4, 16, 64, 256]
   toy_repeats: 24
-  repeats: 3 # on the dictionary stream
+  repeats: 3 # The number of repeats on the dictionary stream.
   seed: ${seed}

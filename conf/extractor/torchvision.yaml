@@ -1,3 +1,3 @@
 _target_: torch_lifelong.extractors.TorchVision
 name: ???
-weights: DEFAULT # or as in IMAGENET1K_V1, or null for random ones
+weights: DEFAULT # The name of the weights, such as IMAGENET1K_V1, or null for random weights.

@@ -2,7 +2,7 @@ _target_: torch_lifelong.learners.Deep
 extractor: ${extractor}
 optimizer: Adam
 lr: 0.001
-options: {} # of the optimiser, as +learner.options.NAME=...
+options: {} # Further arguments of the optimiser. Add them as +learner.options.NAME=...
 half_life: null
 epochs: 4
 batch_size: 64

@@ -5,3 +5,4 @@ ridge: 0.1
 basis_penalty: 0.2
 shared_mean: true
 tolerance: 0.1
+narrow_width: 100

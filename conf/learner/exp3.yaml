@@ -1,5 +1,5 @@
 # @package _global_
-# For another algorithm within tasks, add +learner@learner.algorithm=hierarchical.
+# To use another learner within tasks, add +learner@learner.algorithm=hierarchical.
 defaults:
   - override /representation: bank
 
@@ -8,7 +8,7 @@ learner:
   bank: ${oc.select:backbones,${representation}}
   seed: ${seed}
 
-# A small bank, as each member needs tasks of its own.
+# The bank is small, because each member learns only from the tasks for which it is chosen.
 representation:
   members: {count: 3, n_components: 8}
   intercept: false

@@ -1,5 +1,5 @@
 _target_: torch_lifelong.learners.PACBayes
-prior: centre # or subspace
+prior: centre # Either centre or subspace.
 n_components: 2
 penalty: null
 standardize: true

@@ -1,4 +1,5 @@
-# Add a member with +learner@learner.members.NAME=go_mtl, and drop one with learner.members.NAME=null.
+# Add a member with +learner@learner.members.NAME=go_mtl.
+# Drop one with learner.members.NAME=null.
 defaults:
   - /learner@members.hierarchical: hierarchical
   - /learner@members.ella_small: ella

@@ -1,5 +1,5 @@
 _target_: torch_lifelong.learners.SparseCoding
-n_components: null # half the features
+n_components: null # By default, half the number of features.
 radius: 1.0
 setting: ${setting}
 tolerance: 0.001

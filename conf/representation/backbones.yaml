@@ -1,1 +1,2 @@
 _target_: torch_lifelong.representations.Backbones
+combine: true

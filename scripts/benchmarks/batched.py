@@ -11,7 +11,7 @@ from dask.distributed import Client
 from scripts.benchmarks.protocol import COLUMNS, configured, final_score, print_table, split
 from scripts.benchmarks.workers import LOCAL
 from torch_lifelong import Model
-from torch_lifelong.data import chunks, pieces
+from torch_lifelong.data.large import chunks, local
 
 LEARNERS, WAYS = ("hierarchical", "ella"), ("batched", "streamed", "sharded")
 
@@ -30,7 +30,7 @@ def scores(name: str, column: str, seed: int, path: Path) -> list[float]:
 
     with (
         patch.object(chunks, "CHUNK_CELLS", train.size // 8),
-        patch.object(pieces, "PIECE_CELLS", train.size // 4),
+        patch.object(local, "PIECE_CELLS", train.size // 4),
     ):
         streamed = score(path)
     return [score(train, batch_tasks=1), score(train), streamed, score(dd.from_pandas(shuffled, 4))]

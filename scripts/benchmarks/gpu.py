@@ -8,7 +8,7 @@ import torch
 
 from scripts.benchmarks.protocol import configured, print_table, seconds, spread
 from torch_lifelong import Task
-from torch_lifelong.core.batches import TaskBatch
+from torch_lifelong.core.batch import TaskBatch
 from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.data import synthetic
 from torch_lifelong.extractors import ConvNet, Extraction
@@ -48,7 +48,7 @@ def batched(name: str, tasks: TaskBatch, device: str) -> None:
     """Learn tasks in batches on a device, and predict their rows."""
     learner = configured(f"learner={name}")().to(device)
     learner.learn_many(tasks)
-    learner.many_predictor(tasks.names, None)(tasks.x.to(device), tasks.sizes)
+    learner.batch_predictor(tasks.names)(tasks.x.to(device), tasks.sizes)
 
 
 def cases() -> dict[str, Callable[[str], object]]:

@@ -159,7 +159,7 @@ def main() -> None:
     rows = (
         [name, *row]
         for name, (make, ranges) in problems().items()
-        for row in savings(make, SEEDS, ranges)
+        for row in savings(make, SEEDS[:20] if make is banking else SEEDS, ranges)
     )
     print_table(["% of rows saved", "labels", "`suggest`", *ORDERS[2:]], rows)
     print_table(

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from torch_lifelong.data.hashing import row_hashes
-from torch_lifelong.data.write import write_chunks
+from torch_lifelong.data.dedup.hashing import row_hashes
+from torch_lifelong.data.io.write import write_chunks
 
 WIDTH, CHUNK = 10, 500_000
 

@@ -28,7 +28,7 @@ def learn(path: Path) -> None:
 def timed(n_workers: int, path: Path, small: Path) -> float:
     """Start a cluster, let its workers import what they need, and time a pass."""
     with Client(n_workers=n_workers, **LOCAL) as client:
-        client.run(__import__, "torch_lifelong.model.shards")
+        client.run(__import__, "torch_lifelong.model.large.dask")
         learn(small)
         return seconds(learn, path)
 

@@ -28,6 +28,7 @@ def summary(folder):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_going_on_learns_every_row_and_scores_it_first(days, command, capsys):
     Model(key="day").learn(days[:180]).save("a")
     days.loc[170, "y"] += 0.5
@@ -45,6 +46,7 @@ def test_going_on_learns_every_row_and_scores_it_first(days, command, capsys):
     np.testing.assert_allclose(sorted(found), sorted(days.y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", ["auto", "hierarchical", "hierarchical data.key=day"])
 def test_held_out_rows_are_written_out_and_can_be_learned_later(learner, days, command):
     command("train", TABLE, f"learner={learner} out=a")
@@ -56,6 +58,7 @@ def test_held_out_rows_are_written_out_and_can_be_learned_later(learner, days, c
     assert load("b").rows_to_learn(days, repeats=False).empty
 
 
+@pytest.mark.slow
 def test_a_cumulative_export_after_held_out_rows_counts_once(days, command):
     days[:120].to_csv("all.csv", index=False)
     command("train", TABLE, "learner=hierarchical out=0")
@@ -71,6 +74,7 @@ def test_a_night_with_nothing_new_leaves_the_model(days, command):
     assert load("b").predict(days).equals(load("a").predict(days))
 
 
+@pytest.mark.slow
 def test_a_correction_that_is_held_out_takes_the_wrong_row_away(days, command):
     Model(key="day").learn(days.assign(y=days.y + 100)).save("a")
     command("train", "model=a data.path=all.csv data.test_fraction=0.5 out=b")
@@ -167,6 +171,7 @@ def test_a_backtest_that_cannot_be_is_refused(settings, message, days):
         Model().backtest(days, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_the_command_backtests_and_then_learns_all(days, command):
     command("train", TABLE, "data.time=day data.split.origins=2 out=a")
@@ -177,6 +182,7 @@ def test_the_command_backtests_and_then_learns_all(days, command):
     assert "steps ahead" in Path("a/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "unit"), [("", "Tasks: 6"), ("data.split.origins=4", "Origins: 4")]
 )
@@ -189,6 +195,7 @@ def test_where_seeds_change_nothing_a_comparison_still_has_an_interval(
     assert unit in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_counts_with_weights_are_compared_with_plain_learners(days, command):
     days.assign(y=days.y.abs().round(), w=1 + days.index % 2).to_csv("all.csv", index=False)
     command("compare", TABLE, "data.kind=count data.weight=w learners=[pooled,auto] seeds=2 out=a")

@@ -17,6 +17,7 @@ def summary(folder):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("curriculum/*.yaml")))
 def test_every_curriculum_runs_to_its_budget(name, command):
     targets = "curriculum.targets=[3,4]" if "targeted" in name else ""
@@ -25,6 +26,7 @@ def test_every_curriculum_runs_to_its_budget(name, command):
     assert summary("a")["n_tasks"] == 6
 
 
+@pytest.mark.slow
 def test_evaluation_tasks_are_never_learned_and_rows_are_budgeted(command):
     command("train", SMALL, "data.evaluation_fraction=0.25 out=a")
     assert len(load("a").learner.names) == pd.read_csv("a/curve.csv").tasks.max() == 12
@@ -34,6 +36,7 @@ def test_evaluation_tasks_are_never_learned_and_rows_are_budgeted(command):
         command("train", SMALL, "budget.rows=3 out=c")
 
 
+@pytest.mark.slow
 def test_going_on_leaves_out_known_rows_and_spends_the_budget_on_new_ones(command, capsys):
     command("train", SMALL, "curriculum=infomax budget.tasks=4 out=a")
     command("train", SMALL, "model=a curriculum=infomax budget.tasks=4 out=b")
@@ -41,6 +44,7 @@ def test_going_on_leaves_out_known_rows_and_spends_the_budget_on_new_ones(comman
     assert "came in an earlier table" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_target_may_be_an_evaluation_task(command):
     targets = ",".join(map(str, range(9)))
     command(
@@ -49,9 +53,12 @@ def test_a_target_may_be_an_evaluation_task(command):
         f"curriculum=targeted_infomax curriculum.targets=[{targets}]",
         "data.evaluation_fraction=0.5 out=a",
     )
-    assert summary("a")["n_tasks"] == 8
+    # Only three of the nine targets are in the pool of eight tasks, and they are learned last.
+    order = pd.read_csv("a/tasks.csv").task
+    assert (order < 9).tolist() == [False] * 5 + [True] * 3
 
 
+@pytest.mark.slow
 def test_runs_that_learned_different_tasks_are_not_paired(command):
     command("train", "--multirun", SMALL, "curriculum=given,random budget.tasks=3 out=sweep")
     with pytest.raises(SystemExit, match="or tasks"):
@@ -64,6 +71,7 @@ def test_an_unsupported_pair_leaves_no_folder(command):
     assert not Path("a").exists()
 
 
+@pytest.mark.slow
 def test_suggest_ranks_the_stranger_first(command):
     command("train", "data=dictionary data.n_tasks=30 learner=ella out=a")
     table = synthetic.dictionary(n_tasks=30).table().query("task < 5").astype({"task": str})
@@ -77,6 +85,7 @@ def test_suggest_ranks_the_stranger_first(command):
     assert sorted(pd.read_csv("s.csv").task) == [0, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_suggest_chooses_among_unlabelled_tasks_and_rows(command, shops):
     shops[:80].to_csv("t.csv", index=False)
     offer = shops[80:].drop(columns="sold").assign(fee=np.arange(40) % 3 + 1)
@@ -103,6 +112,7 @@ def test_suggest_chooses_among_unlabelled_tasks_and_rows(command, shops):
         suggested("n=2")
 
 
+@pytest.mark.slow
 def test_compare_gives_the_scores_of_single_runs_and_of_a_sweep(command):
     command("compare", SMALL, "learners=[isolated,ella] seeds=2 data.validate=true out=a")
     command(
@@ -121,6 +131,7 @@ def test_compare_gives_the_scores_of_single_runs_and_of_a_sweep(command):
         command("compare", "runs=sweep out=c")
 
 
+@pytest.mark.slow
 def test_validation_never_reads_the_test_rows(command, shops):
     table = "data.path=t.csv data.task=shop data.target=sold data.validate=true"
     shops.to_csv("t.csv", index=False)
@@ -131,6 +142,7 @@ def test_validation_never_reads_the_test_rows(command, shops):
     assert summary("a") == summary("b")
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_compare_sets_curricula_beside_both_controls(command):
     command("compare", SMALL, "curricula=[infomax,targeted_infomax] n_targets=2 seeds=2 out=a")
@@ -139,6 +151,7 @@ def test_compare_sets_curricula_beside_both_controls(command):
     assert Path("a/report.html").read_text().count("<svg") == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", sorted(path.stem for path in CONF.glob("experiment/selection*.yaml"))
 )
@@ -146,7 +159,13 @@ def test_the_selection_experiments_run(name, command, request):
     if "synthetic" not in name:
         request.getfixturevalue("real_data")
     command("compare", f"experiment={name} seeds=1 curricula=[diversity] data.max_rows=12 out=a")
-    assert summary("a")["savings"]["diversity"]["tasks"]["value"] < 1
+    assert list(summary("a")["savings"]) == ["diversity", "largest first", "second random"]
+    n_tasks = {"selection_landmine": 15, "selection_schools": 70, "selection_synthetic": 30}[name]
+    curves = pd.read_csv("a/scores.csv").groupby("entry")
+    assert curves.tasks.last().tolist() == [n_tasks] * 4
+    assert curves.rows.last().tolist() == [12 * n_tasks] * 4
+    change = (curves.score.last() - curves.score.first()).mean()
+    assert change > 0 if "landmine" in name else change < 0  # AUC rises, and RMSE falls.
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_same_file_is_not_learned_twice(command, tmp_path):
     command("train", SHOPS, "data.test_fraction=0 out=a")
     with pytest.raises(SystemExit, match=r"all these rows before.*data.repeats=true"):
@@ -30,12 +31,14 @@ def test_the_same_file_is_not_learned_twice(command, tmp_path):
     assert summary(tmp_path / "b")["n_rows"] == 120
 
 
+@pytest.mark.slow
 def test_tasks_that_a_budget_left_out_are_learned_next_time(command, tmp_path):
     command("train", SHOPS, "budget.tasks=2 data.test_fraction=0 out=a")
     command("train", "model=a data.path=shops.csv out=b")
     assert summary(tmp_path / "b")["n_tasks"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sold", "region", "band"])
 def test_replayed_rows_are_predicted_before_their_labels(target, command, shops, tmp_path):
     shops["band"] = np.array(["low", "mid", "top"])[np.digitize(shops.price, [3.5, 6.5])]
@@ -58,6 +61,7 @@ def test_replayed_rows_are_predicted_before_their_labels(target, command, shops,
     assert (online["n_rows"], set(online["baselines"])) == (115, {"isolated", "pooled"})
 
 
+@pytest.mark.slow
 def test_a_replay_resumes_between_the_tasks_of_one_arrival(command, monkeypatch, tmp_path):
     job, update = f"{SHOPS} data.order=rows data.batch=10 checkpoint.every=1", Learner.update
     command("train", job, "out=a")
@@ -89,6 +93,7 @@ def test_a_column_that_splits_is_no_feature(command, shops, tmp_path):
     assert "part" not in load(tmp_path / "a").input_columns()
 
 
+@pytest.mark.slow
 def test_forgetting_leaves_a_new_model_and_the_old_one(command, tmp_path):
     command("train", SHOPS, "out=a")
     with pytest.raises(SystemExit, match="Quote"):
@@ -101,12 +106,14 @@ def test_forgetting_leaves_a_new_model_and_the_old_one(command, tmp_path):
     assert len(load(tmp_path / "a").learner.names) == 6
 
 
+@pytest.mark.slow
 def test_prediction_never_overwrites_one_of_its_files(command):
     command("train", SHOPS, "out=a")
     with pytest.raises(SystemExit, match="new table"):
         command("predict", "model=a data.path=*.csv out=shops.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_users_text_stays_text(command, shops, tmp_path, capsys):
     odd = ["<script>x</script>", "=1+1", "$\\frac$", "\x1b[31mred", "../up", "${oops}"]
@@ -131,6 +138,7 @@ def test_users_text_stays_text(command, shops, tmp_path, capsys):
     assert "&lt;script&gt;" in text
 
 
+@pytest.mark.slow
 def test_parkinsons_works_as_published(command, real_data, tmp_path):
     columns = "data.task='subject#' data.target=total_UPDRS data.ignore=[motor_UPDRS]"
     path = real_data / "parkinsons_updrs.data"

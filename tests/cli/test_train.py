@@ -47,6 +47,7 @@ def test_the_main_job(train, command, shops, capsys):
     assert errors.mean() == pytest.approx(summary("a")["score"])
 
 
+@pytest.mark.slow
 def test_held_out_rows_leave_no_mark_on_the_model(train, shops):
     train(TABLE, "out=a")
     held_out = split_rows(shops.shop, 0.2, 0).test
@@ -73,6 +74,7 @@ def test_going_on_adds_tasks_and_leaves_the_old_model(train, shops):
     assert Path("a/model.pt").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_run_is_never_overwritten_unasked(train, shops, capsys):
     train(TABLE, "out=a")
     written = Path("a/model.pt").stat().st_mtime_ns
@@ -88,6 +90,7 @@ def test_a_run_is_never_overwritten_unasked(train, shops, capsys):
     assert summary("a")["n_rows"] + summary("a")["n_rows_held_out"] == 119
 
 
+@pytest.mark.slow
 def test_each_run_and_each_job_gets_its_own_folder(train):
     train(TABLE, "logger=none")
     train(TABLE, "logger=none")
@@ -127,6 +130,7 @@ def test_a_mistake_is_named_without_a_traceback(mistake, named, train, capsys):
     assert not Path("a/model.pt").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.draws
 def test_users_text_stays_text_in_the_report(train, shops):
     shops["shop"] = shops.shop.replace({"york": "<script>$x^$</script>"})
@@ -145,5 +149,15 @@ def test_every_experiment_runs(name, command, request):
     if "landmine" in name or "schools" in name:
         request.getfixturevalue("real_data")
     command("train", f"experiment={name} out=a", "data.n_tasks=20" if "ewa" in name else "")
-    assert summary("a")["n_tasks"] >= 20
-    assert torch.load("a/model.pt", weights_only=True)["format"] == 2
+    result, model = summary("a"), load("a")
+    n_tasks = {"ella_landmine": 29, "ella_schools": 139}.get(name, 20)
+    assert result["n_tasks"] == len(model.learner.names) == n_tasks
+    assert name.startswith(result["learner"])
+    if name == "ella_landmine":
+        assert result["score"] == pytest.approx(0.780, abs=0.005)
+    elif name == "ella_schools":
+        assert result["score"] == pytest.approx(10.09, abs=0.05)
+    else:  # The noise alone has a squared error of 0.01.
+        certificate = result["certificate"]
+        assert 0.01 < certificate["comparator_loss"] < certificate["online_loss"] < 0.055
+    assert torch.load("a/model.pt", weights_only=True)["format"] == 3

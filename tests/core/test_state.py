@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from torch_lifelong.core.state import Records, Rows, transaction
+from torch_lifelong.core.state.records import Records, Rows, transaction
 
 
 def rows(count):

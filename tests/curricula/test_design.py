@@ -3,7 +3,7 @@ from itertools import islice
 import pytest
 import torch
 
-from torch_lifelong.core.beliefs import Beliefs
+from torch_lifelong.core.mixed_model import MixedModelPosterior
 from torch_lifelong.curricula import TargetedVarianceReduction, VarianceReduction, design
 from torch_lifelong.curricula.design import RowGains, TaskGains
 from torch_lifelong.curricula.posterior import Posterior
@@ -25,7 +25,9 @@ def scene(seed):
     covariances, importance = roots @ roots.mT, normal(5).exp()
     rows = normal(n, P), normal(n).exp(), normal(sum(HEIGHTS), P), HEIGHTS
     n_rows = torch.tensor(HEIGHTS).double()
-    beliefs = Beliefs(*rows, n_rows, normal(5).exp(), covariances[1:], normal(5, K), covariances[0])
+    beliefs = MixedModelPosterior(
+        *rows, n_rows, normal(5).exp(), covariances[1:], normal(5, K), covariances[0]
+    )
     return beliefs, importance, Posterior(beliefs, SIZES, importance, torch.ones(5).double())
 
 

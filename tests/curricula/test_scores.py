@@ -4,6 +4,7 @@ import torch
 
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.learners import ELLA, Hierarchical
+from torch_lifelong.learners.dictionary.ella import _code_probes
 from torch_lifelong.metrics.curve import Evaluation
 from torch_lifelong.metrics.scores import score
 from torch_lifelong.numerics import information
@@ -26,7 +27,8 @@ def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
     monkeypatch.setattr(information, "MOST_NUMBERS", 200)
     learner, _, probes = scene(ELLA(2, sparsity=0.2), kind)
     moments = probes.widen(learner.frame.value)
-    scale, units = moments.inverse_scale(), learner._present_units(moments)
+    shared = learner._shared_basis(moments, learner.likelihood)
+    scale, units = moments.inverse_scale(), shared.units
 
     def term(factor, codes):
         return np.kron(codes @ codes.T, factor.T @ factor)
@@ -36,7 +38,7 @@ def test_ellas_gains_are_the_dense_log_determinants(kind, monkeypatch):
     for name in learner.names:
         factor, _, codes = learner._stored(name, learner.shared.value.drawn)
         system += term(factor * scale, codes)
-    coder, codes = learner._code_probes(probes, moments)
+    coder, codes = _code_probes(probes, shared)
     grown = [system + term(*pair) for pair in zip(coder.factor, codes, strict=True)]
     assert np.allclose(
         learner.information_gain(probes), [(logdet(a) - logdet(system)) / 2 for a in grown]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.support.tables import assert_same, csv, encoded
 from torch_lifelong import Limits, Model
+from torch_lifelong.data.io.write import write_table
 from torch_lifelong.data.read import read_table
-from torch_lifelong.data.write import write_table
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Isolated
 

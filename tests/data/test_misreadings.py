@@ -56,6 +56,7 @@ def test_codes_for_missing_values_are_pointed_out_and_can_be_declared(shops, nam
     assert found == pytest.approx(model.predict(clean[:1]).prediction[0])
 
 
+@pytest.mark.slow
 def test_codes_are_declared_on_the_command_line(shops, command):
     shops.assign(price=shops.price.astype(object).mask(shops.index < 3, "unknown")).to_csv(
         "t.csv", index=False
@@ -73,7 +74,9 @@ def test_codes_are_declared_on_the_command_line(shops, command):
 @pytest.mark.filterwarnings("error")
 def test_a_usual_value_that_is_no_outlier_is_no_code(shops):
     model = learned(shops.assign(age=shops.index % 100, step=shops.index % 4 - 1))
-    assert len(model.encoding.names) == 5
+    assert model.encoding.names == ["price", "region = north", "region = south", "age", "step"]
+    centres = [feature.centre for feature in model.encoding.features[-2:]]
+    assert centres == pytest.approx([np.mean(shops.index % 100), 0.5])  # 99 and -1 are counted.
 
 
 @pytest.mark.parametrize(
@@ -172,8 +175,8 @@ def test_stata_and_spss_files_are_read_and_others_are_named(shops, tmp_path):
     for name in ("t.dta", "t.sav"):
         expect_same(learned(tmp_path / name), shops, learned(shops), shops)
     for name, message in {
-        "a.dta": "no sound Stata",
-        "a.sav": "no sound SPSS",
+        "a.dta": "not a valid Stata",
+        "a.sav": "not a valid SPSS",
         "a.rds": "R files",
     }.items():
         (tmp_path / name).write_bytes(b"\0\1")
@@ -237,7 +240,7 @@ def test_what_training_showed_settles_later_numbers(shops):
     later = shops[:3].assign(at=["09:00", "12:00", "18:00"], price=[2, 3, 1.25])
     typed = later.assign(at=[0.375, 0.5, 0.75], price=["2", "3", "1.250"])
     expect_same(model, typed, model, later)
-    with pytest.raises(InputError, match="no time such as"):
+    with pytest.raises(InputError, match="not a valid time, such as"):
         model.predict(later.assign(at="0900"))
 
 

@@ -12,8 +12,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torch_lifelong.data import dates, header, parsing
-from torch_lifelong.data.parsing import Column
+from torch_lifelong.data.io import header
+from torch_lifelong.data.parse import dates
+from torch_lifelong.data.parse.cells import (
+    Column,
+    are_codes,
+    is_missing,
+    read_numbers,
+    shown_decimal,
+)
 from torch_lifelong.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_lifelong.errors.InputWarning")
@@ -43,15 +50,15 @@ NUMBERS = {
 @pytest.mark.parametrize("value", NUMBERS)
 def test_numbers(value):
     for cell in NUMBERS[value].split("|"):
-        assert parsing.numbers(column(cell, "NA"), None)[0] == pytest.approx(value), cell
+        assert read_numbers(column(cell, "NA"), None)[0] == pytest.approx(value), cell
 
 
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (("$5", "€5"), "another currency"),
-        (("USD 5", "5 EUR"), "another currency"),
-        (("US$5", "HK$5"), "another currency"),
+        (("$5", "€5"), "not in the currency of"),
+        (("USD 5", "5 EUR"), "not in the currency of"),
+        (("US$5", "HK$5"), "not in the currency of"),
         (("5.00", "5.00 CR"), "credit or a debit"),
         (("1:02:03", "59:30"), "minutes and seconds"),
         (("5", "$"), "not a number"),
@@ -61,7 +68,7 @@ def test_numbers(value):
 )
 def test_numbers_in_doubt_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
-        parsing.numbers(column(*cells), None)
+        read_numbers(column(*cells), None)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +126,7 @@ def test_any_amount_is_read_rightly(cents, marks, money, minus, is_inside):
 
     cells = column(*map(written, cents))
     assert cells.looks_numeric
-    assert parsing.numbers(cells, None).tolist() == [each / 100 for each in cents]
+    assert read_numbers(cells, None).tolist() == [each / 100 for each in cents]
 
 
 @fuzzed
@@ -175,6 +182,7 @@ PIECES = [
 CELLS = st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | st.text(max_size=6)
 
 
+@pytest.mark.slow
 @fuzzed
 @given(
     st.lists(CELLS, min_size=1, max_size=3),
@@ -183,14 +191,14 @@ CELLS = st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | st.text(max
 )
 def test_any_cells_give_values_or_an_input_error(cells, decimal, order):
     found = column(*cells)
-    found.looks_numeric, parsing.are_codes(found), parsing.shown_decimal([found])
+    found.looks_numeric, are_codes(found), shown_decimal([found])
     dates.looks_like_dates(found), dates.are_compact(found), dates.shown_order(found.text)
     for read in (
-        lambda: parsing.numbers(found, decimal),
+        lambda: read_numbers(found, decimal),
         lambda: dates.days(found, order, near=19_500),
     ):
         with suppress(InputError), warnings.catch_warnings(action="error", category=RuntimeWarning):
-            assert (np.isfinite(read()) != parsing.is_missing(found.text)).all()
+            assert (np.isfinite(read()) != is_missing(found.text)).all()
 
 
 @fuzzed

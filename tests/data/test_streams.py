@@ -109,6 +109,7 @@ def test_classes_are_dealt_in_the_order_asked_for():
         dealt(order=[1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner", ["deep extractor=mlp", "class_incremental", "continual learner.min_steps=9"]
 )

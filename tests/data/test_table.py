@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.tables import assert_same, encoded, model_of
 from torch_lifelong import Model
-from torch_lifelong.data import columns, dates, parsing
+from torch_lifelong.data.encode import features
+from torch_lifelong.data.parse import cells, dates
 from torch_lifelong.data.read import read_table
 from torch_lifelong.data.sources import from_arrays, read_folder
 from torch_lifelong.data.table import Source, source_of
@@ -102,15 +103,15 @@ def test_each_column_is_parsed_once_in_a_call(shops, monkeypatch):
         parse = getattr(module, name)
         monkeypatch.setattr(module, name, counted)
 
-    for each in (parsing, "trimmed"), (parsing, "numbers"), (dates, "days"), (columns, "_levels"):
+    for each in (cells, "trimmed"), (cells, "read_numbers"), (dates, "days"), (features, "_levels"):
         count(*each)
     table = shops.assign(day=pd.date_range("2024-01-01", periods=120)).astype(str)
-    inputs = [("numbers", "price"), ("days", "day"), ("_levels", "region")]
+    inputs = [("read_numbers", "price"), ("days", "day"), ("_levels", "region")]
     inputs += [("trimmed", name) for name in table]
     model = Model(Isolated(), "shop", "sold")
     for rows in (table[:60], table):  # the second repeats the first
         model.learn(rows)
-        assert counts == dict.fromkeys([*inputs, ("numbers", "sold")], 1)
+        assert counts == dict.fromkeys([*inputs, ("read_numbers", "sold")], 1)
         counts.clear()
     model.predict(table)
     assert counts == dict.fromkeys(inputs, 1)

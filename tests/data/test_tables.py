@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support.tables import assert_same, csv, encoded
 from torch_lifelong import Model, load
-from torch_lifelong.data import parsing
-from torch_lifelong.data.parsing import Column
-from torch_lifelong.data.read import read_table
-from torch_lifelong.data.write import write_table
+from torch_lifelong.data.io.write import write_table
+from torch_lifelong.data.parse.cells import Column, Locale, read_numbers
+from torch_lifelong.data.read import Reader, read_table
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Isolated
 
@@ -65,6 +64,27 @@ def test_an_unreadable_file_is_named(name, contents, message, tmp_path):
     assert name in str(error.value)
 
 
+@pytest.mark.parametrize("encoding", ["klingon", "hex"])
+def test_an_unknown_encoding_is_named(encoding, tmp_path):
+    (tmp_path / "t.csv").write_text("shop,sold\nleeds,1")
+    with pytest.raises(InputError, match=f"t.csv': '{encoding}' is not a known text encoding"):
+        read_table(tmp_path / "t.csv", encoding=encoding)
+
+
+def test_a_failed_look_up_is_not_blamed_on_the_encoding(tmp_path, monkeypatch):
+    (tmp_path / "t.csv").touch()
+    monkeypatch.setattr(Reader, "by_ending", lambda self, path: {}["header"])
+    with pytest.raises(InputError, match=r"^Cannot read '.*t\.csv': 'header'$"):
+        read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(("advice", "ending"), [("", ""), ("Give a price", " Give a price.")])
+def test_the_caller_chooses_the_advice_for_a_cell_that_is_not_a_number(advice, ending):
+    with pytest.raises(InputError) as error:
+        Locale().numbers(Column(pd.Series(["1", "cheap"], name="cost")), advice=advice)
+    assert str(error.value) == f"Column 'cost', row 1: 'cheap' is not a number.{ending}"
+
+
 @pytest.mark.parametrize(
     ("cell", "message"), [("cheap", "row 5: 'cheap' is not a number"), ("inf", "not a finite")]
 )
@@ -77,17 +97,17 @@ def test_a_bad_cell_is_named_with_its_row(cell, message, shops):
 
 @given(st.lists(st.floats(-1e90, 1e90), min_size=1))
 def test_numbers_survive_being_written(values):
-    assert parsing.numbers(Column(pd.Series(map(repr, values))), None).tolist() == values
+    assert read_numbers(Column(pd.Series(map(repr, values))), None).tolist() == values
 
 
 def test_numbers_as_people_type_them():
     typed = pd.Series(["1,234.5", "$3", "50%", "(2)", "\u22121", " 1 000 ", "N/A"])
     assert np.array_equal(
-        parsing.numbers(Column(typed), None), [1234.5, 3, 0.5, -2, -1, 1000, np.nan], True
+        read_numbers(Column(typed), None), [1234.5, 3, 0.5, -2, -1, 1000, np.nan], True
     )
     with pytest.raises(InputError, match="decimal comma or a thousands comma"):
-        parsing.numbers(Column(pd.Series(["1,234", "12"])), None)
-    assert parsing.numbers(Column(pd.Series(["1,234", "1.000"])), ",").tolist() == [1.234, 1000]
+        read_numbers(Column(pd.Series(["1,234", "12"])), None)
+    assert read_numbers(Column(pd.Series(["1,234", "1.000"])), ",").tolist() == [1.234, 1000]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +168,14 @@ def test_labels_are_shared_only_if_tasks_draw_from_one_set(shops):
     assert {task.classes for task in shared} == {tuple("abcdefgh")}
     own = encoded(shops.assign(sold=shops.shop + shops.region))
     assert {len(task.classes) for task in own} == {2}
+
+
+def test_labels_are_shared_where_tasks_favour_one_but_now_and_then_show_another():
+    labels = [
+        [usual] * 9 + [usual if task % 2 else "a"] for task, usual in enumerate("abcdefgh" * 3)
+    ]
+    table = pd.DataFrame({"task": np.repeat(range(24), 10), "x": range(240), "y": np.ravel(labels)})
+    assert {task.classes for task in Model().tasks(table)} == {tuple("abcdefgh")}
 
 
 def test_text_that_looks_like_a_formula_is_written_inert(tmp_path):

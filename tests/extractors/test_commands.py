@@ -13,7 +13,15 @@ from torch_lifelong.data.episodes import class_splits
 from torch_lifelong.data.sources import read_folder
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import MLP, ConvNet, HuggingFace
-from torch_lifelong.learners import ELLA, EWALL, ClassIncremental, Deep, Hierarchical, Portfolio
+from torch_lifelong.learners import (
+    ELLA,
+    EWALL,
+    Auto,
+    ClassIncremental,
+    Deep,
+    Hierarchical,
+    Portfolio,
+)
 from torch_lifelong.representations import Backbones
 
 SMALL = "extractor=convnet extractor.channels=8"
@@ -94,9 +102,11 @@ def test_frozen_and_trained_extractors_are_compared(command, photos):
     assert (pd.read_csv("a/scores.csv").score > 0.7).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "frozen"),
     [
+        (Auto, True),
         (Hierarchical, True),
         (lambda: Hierarchical(full_width=10), True),
         (ClassIncremental, True),
@@ -113,6 +123,7 @@ def test_an_export_takes_prepared_images(learner, frozen, photos, tmp_path):
     assert np.allclose(found.amax(1), model.predict(table[:12]).probability, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_export_takes_texts_of_any_length(tiny_models, reviews, tmp_path):
     extractor = HuggingFace(str(tiny_models / "text"))
     model = Model(Hierarchical(), "shop", "verdict", input="text", extractor=extractor)
@@ -134,6 +145,7 @@ def test_an_export_takes_unscaled_columns(learner, task, shops, tmp_path):
     assert np.allclose(found, model.predict(shops.assign(shop=task)).prediction, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_an_export_runs_without_this_package(command, shops):
     model = Model(Hierarchical(), "shop", "sold", features=["price"]).learn(shops)
     model.save("a")
@@ -149,12 +161,15 @@ def test_an_export_runs_without_this_package(command, shops):
         command("export", "model=a task=leds out=leeds.pt2")
 
 
+@pytest.mark.slow
 def test_a_bank_is_weighed_from_the_command_line(command, photos, tiny_models):
     bank = f"extractor=bank extractor.members=[{tiny_models}/image]"
     command("train", "data.path=photos learner=ewa_ll out=a", bank)
     assert isinstance(load("a").learner.representation, Backbones)
+    assert len(load("a").learner.weights()) == 2  # the backbone, and its learned metric
+    assert summary("a")["score"] > 0.85
     command("compare", "data.path=photos learners=[hierarchical,ewa_ll] seeds=1 out=b", bank)
-    assert len(pd.read_csv("b/scores.csv")) == 2
+    assert (pd.read_csv("b/scores.csv").score > 0.85).tolist() == [True, True]
 
 
 def test_one_extractor_serves_ewa_ll_as_the_refusal_says(command, photos):

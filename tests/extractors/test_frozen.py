@@ -15,6 +15,7 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Concatenated, ConvNet, Extraction, HuggingFace, Network, Timm
 from torch_lifelong.extractors.frozen import Frozen
 from torch_lifelong.learners import EWALL, Hierarchical, Isolated
+from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.representations import Backbones
 
 ARRAYS = np.random.default_rng(0).random((20, 3, 4, 4), np.float32)
@@ -125,6 +126,8 @@ def test_ewa_ll_finds_the_backbone_that_sees_colour(photos, tmp_path):
     table = read_folder(photos)
     model = Model(EWALL(Backbones()), extractor=bank).learn(table)
     assert model.learner.representation.widths == {"grey.8": 72, "colour": 144}
-    assert model.learner.weights()[1] > 0.9
+    assert guarantee(model.learner).lines[0] == "The best backbone alone is colour."
+    alone = Model(EWALL(Backbones(combine=False)), extractor=bank).learn(table)
+    assert alone.learner.weights()[1] > 0.9
     model.save(tmp_path)
     assert load(tmp_path).predict(table).prediction.tolist() == table.y.tolist()

@@ -78,7 +78,7 @@ def test_episodes_have_their_shots_and_other_queries(photos):
     shots, queries = episodes(read_folder(photos), 20, ways=3, shots=1, queries=2)
     assert shots.groupby(["task", "y"]).size().tolist() == [1] * 60
     assert queries.groupby(["task", "y"]).size().equals(2 * shots.groupby(["task", "y"]).size())
-    assert shots.merge(queries, on=["task", "x"]).empty
+    assert shots.merge(queries, on="x").empty  # No episode is scored on what another learns.
     with pytest.raises(InputError, match="0 classes have that many rows"):
         episodes(read_folder(photos), 1, shots=5)
 

@@ -12,7 +12,7 @@ from torch_lifelong.core.inputs import open_image
 from torch_lifelong.extractors import HuggingFace
 from torch_lifelong.extractors.huggingface import RECIPE
 from torch_lifelong.extractors.identity import design_hash
-from torch_lifelong.model.serialization import from_config, get_config
+from torch_lifelong.model.persist.serialization import from_config, get_config
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 VISION = SMALL | {"image_size": 16, "patch_size": 8}

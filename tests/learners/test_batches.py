@@ -6,8 +6,7 @@ import torch
 
 from tests.support.pretend import GPU, PretendGPU
 from torch_lifelong import Task
-from torch_lifelong.core.batches import TaskBatch
-from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.batch import TaskBatch
 from torch_lifelong.data import synthetic
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import ELLA, Auto, Hierarchical, Isolated, Pooled
@@ -92,9 +91,12 @@ def test_predict_many_is_predict_for_each(make, kind):
     learner = together(make(), tasks)
     names = [None, *learner.names[::-1], None, tasks[0].name]
     xs = [tasks[2].x[: 7 * index % 23].float() for index in range(len(names))]
-    for level in (None, 0.8)[: 1 + hasattr(learner, "predict_interval")]:
-        expected = Learner.predict_many(learner, names, xs, level)
-        torch.testing.assert_close(learner.predict_many(names, xs, level), expected)
+    means = [learner.predict(name, x) for name, x in zip(names, xs, strict=True)]
+    torch.testing.assert_close(learner.predict_many(names, xs), means)
+    if hasattr(learner, "predict_interval"):
+        ends = [learner.predict_interval(name, x, 0.8) for name, x in zip(names, xs, strict=True)]
+        expected = [torch.stack([mean, *pair], 1) for mean, pair in zip(means, ends, strict=True)]
+        torch.testing.assert_close(learner.predict_many(names, xs, 0.8), expected)
     with pytest.raises(KeyError, match="nobody"):
         learner.predict_many([None, "nobody"], xs[:2])
     with pytest.raises(InputError, match="nan at row 1,"):
@@ -175,6 +177,7 @@ def test_batches_on_the_gpu_match_the_cpu(make, kind, gpu):
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 @kinds
 @pytest.mark.parametrize("make", [*LINEAR, Auto])
 def test_the_host_waits_for_a_batch_and_not_for_its_tasks(make, kind):

@@ -26,6 +26,7 @@ LEARNERS = [
     "learner=ewa_ll representation=bank representation.members.count=2",
     "learner=ewa_ll representation=backbones +representation.widths={a:3,b:4}",
     "learner=hierarchical learner.full_width=4",
+    "learner=auto learner.full_width=4",
     "learner=ella learner.n_components=60",  # which the iterative solver serves
     "learner=pac_bayes learner.prior=subspace",
     "learner=deep learner._target_=torch_lifelong.learners.FineTuning",
@@ -46,6 +47,7 @@ def predictions(learner, tasks):
     return torch.stack([*found, learner.solve(tasks[-1].replace(name="new")).predict(x)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", LEARNERS)
 def test_a_learner_stays_on_the_gpu_and_matches_the_cpu(overrides, gpu):
     config = configured(overrides)
@@ -70,6 +72,7 @@ def test_a_learner_stays_on_the_gpu_and_matches_the_cpu(overrides, gpu):
             torch.testing.assert_close(each, expected, rtol=0, atol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", LEARNERS)
 def test_the_host_does_not_wait_for_each_row(overrides):
     def waits(n_rows):
@@ -83,6 +86,7 @@ def test_the_host_does_not_wait_for_each_row(overrides):
     assert waits(120) - waits(60) < 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curriculum", choices("curriculum"))
 @pytest.mark.parametrize("learner", ["hierarchical", "hierarchical learner.full_width=4", "ella"])
 def test_a_curriculum_chooses_alike(curriculum, learner, gpu):
@@ -105,6 +109,7 @@ def test_a_curriculum_chooses_alike(curriculum, learner, gpu):
             assert run(GPU, kind) == (order, pytest.approx(scores))
 
 
+@pytest.mark.slow
 def test_time_groups_and_trees_on_the_gpu_match_the_cpu(gpu):
     random, day = np.random.default_rng(0), np.tile(np.arange(42), 8)
     rows = pd.DataFrame({"task": np.arange(336) // 42, "day": day, "x": random.normal(size=336)})

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
@@ -17,6 +15,7 @@ LIGHTER = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in CONF.glob("learner/*.yaml")))
 def test_every_configured_learner_keeps_the_rules(name):
     with initialize_config_dir(str(CONF), version_base="1.3"):
@@ -38,7 +37,7 @@ class Forgetful(Regression):
     def absorb(self, task, statistics):
         self.calls = getattr(self, "calls", 0) + 1
         rows, fit = statistics
-        super().absorb(task, (rows, replace(fit, weights=fit.weights + self.calls / 100)))
+        super().absorb(task, (rows, fit._replace(weights=fit.weights + self.calls / 100)))
 
 
 class Homeless(Regression):

@@ -31,6 +31,7 @@ def fit(learner, batch_tasks, *callbacks, tasks=TRAINS, resume=None, **options):
     return module, sizes.found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [Hierarchical, Auto])
 def test_each_task_of_a_step_is_scored_on_arrival_beside_the_baselines(make):
     boards = []
@@ -69,6 +70,7 @@ def test_a_batched_run_resumes_exactly(tmp_path):
     expect_same(saved(resumed.learner), saved(fit(Hierarchical(), 7)[0].learner), "they differ")
 
 
+@pytest.mark.slow
 def test_no_row_is_predicted_after_its_label_in_batches_of_arrivals(command):
     table, found = chain(20, 6), []
     for name, rows in {

@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch.utils.data import DataLoader
 
 from torch_lifelong.curricula import Random
-from torch_lifelong.data.batches import Arrival
+from torch_lifelong.data.arrivals import Arrival
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Deep, FineTuning, Hierarchical, Pooled, SparseCoding
 from torch_lifelong.loop import (
@@ -57,6 +57,7 @@ def test_a_bare_trainer_takes_one_pass_and_saves_a_fitted_learner():
     expect_same(saved(loaded.learner), saved(taught(batch_learner(), TRAINS)), "it differs")
 
 
+@pytest.mark.slow
 def test_the_order_of_callbacks_changes_no_score():
     tasks, found = TRAINS[:3], []
     arrivals = [Arrival([task], [np.arange(12) + 12 * i]) for i, task in enumerate(tasks)]

@@ -39,7 +39,8 @@ def test_the_loop_is_a_plain_loop_over_learn(precision):
 
 def test_the_gradient_scaler_of_half_precision_is_left_asleep():
     scaled = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
-    assert len(fit(Hierarchical(), CurriculumCallback(), plugins=[scaled]).names) == len(TASKS)
+    learner = fit(Hierarchical(), CurriculumCallback(), plugins=[scaled])
+    expect_same(saved(learner), saved(fit(Hierarchical(), CurriculumCallback())), "the state")
 
 
 def test_a_curriculum_sees_every_earlier_update():

@@ -53,6 +53,7 @@ def test_each_term_of_the_fixed_rate_bound_is_nearly_reached(adversary, size, ra
     assert tightness * certificate.bound < certificate.regret <= certificate.bound
 
 
+@pytest.mark.slow
 @given(st.integers(0, 999), st.integers(2, 6), st.sampled_from(["adaptive", "theory", 0.3]))
 def test_no_adversary_breaks_the_bound_at_any_time(seed, size, rate):
     random = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from tests.support.configs import choices, configured
 from tests.support.tables import model_of
 from torch_lifelong import Limits, Model, load
 from torch_lifelong.cli.config import create_learner
-from torch_lifelong.data.hashing import row_hashes
+from torch_lifelong.data.dedup.hashing import row_hashes
 from torch_lifelong.data.synthetic import dictionary
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import ELLA, EWALL, ClassIncremental, Hierarchical, Isolated
@@ -30,6 +30,7 @@ def test_results_do_not_depend_on_the_order_of_columns(make, shops, order):
     np.testing.assert_allclose(model_of(shops[order], make()).predict(shops), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 @SHARING
 @given(order=ORDERS)
 def test_once_encoded_any_order_of_columns_is_bit_identical(shops, order):

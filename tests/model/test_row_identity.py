@@ -36,6 +36,7 @@ def n_rows(model):
     return sum(len(each.y) for each in learner.rows.values())
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize("make", [Auto, Hierarchical])
 @pytest.mark.parametrize(
@@ -92,6 +93,7 @@ def test_a_corrected_row_is_as_if_it_had_always_been_right(how, months):
     assert (model.predict(months) - expected).abs().max(axis=None) < 0.01 * error
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize(("key", "seed"), [("id", 0), ("id", 1), ((), 2), ((), 3)])
 def test_a_random_walk_never_loses_or_doubles_a_row(key, seed, tmp_path):
@@ -160,9 +162,9 @@ def test_a_learner_that_keeps_no_rows_refuses_by_name(make, months):
     ("key", "message"),
     [
         ("year", "task 'a', row 0 and row 5 have the same 'year'"),
-        ("task", "the task is not enough"),
+        ("task", "key has only the task"),
         ("y", "both the key and the target"),
-        ("note", "row 0.*is no key"),
+        ("note", "row 0.*every row needs a key"),
     ],
 )
 def test_a_key_that_is_none_is_refused(key, message, months):

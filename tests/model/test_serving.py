@@ -45,6 +45,9 @@ CASES = {
     "auto count": (Auto, "count", {"exposure": "hours"}),
     "auto binary": (Auto, "binary", {}),
     "auto classes": (Auto, "classes", {"kind": "multiclass"}),
+    "wide": (lambda: Auto(full_width=2), "number", {}),
+    "wide binary": (lambda: Auto(full_width=2), "binary", {}),
+    "wide classes": (lambda: Auto(full_width=2), "classes", {"kind": "multiclass"}),
     "hierarchical": (Hierarchical, "number", {"scale": False}),
     "hierarchical binary": (Hierarchical, "binary", {}),
     "low rank": (lambda: Hierarchical(full_width=2), "number", {}),
@@ -118,6 +121,7 @@ def in_onnxruntime(path, rows):
     return {key: each for key, each in found.items() if each.ndim == 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
     [
@@ -134,6 +138,7 @@ def test_one_onnx_file_agrees_with_predict_for_all_tasks(case, tmp_path):
     assert b"site-packages" not in (tmp_path / "a.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_one_task_as_onnx_and_all_for_torch(tmp_path):
     model, rows = learned("hierarchical"), ROWS.assign(chain="Köln", shop=1)
     model.export("Köln/1", tmp_path / "a.onnx")
@@ -161,14 +166,30 @@ def test_one_task_as_onnx_and_all_for_torch(tmp_path):
     assert np.allclose(found, model.predict(ROWS.assign(chain="Köln", shop=1)).prediction)
 
 
+@pytest.mark.slow
+def test_late_constant_and_coded_cells_are_served_as_predict_reads_them(tmp_path):
+    table = sales().assign(id=range(420), rate=[0.3, 0.1 + 0.2] * 210)
+    model = Model(Hierarchical(), ["chain", "shop"], key="id", missing=[-999])
+    model.learn(table[:200].drop(columns="hours")).learn(table[200:], add="hours")
+    rows = ROWS.assign(rate=0.1 + 0.2)
+    rows.loc[:9, "hours"], rows.loc[8:15, "price"] = np.nan, -999
+    expected = model.predict(rows, None)
+    expect_close(model.predictor()(rows.to_dict("records")), expected, 1e-9)
+    model.export(tmp_path / "a.onnx")
+    expect_close(in_onnxruntime(tmp_path / "a.onnx", rows), expected, 1e-9)
+
+
 def test_what_cannot_be_exported_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"\*\.onnx or \*\.pt2"):
         learned("ella").export("Köln/1", tmp_path / "a.zip")
     with pytest.raises(InputError, match="Export one task"):
         learned("low rank binary").export(tmp_path / "a.onnx")
+    with pytest.raises(InputError, match="needs a path"):
+        learned("ella").export("Köln/1")
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_command_exports_all_tasks_unless_one_is_named(command, capsys):
     learned("hierarchical").save("m")
     command("export", "model=m out=a.onnx")

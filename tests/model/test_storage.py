@@ -15,7 +15,7 @@ from tests.support.tables import chain, model_of, rows_learned
 from torch_lifelong import Model, load
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import Auto, Isolated
-from torch_lifelong.model import storage
+from torch_lifelong.model.persist import storage
 from torch_lifelong.utils import store
 from torch_lifelong.utils.files import sole_writer
 
@@ -34,12 +34,16 @@ def stored(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "file", sorted(set(SAVED.glob("*/*.pt")) - {SAVED / "2/stored.pt"}), ids=lambda file: file.stem
+    "file", sorted({*SAVED.glob("*/*.pt")} - {*SAVED.glob("*/stored*")}), ids=lambda file: file.stem
 )
 def test_any_saved_model_moves_to_a_store_and_goes_on_as_it_would_have(file, tmp_path):
-    rows, whole = pd.read_csv(file.parent / "rows.csv"), load(file)
+    own_rows = file.with_suffix(".rows.csv")
+    rows = pd.read_csv(own_rows if own_rows.exists() else file.parent / "rows.csv")
+    whole = load(file)
     load(file).save(tmp_path, store=True)
     new = pd.concat([rows[:9].assign(shop="new"), rows[:3]], ignore_index=True)
+    if whole.columns.key:
+        new = new.drop_duplicates(["shop", *whole.columns.key])
     load(tmp_path).learn(new, repeats=True).save(tmp_path)
     load(tmp_path).save(tmp_path / "back.pt")
     expected = whole.learn(new, repeats=True).predict(rows)

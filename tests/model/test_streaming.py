@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.tables import chain, csv, model_of, rmse, rows_learned
 from torch_lifelong import load
-from torch_lifelong.data.chunks import Files
+from torch_lifelong.data.large.chunks import Files
 from torch_lifelong.data.read import read_table
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.learners import ELLA, Auto, Hierarchical, Isolated
@@ -47,6 +47,7 @@ def test_chunks_make_up_the_table_that_is_read_at_once(name, tmp_path):
     pd.testing.assert_frame_equal(pd.concat(chunks).astype(str), read_table(path).astype(str))
 
 
+@pytest.mark.slow
 def test_a_file_as_it_is_saved_gives_the_clean_ones_model(tmp_path):
     header, *lines = csv(TABLE, sep=";", decimal=",").splitlines()
     rows = [f"{line};" for line in lines]
@@ -59,6 +60,7 @@ def test_a_file_as_it_is_saved_gives_the_clean_ones_model(tmp_path):
     assert rmse(found, LATER) == pytest.approx(rmse(clean, LATER), rel=0.002)
 
 
+@pytest.mark.slow
 def test_several_files_may_order_and_spell_their_columns_differently(tmp_path):
     written(TABLE[:900], tmp_path / "1.csv")
     written(TABLE[900:].iloc[:, ::-1].rename(columns=str.upper), tmp_path / "2.csv")
@@ -83,19 +85,21 @@ def test_a_task_larger_than_a_piece_keeps_its_rows_in_order(tmp_path):
     assert model.learner.rows["only"].y.tolist() == TABLE.sold.tolist()
 
 
+@pytest.mark.slow
 def test_a_large_task_is_searched_whole_for_repeats_or_else_refused(tmp_path, monkeypatch):
     cycle = pd.concat([TABLE[:50].assign(shop="big")] * 40)
     table = pd.concat([TABLE[:900], TABLE.assign(shop="only"), cycle], ignore_index=True)
     path, counts = written(table, tmp_path / "t.parquet"), table.shop.value_counts().to_dict()
     with pytest.warns(InputWarning, match="came in an earlier table"):
         assert rows_learned(model_of(table).learn(path)) == counts
-    monkeypatch.setattr("torch_lifelong.data.pieces.WHOLE_TASK", 2)
+    monkeypatch.setattr("torch_lifelong.data.large.local.WHOLE_TASK", 2)
     model = model_of(path)
     assert rows_learned(model) == counts
     with pytest.raises(InputError, match="too many rows here to be searched"):
         model.learn(path)
 
 
+@pytest.mark.slow
 def test_one_date_settles_the_order_for_all_pieces(tmp_path):
     days = pd.Series([f"{1 + row % 12:02}/{1 + row % 7:02}/2024" for row in range(1800)])
     model = model_of(TABLE.assign(day=days.mask(days.index == 0, "01/31/2024")))
@@ -104,6 +108,7 @@ def test_one_date_settles_the_order_for_all_pieces(tmp_path):
     pd.testing.assert_frame_equal(found.reset_index(drop=True), model.predict(table))
 
 
+@pytest.mark.slow
 def test_files_of_other_types_and_a_partitioned_folder_are_predicted(command):
     model_of(TABLE).save("a")
     written(TABLE[:900].assign(price=1, extra=0), Path("1.parquet"))
@@ -117,13 +122,14 @@ def test_files_of_other_types_and_a_partitioned_folder_are_predicted(command):
 
 
 def test_a_run_goes_on_though_the_scored_tasks_have_no_new_rows(command, monkeypatch):
-    monkeypatch.setattr("torch_lifelong.model.streaming.ASIDE_ROWS", 100)
+    monkeypatch.setattr("torch_lifelong.model.large.source.HOLDOUT_ROWS", 100)
     model_of(TABLE).save("a")
     written(pd.concat([TABLE, LATER[LATER.shop == "s7"]]), Path("t.parquet"))
     command("train", "model=a data.path=t.parquet engine=arrow out=b")
     assert rows_learned(load("b")) == COUNTS | {"s7": 60}
 
 
+@pytest.mark.slow
 def test_a_file_that_comes_again_is_known_and_said_so_once(tmp_path):
     model = model_of(written(TABLE, tmp_path / "t.parquet"))
     with pytest.warns(
@@ -134,6 +140,7 @@ def test_a_file_that_comes_again_is_known_and_said_so_once(tmp_path):
     assert rows_learned(model) == dict.fromkeys(COUNTS, 60)
 
 
+@pytest.mark.slow
 def test_a_bad_cell_in_any_piece_is_named_and_changes_nothing(tmp_path):
     model = model_of(chain(9, 9, first=100))
     before = saved(model.learner)
@@ -147,10 +154,11 @@ def test_a_bad_cell_in_any_piece_is_named_and_changes_nothing(tmp_path):
     assert rows_learned(model).items() >= COUNTS.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["p.parquet", "p.csv.gz"])
 def test_the_commands_stream_what_is_large(command, monkeypatch, out):
-    monkeypatch.setattr("torch_lifelong.data.chunks.LARGE", 10_000)
-    monkeypatch.setattr("torch_lifelong.model.streaming.ASIDE_ROWS", 200)
+    monkeypatch.setattr("torch_lifelong.data.large.chunks.LARGE", 10_000)
+    monkeypatch.setattr("torch_lifelong.model.large.source.HOLDOUT_ROWS", 200)
     written(TABLE, Path("t.parquet"))
     command("train", TRAIN, "data.path=t.parquet out=a")
     summary = json.loads(Path("a/summary.json").read_text())
@@ -171,3 +179,13 @@ def test_the_commands_stream_what_is_large(command, monkeypatch, out):
 def test_what_needs_the_whole_table_is_refused_by_name(command, setting):
     with pytest.raises(SystemExit, match=f"{setting[:10]}.* needs the whole table"):
         command("train", TRAIN, "data.path=t.csv engine=arrow", setting)
+
+
+def test_an_update_streams_even_a_small_file_if_that_engine_is_chosen(command, monkeypatch):
+    table = chain(4, 10)
+    model_of(table[:20]).save("a")
+    table[20:].to_csv("later.csv", index=False)
+    monkeypatch.setattr("torch_lifelong.data.large.chunks.CHUNK_CELLS", 10**6)
+    monkeypatch.delattr("torch_lifelong.data.large.chunks.Files.read")
+    command("update", "model=a data.path=later.csv engine=arrow")
+    assert rows_learned(load("a")) == table.shop.value_counts().to_dict()

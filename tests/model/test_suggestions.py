@@ -140,7 +140,7 @@ def test_a_gpu_makes_the_same_choices(make, gpu):
         (OFFER, {"cost": OFFER.x0}, "a column's name"),
         (OFFER, {"cost": "price"}, "no column 'price'"),
         (OFFER, {"cost": "rows", "budget": 3}, "buys nothing"),
-        (OFFER.assign(price=-1), {"cost": "price"}, "is no cost"),
+        (OFFER.assign(price=-1), {"cost": "price"}, "is not a valid cost"),
         (OFFER.assign(price=OFFER.index), {"cost": "price"}, "differs from its task"),
     ],
 )

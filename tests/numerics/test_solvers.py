@@ -44,36 +44,32 @@ def test_lasso_copes_with_equal_and_empty_columns():
     assert torch.allclose(x @ code, 3 * x[:, 0], atol=1e-4)
 
 
-@given(seeds)
-def test_every_basis_solver_matches_the_kronecker_formula(seed):
-    draw, d, k = normal(seed), 7, 3
-    terms = [basis.Term(draw(r, d), draw(k, c)) for r, c in [(3, 1), (25, 2), (1, 1), (20, 3)]]
-    scale, target, penalty = draw(d).abs() + 0.5, draw(d, k), torch.eye(k) + 0.1 + 0 * draw(k, k)
-    system = np.kron(penalty, np.eye(d))
-    for factor, codes in terms:
-        system += np.kron(codes @ codes.T, (factor * scale).T @ (factor * scale))
-    expected = np.linalg.solve(system, target.T.flatten()).reshape(k, d).T
+def solved(system, apply, scale, penalty, start):
+    settings = {"n_tasks": 4, "n_updates": 4, "tolerance": 1e-10}
+    return system.solve(apply, scale, penalty, start=start, **settings)[1]
 
-    matrix, stack = torch.zeros(k, d, k, d).double(), basis.FactorStack.of(terms[:1])
+
+@given(seeds, st.sampled_from([7, 80]))  # solved directly, and by iteration
+def test_every_basis_solver_matches_the_kronecker_formula(seed, d):
+    draw, k = normal(seed), 3
+    shapes = [(3, 1), (25, 2), (1, 1), (20, 3)]
+    terms = [basis.Term(draw(r, d), draw(r, c), draw(k, c)) for r, c in shapes]
+    scale, penalty = draw(d).abs() + 0.5, torch.eye(k).double() + 0.1
+    matrix, target = np.kron(penalty, np.eye(d)), torch.zeros(k, d).double()
+    for factor, response, codes in terms:
+        matrix += np.kron(codes @ codes.T, (factor * scale).T @ (factor * scale))
+        target += codes @ response.T @ factor * scale
+    expected = np.linalg.solve(matrix, target.flatten()).reshape(k, d).T
+
+    system = basis.System.empty(draw(d, k))
     for term in terms:
-        matrix = basis.add_term(matrix, *term.grams())
-    for term in terms[1:]:
-        stack = stack.extended(term)
-    assert np.allclose(basis.solve_directly(matrix, scale, penalty, target), expected)
+        system = system.plus(basis.Term(*(field[None] for field in term)))
+    stack = basis.FactorStack.of(terms[:1]).extended(terms[1:2]).extended(terms[2:])
     blocks = stack.rows[: stack.height].view(-1, basis.BLOCK, d)
-    batched = partial(basis.apply_batched, blocks, stack.codes)
-    for apply in (stack.apply, batched, partial(basis.apply_matrix, matrix)):
-        found = basis.solve_iteratively(
-            apply,
-            scale,
-            penalty,
-            target,
-            start=draw(d, k),
-            spectrum=basis.Spectrum.of(terms[1].factor.T @ terms[1].factor),
-            products=sum(codes @ codes.T for _, codes in terms),
-            tolerance=1e-10,
-        )
-        assert np.allclose(found, expected, atol=1e-5)
+    for apply in (stack.apply, partial(basis.apply_batched, blocks, stack.codes)):
+        assert np.allclose(solved(system, apply, scale, penalty, draw(d, k)), expected, atol=1e-5)
+    dense = system.made_dense(terms)
+    assert np.allclose(solved(dense, None, scale, penalty, draw(d, k)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(30, 1), (2, 1), (30, 4), (2, 4)])
@@ -118,6 +114,7 @@ def test_the_direct_solve_solves_the_scaled_system(d, k):
     rows, codes = (torch.from_numpy(random.normal(size=(n // 2 + 1, n))) for n in (d * k, k))
     matrix, penalty = (rows.T @ rows).view(k, d, k, d), codes.T @ codes + torch.eye(k)
     scale, target = torch.from_numpy(random.random(d)), torch.from_numpy(random.random((d, k)))
-    found = basis.solve_directly(matrix, scale, penalty, target)
-    image = scale * basis.apply_matrix(matrix, scale * found.T) + penalty @ found.T
-    torch.testing.assert_close(image.T, target)
+    system = basis.System.empty(target)._replace(matrix=matrix, target=target)
+    solution = solved(system, None, scale, penalty, target).T
+    image = scale * torch.tensordot(matrix, scale * solution) + penalty @ solution
+    torch.testing.assert_close(image, scale * target.T)

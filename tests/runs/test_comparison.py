@@ -24,6 +24,7 @@ def summary(folder):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
+@pytest.mark.slow
 def test_learners_score_as_in_the_command_and_in_single_runs(command, table):
     models = {"isolated": Model(Isolated()), "hierarchical": Model(Hierarchical())}
     result = runs.compare(models, table, out="a", seeds=2, seed=3)
@@ -37,6 +38,7 @@ def test_learners_score_as_in_the_command_and_in_single_runs(command, table):
     assert swept == pytest.approx(result.summary["learners"]["isolated"]["score"])
 
 
+@pytest.mark.slow
 def test_curricula_save_as_in_the_command(command, table):
     curricula = {"infomax": InfoMax, "targeted_infomax": partial(TargetedInfoMax, "drawn")}
     runs.compare(Model(Hierarchical()), table, out="a", curricula=curricula, n_targets=2, seeds=2)

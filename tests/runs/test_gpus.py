@@ -63,6 +63,7 @@ def surroundings(_):
     return distributed.all_gather_object((multiprocessing.get_start_method(), distributed.cores()))
 
 
+@pytest.mark.slow
 def test_every_rank_starts_workers_alike_and_has_its_share_of_the_cores():
     found = run_ranks(surroundings, Hardware([torch.device("cpu")] * 2, 1), None)
     assert found == [("fork", len(os.sched_getaffinity(0)) // 2)] * 2

@@ -47,6 +47,7 @@ def die_while_writing(name):
     os.fsync = sync
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "n_ranks"),
     [
@@ -88,6 +89,7 @@ def signal_in_task(turn, rank, number):
     signal.signal(signal.SIGUSR2, requeue)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_ranks", [1, 2])
 def test_a_signal_to_any_rank_stops_all_after_the_task(n_ranks, command, tmp_path):
     job = "data.n_tasks=20 learner=ewa_ll representation=bank"
@@ -108,6 +110,7 @@ def limit_files(size):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_ranks", [1, 2])
 def test_a_full_disk_leaves_the_last_checkpoint_whole(n_ranks, command, tmp_path):
     job = f"{JOB} data.n_tasks=60"
@@ -121,6 +124,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(n_ranks, command, tmp_path
     assert_identical(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_second_run_on_one_folder_is_refused_and_harms_nothing(command, tmp_path):
     first = after_a_new_checkpoint(partial(Run, tmp_path, f"{JOB} out=b"), tmp_path)
     first.send(signal.SIGSTOP)

@@ -44,6 +44,7 @@ def finished(folder):
     return sorted(path.parent.relative_to(folder).as_posix() for path in folder.rglob("model.pt"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_two_ranks_match_one(name, command, shops, tmp_path):
     job = f"{SMALL} {CASES[name]}"
@@ -69,12 +70,14 @@ def test_two_nodes_of_two_ranks_leave_one_folder(tmp_path):
     assert len(list(tmp_path.glob("runs/*/logs/*"))) == 1
 
 
+@pytest.mark.slow
 def test_with_no_launcher_the_command_starts_its_own_ranks(tmp_path):
     said = python(f"{TRAIN} trainer=ddp trainer.accelerator=cpu {SMALL} out=a", tmp_path)
     assert said.count("Model and report.html") == 1
     assert finished(tmp_path) == ["a"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["torchrun", pytest.param("submitit", marks=pytest.mark.slow)])
 def test_a_sweep_of_two_jobs_on_two_ranks_leaves_two_folders(launcher, tmp_path):
     sweep = f"{TRAIN} --multirun trainer=ddp trainer.accelerator=cpu {SMALL} seed=0,1"
@@ -89,6 +92,7 @@ def test_a_sweep_of_two_jobs_on_two_ranks_leaves_two_folders(launcher, tmp_path)
     assert len(scores) == 2
 
 
+@pytest.mark.slow
 def test_a_bad_image_on_the_second_rank_is_named_once(tmp_path):
     for name in ("a/cat/1.png", "a/dog/2.png"):
         (tmp_path / "photos" / name).parent.mkdir(parents=True)
@@ -164,12 +168,13 @@ OWN_TRAINER = """
 import torch
 from lightning.pytorch import Trainer
 from torch_lifelong.learners import EWALL
-from torch_lifelong.loop import LifelongModule, MetaCallback, Replicated
+from torch_lifelong.loop import LifelongModule, CurriculumCallback, Replicated
 from torch_lifelong.testing.fixtures import related_tasks, taught
 
 tasks, learner = related_tasks("regression"), EWALL()
 trainer = Trainer(
-    accelerator="cpu", devices=2, strategy=Replicated(), max_epochs=1, callbacks=[MetaCallback()]
+    accelerator="cpu", devices=2, strategy=Replicated(), max_epochs=1,
+    callbacks=[CurriculumCallback()]
 )
 trainer.fit(LifelongModule(learner, tasks))
 if trainer.is_global_zero:  # which now works alone

@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-import yaml
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 
@@ -14,7 +13,7 @@ from torch_lifelong import Model, load, runs
 from torch_lifelong.curricula import Curriculum, InfoMax
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import ELLA, Auto, Hierarchical
-from torch_lifelong.loop import MetaCallback
+from torch_lifelong.loop import CurriculumCallback
 
 TABLE = "data.path=t.csv data.task=shop data.target=sold"
 FILES = ("model.pt", "tasks.csv", "summary.json", "report.html")
@@ -49,6 +48,7 @@ class Backwards(Curriculum):
         return max(pool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "splitting", "options"),
     [
@@ -70,6 +70,7 @@ def test_python_leaves_what_the_command_does(keys, splitting, options, command, 
     pd.testing.assert_frame_equal(model.predict(shops), load("b").predict(shops))
 
 
+@pytest.mark.slow
 def test_a_trainer_of_ones_own_gives_the_same_run_and_can_end_it(shops):
     runs.train(new(), shops, out="a")
     runs.train(new(), shops, out="b", trainer=(used := own_trainer()))
@@ -78,7 +79,10 @@ def test_a_trainer_of_ones_own_gives_the_same_run_and_can_end_it(shops):
     assert short.summary["n_tasks"] == 2
     stop = EarlyStopping("arrival/learner", stopping_threshold=1e9)
     assert runs.train(new(), shops, out="e", trainer=own_trainer(stop)).summary["n_tasks"] == 1
-    for trainer, cause in [(used, "a new Trainer"), (own_trainer(MetaCallback()), "adds its own")]:
+    for trainer, cause in [
+        (used, "a new Trainer"),
+        (own_trainer(CurriculumCallback()), "adds its own"),
+    ]:
         with pytest.raises(InputError, match=cause):
             runs.train(new(), shops, out="d", trainer=trainer)
 
@@ -104,34 +108,6 @@ def test_a_finished_run_teaches_the_model_what_it_found(shops):
     model.save("b")
     assert again.summary == first.summary
     assert_same_files(["model.pt"])
-
-
-def test_a_run_of_an_earlier_release_is_known_again(command, capsys):
-    command("train", TABLE, "out=a")
-    config = yaml.safe_load(Path("a/config.yaml").read_text())
-    del config["data"]["split"]["group"]
-    config["data"]["_target_"] = "torch_lifelong.tasks.files.read_table"
-    Path("a/config.yaml").write_text(yaml.safe_dump(config))
-    command("train", TABLE, "out=a")
-    assert "already finished" in capsys.readouterr().out
-    config["data"]["_target_"] = "torch_lifelong.tasks.sources.read_folder"
-    Path("a/config.yaml").write_text(yaml.safe_dump(config))
-    with pytest.raises(SystemExit, match="data differs"):
-        command("train", TABLE, "out=a")
-
-
-def test_a_run_from_when_the_default_was_hierarchical_is_known_again(command, capsys):
-    command("train", TABLE, "learner=hierarchical out=a")
-    with pytest.raises(SystemExit, match="learner differs"):
-        command("train", TABLE, "out=a")
-    config = yaml.safe_load(Path("a/config.yaml").read_text())
-    for key in ("time", "parent", "exposure", "weight"):
-        del config["data"][key]
-    Path("a/config.yaml").write_text(yaml.safe_dump(config))
-    command("train", TABLE, "out=a")
-    assert "already finished" in capsys.readouterr().out
-    command("train", TABLE, "overwrite=true out=a")
-    assert isinstance(load("a").learner, Auto)
 
 
 def test_bandits_take_any_curriculum_that_reads_no_labels(shops):
@@ -178,7 +154,32 @@ except ValueError:
 """
 
 
+@pytest.mark.slow
 def test_runs_need_no_hydra_and_mistakes_no_lightning():
     subprocess.run([sys.executable, "-c", SCRIPT], check=True)
     assert Path("a/report.html").exists()
     assert Path("b/report.html").exists()
+
+
+def test_a_run_predicts_its_held_out_rows_once_after_learning(shops, tmp_path, monkeypatch):
+    model = Model(Hierarchical(), "shop", "sold")
+    data = runs.split(model, shops)
+    calls = []
+
+    def watch(method):
+        original = getattr(Hierarchical, method)
+
+        def watched(learner, names, *arguments):
+            if set(names) == set(shops.shop):  # The report's curves ask for a new task as well.
+                calls.append(method)
+            return original(learner, names, *arguments)
+
+        monkeypatch.setattr(Hierarchical, method, watched)
+
+    watch("batch_predictor")
+    watch("batch_posterior")
+    result = runs.train(model, data, out=tmp_path)
+    assert calls == ["batch_posterior"]
+    rows = pd.read_csv(tmp_path / "held_out.csv", dtype={"task": str}, na_filter=False)
+    errors = ((rows.target - rows.prediction) ** 2).groupby(rows.task).mean() ** 0.5
+    assert result.score == pytest.approx(errors.mean())

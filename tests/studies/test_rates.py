@@ -12,6 +12,7 @@ def test_slopes_are_those_of_a_power_law():
     assert slopes(errors, counts, sizes) == pytest.approx({"T": -0.5, "n": 0.25})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["row_noise", "task_noise"])
 @pytest.mark.parametrize("n_rows", [1, 4, 256])
 def test_the_shared_mean_is_as_good_as_the_plain_average(model, n_rows):
@@ -25,6 +26,7 @@ def test_the_shared_mean_is_as_good_as_the_plain_average(model, n_rows):
     np.testing.assert_allclose(np.mean(ours, 0) ** 0.5, np.mean(plain, 0) ** 0.5, rtol=0.35)
 
 
+@pytest.mark.slow
 def test_the_experiment_reports_its_slopes(command, tmp_path):
     sizes = "study.tasks=[2,4] study.rows=[8,16] study.toy_repeats=2 study.repeats=1"
     command("train", "experiment=rates data.n_tasks=3", sizes, "out=a")

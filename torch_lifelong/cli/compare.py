@@ -22,6 +22,7 @@ from torch_lifelong.cli.config import (
 from torch_lifelong.cli.data import open_model
 from torch_lifelong.cli.stream import read_stream
 from torch_lifelong.errors import InputError, require, require_count
+from torch_lifelong.model import Model
 from torch_lifelong.runs.comparison import carry_out, plan_curricula, plan_learners
 from torch_lifelong.runs.sweeps import plan_sweep
 from torch_lifelong.runs.trials import Entry, Trial, trials_by
@@ -74,11 +75,12 @@ def _trials(config: dict[str, Any]) -> list[Trial]:
     def trial(seed: int, origin: int | None) -> Trial:
         entries = {}
         for name, each in composed.items():
-            own = plain(OmegaConf.merge(each, {"seed": seed}))  # type: ignore[arg-type]
+            resolved = plain(OmegaConf.merge(each, {"seed": seed}))  # type: ignore[arg-type]
             entries[name] = Entry(
-                partial(open_model, _served(own)), create("curriculum", own["curriculum"])
+                partial(open_model, _for_learner(resolved)),
+                create("curriculum", resolved["curriculum"]),
             )
-        read = partial(read_stream, data=own["data"], seed=seed, origin=origin)
+        read = partial(read_stream, data=resolved["data"], seed=seed, origin=origin)
         return Trial(seed, entries, read, origin)
 
     seeds = range(config["seed"], config["seed"] + config["seeds"])
@@ -94,17 +96,18 @@ def _listed(config: dict[str, Any], key: str) -> list[str]:
 
 def _composed(group: str, entry: str, typed: list[str], probe: int | None) -> DictConfig:
     """Read an entry: a name, and then any overrides of its own."""
-    name, *own = shlex.split(entry)
+    name, *settings = shlex.split(entry)
     name = f"[{name.replace('+', ',')}]" if group == "strategy" else name
-    if any(key_of(each).split(".")[0] in ("data", "seed") for each in own):
+    if any(key_of(each).split(".")[0] in ("data", "seed") for each in settings):
         raise InputError(f"Entry {entry!r} may not change the data or the seed.")
-    overrides = [*(e for e in typed if not e.startswith(f"{group}=")), f"{group}={name}", *own]
+    overrides = [override for override in typed if not override.startswith(f"{group}=")]
+    overrides += [f"{group}={name}", *settings]
     try:
         composed = compose("compare", overrides)
     except HydraException as error:
         cause = str(error).split("Config search path")[0].strip()
         raise InputError(f"Entry {entry!r}: {cause}") from error
-    refuse_idle_parts(composed, own)
+    refuse_idle_parts(composed, settings)
     # One that needs no labels is shown none, unless its entry says so.
     if composed.curriculum.get("probe") and "curriculum.probe" not in map(key_of, overrides):
         composed.curriculum.probe = probe
@@ -113,15 +116,12 @@ def _composed(group: str, entry: str, typed: list[str], probe: int | None) -> Di
     return composed
 
 
-def _served(config: dict[str, Any]) -> dict[str, Any]:
+def _for_learner(config: dict[str, Any]) -> dict[str, Any]:
     """Let a learner that knows no counts or weights read the table as a run's baselines do."""
-    data = dict(config["data"])
-    is_plain = not (data["kind"] == "count" or data["exposure"] or data["weight"])
-    if is_plain or create_learner(config).takes_roles:
+    data = config["data"]
+    has_roles = data["kind"] == "count" or data["exposure"] or data["weight"]
+    if not has_roles or create_learner(config).takes_roles:
         return config
-    if data["kind"] == "count" or data["exposure"]:
-        data |= {"kind": "regression", "exposure": None}
-    if data["weight"]:
-        ignored = data["ignore"] if isinstance(data["ignore"], list) else [data["ignore"]]
-        data |= {"ignore": [*ignored, data["weight"]], "weight": None}
-    return config | {"data": data}
+    keys = ("kind", "exposure", "weight", "ignore")
+    columns = Model(**{key: data[key] for key in keys if data[key]}).columns.without_roles()
+    return config | {"data": data | {key: getattr(columns, key) for key in keys}}

@@ -1,4 +1,4 @@
-"""From Hydra's config to plain values and objects."""
+"""Conversion of Hydra's config into plain values and objects."""
 
 import re
 from collections.abc import Iterable
@@ -23,37 +23,37 @@ PARTS = ("representation", "head", "strategy")
 
 def plain(config: DictConfig) -> dict[str, Any]:
     """Resolve a config, and refuse it if a required key is missing."""
-    return _without_blanks(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    return _blanks_to_none(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
-def _without_blanks(value: Any) -> Any:
-    """Turn an object with no class, such as ``extractor=none``, into ``None``."""
+def _blanks_to_none(value: Any) -> Any:
+    """Replace each config that names no class, such as ``extractor=none``, with ``None``."""
     if not isinstance(value, dict):
         return value
     if value == {"_target_": None}:
         return None
-    return {key: _without_blanks(item) for key, item in value.items()}
+    return {key: _blanks_to_none(item) for key, item in value.items()}
 
 
-def create(key: str, settings: Any, **more: Any) -> Any:
+def create(key: str, settings: Any, **arguments: Any) -> Any:
     """Build the object that the config describes under ``key``."""
     if not isinstance(settings, dict) or "_target_" not in settings:
         raise InputError(f"{key} must be one of the choices that --help lists, not {settings!r}.")
     try:
-        return instantiate(settings, _convert_="all", **more)
+        return instantiate(settings, _convert_="all", **arguments)
     except InstantiationException as error:
         cause: BaseException = error
         while isinstance(cause, InstantiationException) and cause.__cause__:
             cause = cause.__cause__
-        inner = re.search(r"full_key: (\S+)", str(error))
-        where = f"{key}.{inner[1]}" if inner else key
+        nested_key = re.search(r"full_key: (\S+)", str(error))
+        where = f"{key}.{nested_key[1]}" if nested_key else key
         if isinstance(cause, ImportError):
             raise InputError(
-                f"{where}: {cause}\nFor a module in the working folder, start the command as in "
-                "'python -m torch_lifelong train'."
+                f"{where}: {cause}\nTo import a module from the working folder, start the command "
+                "with 'python -m torch_lifelong', as in 'python -m torch_lifelong train'."
             ) from error
-        clear = isinstance(cause, InputError) and not inner
-        raise InputError(str(cause) if clear else f"{where}: {cause}") from error
+        names_its_key = isinstance(cause, InputError) and not nested_key
+        raise InputError(str(cause) if names_its_key else f"{where}: {cause}") from error
 
 
 def create_learner(config: dict[str, Any]) -> Learner[Any]:
@@ -66,7 +66,7 @@ def create_learner(config: dict[str, Any]) -> Learner[Any]:
 
 
 def create_extractor(config: dict[str, Any]) -> nn.Module | None:
-    """Build the frozen extractor, unless the learner runs it. Random weights follow the seed."""
+    """Build the frozen extractor, or return ``None`` if there is none or the learner holds it."""
     learner, settings = config["learner"], config["extractor"]
     if settings is None or (isinstance(learner, dict) and settings in learner.values()):
         return None
@@ -75,7 +75,7 @@ def create_extractor(config: dict[str, Any]) -> nn.Module | None:
 
 
 def task_names(key: str, value: Any) -> list[str]:
-    """Return one name or several, unless Hydra has read one as a value and respelt it."""
+    """Return task names as text. Refuse a name that Hydra has changed, as from 1.10 to 1.1."""
     names = value if isinstance(value, list) else [value]
     typed = re.findall(r"[^\s=,\[\]]+", " ".join(HydraConfig.get().overrides.task))
     if not all(isinstance(name, str) or str(name) in typed for name in names):
@@ -84,13 +84,13 @@ def task_names(key: str, value: Any) -> list[str]:
 
 
 def job_folder(out: Any) -> Path:
-    """Return ``out``, or this job's folder in it during a sweep."""
+    """Return the folder ``out`` or, during a sweep, this job's folder inside it."""
     hydra = HydraConfig.get()
     return output_folder(hydra.runtime.output_dir if hydra.mode == RunMode.MULTIRUN else out)
 
 
 def source_name(data: dict[str, Any]) -> str:
-    """Name the data for a heading."""
+    """Return the name of the data's file or config, for the report's heading."""
     return Path(str(data.get("path", HydraConfig.get().runtime.choices["data"]))).name
 
 
@@ -100,9 +100,9 @@ def key_of(override: str) -> str:
 
 
 def refuse_idle_parts(config: DictConfig, overrides: Iterable[str]) -> None:
-    """Refuse a head or the like that the learner would silently ignore."""
-    for part in sorted({key_of(each).split(".")[0] for each in overrides} & set(PARTS)):
+    """Refuse a representation, head or strategy that the learner would silently ignore."""
+    for part in sorted({key_of(override).split(".")[0] for override in overrides} & set(PARTS)):
         if not re.search(rf"\$\{{(oc.select:)?{part}", OmegaConf.to_yaml(config.learner)):
             learner = str(config.learner.get("_target_")).rpartition(".")[2]
-            other = "continual" if part == "strategy" else "ewa_ll"
-            raise InputError(f"{learner} takes no {part}; learner={other} does.")
+            suitable = "continual" if part == "strategy" else "ewa_ll"
+            raise InputError(f"{learner} takes no {part}. Leave it out, or set learner={suitable}.")

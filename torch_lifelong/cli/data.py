@@ -8,14 +8,17 @@ import pandas as pd
 
 from torch_lifelong.cli.config import create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS
-from torch_lifelong.data.missing import plain_codes
 from torch_lifelong.data.read import JSON, WORKBOOK, matching_files
 from torch_lifelong.data.table import source_of
-from torch_lifelong.errors import InputError, warn
+from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extraction
-from torch_lifelong.model import Model, load, serialization
-from torch_lifelong.model.storage import model_file
+from torch_lifelong.model import Model, load
+from torch_lifelong.model.persist import serialization
+from torch_lifelong.model.persist.storage import model_file
+from torch_lifelong.notices import warn
 from torch_lifelong.utils.limits import Limits
+
+CHANGEABLE_KEYS = ("task", "target", "input", "missing")
 
 
 def open_model(config: dict[str, Any]) -> Model:
@@ -44,35 +47,27 @@ def open_model(config: dict[str, Any]) -> Model:
 
 
 def saved_model(config: dict[str, Any]) -> Model:
-    """Load a model. Only the names of its task, target and input columns may change."""
+    """Load a model, with any new names for its columns and any new codes for missing values."""
     data = config["data"]
     model = load(str(config["model"]), trust=config["trust"] is True)
-    asked = Model(**{key: data[key] for key in ENCODING_KEYS if data.get(key)})
+    changed = {key: data[key] for key in CHANGEABLE_KEYS if data.get(key) is not None}
+    asked = Model(**changed, **{key: data[key] for key in ENCODING_KEYS if data.get(key)}).columns
     for key in ENCODING_KEYS:
         known = [getattr(model.columns, key)]
         if model.encoding and key == "kind":
             known.append(model.encoding.target.kind)
-        if data.get(key) and getattr(asked.columns, key) not in known:
+        if data.get(key) and getattr(asked, key) not in known:
             raise InputError(f"data.{key} cannot change: the saved model has its own encoding.")
     if config.get("scenario"):
         model.learner.set_scenario(config["scenario"])
-    model.decimal, model.dates = data["decimal"], data["dates"]
-    if data["missing"] is not None:
-        model.columns = replace(model.columns, missing=plain_codes(data["missing"]))
-    model.extraction, model.limits = Extraction(**config["extraction"]), Limits(**config["limits"])
-    roles = ("task", "target", "input")
-    names = {key: str(data[key]) for key in roles if data.get(key) is not None}
-    if "task" in names:
-        names["task"] = Model(task=data["task"]).columns.task  # type: ignore[assignment]
-    model.columns = replace(model.columns, **names)  # type: ignore[arg-type]
-    if encoding := model.encoding:
-        if "input" in names and not encoding.input:
-            raise InputError("data.input cannot be set: the saved model has no input column.")
-        raw = encoding.input
-        if raw and "input" in names:
-            raw = replace(raw, name=names["input"])
-        target = replace(encoding.target, name=model.columns.target)
-        model.encoding = replace(encoding, target=target, input=raw)
+    model.pipeline.configure(**{key: getattr(asked, key) for key in changed})
+    model.pipeline = replace(
+        model.pipeline,
+        decimal=data["decimal"],
+        dates=data["dates"],
+        extraction=Extraction(**config.get("extraction", {})),
+        limits=Limits(**config["limits"]),
+    )
     return model
 
 
@@ -88,14 +83,14 @@ def output_table(config: dict[str, Any]) -> Path:
 
 
 def joined(table: pd.DataFrame, results: pd.DataFrame, *, is_quiet: bool = False) -> pd.DataFrame:
-    """Set results beside a table's own columns, which give way if they have the same names."""
+    """Put results beside a table's columns. A column with a result's name is renamed."""
     if (raw := source_of(table).input) and not isinstance(table[raw].iloc[0], str):
-        table = table.drop(columns=raw)  # arrays, which a cell cannot hold
+        table = table.drop(columns=raw)  # It holds arrays, which a file's cell cannot.
     for name in results.columns.intersection(table.columns):
         kept = name
         while kept in table.columns:
             kept = f"input_{kept}"
         if not is_quiet:
-            warn(f"The table's own {name!r} is written as {kept!r}.")
+            warn("renamed_column", f"The table's own {name!r} is written as {kept!r}.", column=name)
         table = table.rename(columns={name: kept})
     return pd.concat([table, results], axis=1)

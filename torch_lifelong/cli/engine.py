@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from torch_lifelong.data import chunks
+from torch_lifelong.data.large import chunks
 from torch_lifelong.errors import InputError, require_count
 from torch_lifelong.model import Model
-from torch_lifelong.model.streaming import files_for
+from torch_lifelong.model.large.engines import files_for
 from torch_lifelong.utils.endings import is_parquet
 
 
@@ -32,11 +32,11 @@ def large_table(
         yield None
         return
     files = files_for(
-        model, path, labelled=labelled, encoding=data["encoding"], sheet=data["sheet"]
+        model.pipeline, path, labelled=labelled, encoding=data["encoding"], sheet=data["sheet"]
     )
     if name == "dask":
         with _cluster(config["engine"]):
-            from torch_lifelong.data.partitions import partitioned
+            from torch_lifelong.data.large.dask import partitioned
 
             yield partitioned(files)
     else:

@@ -3,11 +3,10 @@
 from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import plain, task_names
-from torch_lifelong.data.read import read_table
+from torch_lifelong.cli.data import saved_model
+from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.errors import InputError, listing
-from torch_lifelong.model import load
-from torch_lifelong.model.storage import model_file
-from torch_lifelong.utils.limits import Limits
+from torch_lifelong.model.persist.storage import model_file
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -18,18 +17,13 @@ def run(hydra_config: DictConfig) -> None:
         raise InputError("Name either tasks, as in tasks=[a,b], or a table of rows in data.path.")
     if out.exists():
         raise InputError(f"There is already a model at {str(out)!r}. Choose another out=.")
-    model = load(str(config["model"]), trust=config["trust"] is True)
+    model = saved_model(config)
     if data["path"] is None:
         what = listing(names := task_names("tasks", config["tasks"]))
         model.forget(*names)
     else:
-        model.decimal, model.dates = data["decimal"], data["dates"]
-        model.limits, columns = Limits(**config["limits"]), model.columns
-        by_value = [*model.input_columns(), columns.target]
-        expected = [*columns.task_columns, *columns.key] if columns.key else by_value
-        options = {"sheet": data["sheet"], "limits": model.limits}
-        rows = read_table(str(data["path"]), expected, data["encoding"], **options)
-        what = f"{len(rows):,} rows"
+        rows = read_rows(model, data, labelled=True, by_key=True)
+        what = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
         model.unlearn(rows)
     model.save(out)
     print(f"Forgot {what}, and refitted on {len(model.learner.names):,} tasks: {out}")

@@ -10,8 +10,9 @@ from torch_lifelong.cli.config import plain
 from torch_lifelong.cli.data import joined, output_table, saved_model
 from torch_lifelong.cli.engine import large_table
 from torch_lifelong.cli.stream import read_rows
-from torch_lifelong.data.write import write_chunks
-from torch_lifelong.model import Model, streaming
+from torch_lifelong.data.io.write import write_chunks
+from torch_lifelong.model import Model
+from torch_lifelong.model.large import engines, local
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -33,15 +34,15 @@ def run(hydra_config: DictConfig) -> None:
 
 def _predicted(model: Model, config: dict[str, Any]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Yield the table with its predictions, whole or in parts."""
-    asked = {key: config[key] for key in ("level", "quantiles", "threshold")}
+    outputs = {key: config[key] for key in ("level", "quantiles", "threshold")}
     with large_table(model, config, labelled=False) as large:
         if large is None:
             table = read_rows(model, config["data"], labelled=False)
-            yield table, model.predict(table, **asked)
-        elif streaming.is_dask(large):
-            from torch_lifelong.model.shards import predict_chunks
+            yield table, model.predict(table, **outputs)
+        elif engines.is_dask(large):
+            from torch_lifelong.model.large.dask import predict_chunks
 
-            yield from predict_chunks(model, large, asked)
+            yield from predict_chunks(model.pipeline, large, outputs)
         else:
-            for (_, table), predictions in streaming.predict(model, large, asked):
+            for (_, table), predictions in local.predict_chunks(model.pipeline, large, outputs):
                 yield table, predictions

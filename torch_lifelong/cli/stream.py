@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +10,22 @@ import pandas as pd
 
 from torch_lifelong.cli.config import create
 from torch_lifelong.core.task import Task
-from torch_lifelong.data.encoder import ROLES
+from torch_lifelong.data.encode.encoder import ROLES
 from torch_lifelong.data.read import read_table
 from torch_lifelong.data.sources import read_folder
 from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError, suggestion
 from torch_lifelong.model import Model
-from torch_lifelong.model.streaming import files_for
+from torch_lifelong.model.large.engines import files_for
 from torch_lifelong.runs.data import Splits, split, split_large
 from torch_lifelong.utils import distributed
 
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive", "key", *ROLES)
 MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", "missing", *ENCODING_KEYS)
-_ROW_KEYS = ("test_fraction", "add", "max_rows", "validate", "order", "batch")
-_TASK_KEYS = (
-    "shuffle",
-    "evaluation_fraction",
-    "ways",
-    "episodes",
-    "shots",
-    "queries",
-    "first_ways",
-    "class_order",
-)
-_SPLIT_KEYS = _ROW_KEYS + _TASK_KEYS
-_OTHER_KEYS = ("split", "repeats", "bandit", "actions", "evaluation")
+# Every parameter of ``split`` but these is set by the data key of the same name.
+_NOT_KEYS = ("model", "table", "rule", "seed", "origin", "grow")
+_SPLIT_KEYS = tuple(key for key in inspect.signature(split).parameters if key not in _NOT_KEYS)
+_OTHER_KEYS = ("split", "bandit", "actions", "evaluation")
 
 
 def read_stream(model: Model, data: dict[str, Any], seed: int, origin: int | None = None) -> Splits:
@@ -43,23 +35,25 @@ def read_stream(model: Model, data: dict[str, Any], seed: int, origin: int | Non
         return splits
     if "path" not in data:
         raise InputError("data.evaluation.path needs data=table or data=folder.")
-    own = {key: value for key, value in data["evaluation"].items() if key != "points"}
+    settings = {key: value for key, value in data["evaluation"].items() if key != "points"}
     whole: dict[str, Any] = {
         "evaluation_fraction": 0,
         "validate": False,
         "order": "tasks",
         "repeats": True,
     }
-    aside = _split(model, data | own | whole, seed, grow=False)
+    aside = _split(model, data | settings | whole, seed, grow=False)
     if not aside.test:
         raise InputError("Evaluation tasks need held-out rows: raise the queries or test_fraction.")
-    tests, trains = _set_aside(aside.test), _set_aside(aside.train)
-    splits = splits._replace(inputs=splits.inputs + aside.inputs)
-    return splits._replace(test=splits.test + tests, evaluation=splits.evaluation + trains)
+    return splits._replace(
+        test=splits.test + _set_aside(aside.test),
+        evaluation=splits.evaluation + _set_aside(aside.train),
+        inputs=splits.inputs + aside.inputs,
+    )
 
 
 def read_large(model: Model, table: Any, config: dict[str, Any]) -> Splits:
-    """Do as ``read_stream`` does for a table that an engine reads."""
+    """Split a sample of the tasks of a table that is read in pieces."""
     data = config["data"]
     settings = {"test_fraction": data["test_fraction"], "add": data["add"], "seed": config["seed"]}
     settings |= {"repeats": data["repeats"] is True, "batch_tasks": config["batch_tasks"]}
@@ -83,14 +77,18 @@ def needs_whole_table(config: dict[str, Any]) -> str | None:
     return next(filter(asked.get, asked), None)
 
 
-def read_rows(model: Model, data: dict[str, Any], *, labelled: bool) -> pd.DataFrame:
-    """Read a table or a folder of images for a saved model."""
+def read_rows(
+    model: Model, data: dict[str, Any], *, labelled: bool, by_key: bool = False
+) -> pd.DataFrame:
+    """Read a table or a folder of images for a model. With ``by_key``, it may hold only keys."""
     path = Path(str(data["path"])).expanduser()
     if path.is_dir() and model.encoding and model.encoding.input:
         return model.as_frame(read_folder(path, labelled=labelled))
-    return files_for(
-        model, path, labelled=labelled, encoding=data["encoding"], sheet=data["sheet"]
-    ).read()
+    options = {"encoding": data["encoding"], "sheet": data["sheet"]}
+    files = files_for(model.pipeline, path, labelled=labelled, **options)
+    if by_key and model.columns.key:
+        files = replace(files, expect=[*model.columns.task_columns, *model.columns.key])
+    return files.read()
 
 
 def _split(model: Model, data: dict[str, Any], seed: int, **more: Any) -> Splits:

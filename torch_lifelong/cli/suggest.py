@@ -12,14 +12,15 @@ from torch_lifelong.cli.data import joined, output_table, saved_model
 from torch_lifelong.cli.stream import MODEL_KEYS, read_rows
 from torch_lifelong.curricula import TargetedInfoMax, VarianceReduction
 from torch_lifelong.curricula.active import Selector
-from torch_lifelong.data.write import write_table
-from torch_lifelong.errors import InputError, listing, warn
+from torch_lifelong.data.io.write import write_table
+from torch_lifelong.errors import InputError, listing
 from torch_lifelong.model import Model
-from torch_lifelong.model.suggestions import labelled_rows
+from torch_lifelong.model.analysis.suggestions import labelled_rows
+from torch_lifelong.notices import warn
 from torch_lifelong.report import text
 from torch_lifelong.utils.limits import Limits
 
-SHOWN = 10
+SHOWN = 10  # The most suggestions that are printed. The file has them all.
 KEYS = ("level", "n", "targets", "cost", "budget")
 
 
@@ -29,19 +30,22 @@ def run(hydra_config: DictConfig) -> None:
     out, curriculum = output_table(config), create("curriculum", config["curriculum"])
     if not isinstance(curriculum, Selector | VarianceReduction):
         raise InputError("Choose a curriculum that scores tasks, such as variance or infomax.")
-    typed = {key_of(each).split(".")[0] for each in HydraConfig.get().overrides.task}
-    own = [key for key in KEYS if key in typed]
+    typed = {key_of(override).split(".")[0] for override in HydraConfig.get().overrides.task}
+    choosing_keys = [key for key in KEYS if key in typed]
     is_ranking = isinstance(curriculum, Selector) and "curriculum" in typed
-    if is_ranking and own:
-        raise InputError(f"{own[0]} does not go with this curriculum. Leave the curriculum out.")
+    if is_ranking and choosing_keys:
+        raise InputError(
+            f"{choosing_keys[0]} does not go with this curriculum. Leave the curriculum out."
+        )
     model = _model(config)
     table = read_rows(model, config["data"], labelled=is_ranking)
     if isinstance(curriculum, VarianceReduction):
         config["targets"] = getattr(curriculum, "targets", config["targets"])
         config["cost"] = curriculum.cost or config["cost"]
-    elif not (own or is_ranking) and len(table):
-        rows = model.named_rows(table)
-        shares = pd.Series(labelled_rows(model, rows)).groupby(rows.groups.codes).mean()
+    elif not (choosing_keys or is_ranking) and len(table):
+        # If every task shows labels, all are listed; if every row does, they are ranked by those.
+        rows = model.pipeline.read_unlabelled(table)
+        shares = pd.Series(labelled_rows(model.pipeline, rows)).groupby(rows.groups.codes).mean()
         if shares.min() > 0:
             config["n"], is_ranking = len(shares), shares.max() == 1
     if is_ranking and isinstance(curriculum, Selector):
@@ -67,20 +71,20 @@ def _choose(model: Model, table: pd.DataFrame, config: dict[str, Any], out: Path
     if isinstance(path := config["targets"], str) and Path(path).expanduser().is_file():
         output_table(config | {"data": {"path": path}})
         settings["targets"] = read_rows(model, config["data"] | {"path": path}, labelled=False)
-    found = model.suggest(table, **settings)
+    chosen = model.suggest(table, **settings)
     if config["level"] == "rows":
-        write_table(joined(table.loc[found.index], found.drop(columns="task")), out)
+        write_table(joined(table.loc[chosen.index], chosen.drop(columns="task")), out)
     else:
-        write_table(found, out)
+        write_table(chosen, out)
     shown = [
         [repr(row["task"]), text.number(row["gain"]), f"{row['cost']:g}", f"{row['share']:.0%}"]
-        for row in found[:SHOWN].to_dict("records")
+        for row in chosen[:SHOWN].to_dict("records")
     ]
     print(text.aligned([["task", "gain", "cost", "share"], *shown]))
     print(
-        f"{config['level'].capitalize()} chosen: {len(found):,}, at a cost of "
-        f"{found['cost'].sum():,.10g}, in {out}. Their labels should remove "
-        f"{found['share'].iloc[-1]:.0%} of the model's uncertainty."
+        f"{config['level'].capitalize()} chosen: {len(chosen):,}, at a cost of "
+        f"{chosen['cost'].sum():,.10g}, in {out}. Their labels should remove "
+        f"{chosen['share'].iloc[-1]:.0%} of the model's uncertainty."
     )
 
 
@@ -96,12 +100,13 @@ def _rank(model: Model, table: pd.DataFrame, selector: Selector, out: Path) -> N
         raise InputError("Every task in the table is a target, so there is no candidate.")
     if known := [tasks[index].name for index in indices if tasks[index].name in model.learner]:
         warn(
+            "known_candidates",
             f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
-            "rows are taken as new, so any that it has learned would count twice."
+            "rows are taken as new, so any that it has learned would count twice.",
         )
     rows = [(tasks[index].name, score) for index, score in selector.ranking(model.learner, indices)]
     if len(rows) > 1 and rows[0][1] == rows[-1][1]:
-        warn("All candidates tie: show more rows of each.")
+        warn("tied_candidates", "All candidates tie: show more rows of each.")
     write_table(pd.DataFrame(rows, columns=["task", "score"]), out)
     shown = [[repr(name), text.number(score)] for name, score in rows[:SHOWN]]
     print(text.aligned([["task", "score"], *shown]))

@@ -25,13 +25,12 @@ from torch_lifelong.core.capabilities import TrainsExtractor
 from torch_lifelong.errors import InputError, require_choice
 from torch_lifelong.extractors.base import check_precision
 from torch_lifelong.model import Model
-from torch_lifelong.model.serialization import get_config
-from torch_lifelong.model.storage import model_file
+from torch_lifelong.model.persist.serialization import get_config
+from torch_lifelong.model.persist.storage import model_file
 from torch_lifelong.runs import training
-from torch_lifelong.runs.cluster import is_restarted, launched_job
-from torch_lifelong.runs.data import FIFTH, NothingNewError, Rest
+from torch_lifelong.runs.cluster import launched_job
+from torch_lifelong.runs.data import NothingNewError, Rest
 from torch_lifelong.runs.devices import Hardware, TrainerSettings, requested_hardware
-from torch_lifelong.runs.folder import recorded
 from torch_lifelong.runs.identity import outline
 from torch_lifelong.runs.launch import run_ranks
 from torch_lifelong.runs.options import Options
@@ -94,7 +93,6 @@ def _train(
     folder = distributed.all_gather_object(folder)[0]  # a default name holds each rank's own time
     if config["extraction"]["device"] == "auto":
         config["extraction"]["device"] = str(hardware.device)
-    _keep_earlier_default(config, typed, folder)
     model = open_model(config)
     if config["model"] is not None:
         _keep_saved_learner(config, typed, model, folder)
@@ -103,12 +101,12 @@ def _train(
         [partial(create, "logger", each) for each in config["logger"].values()],
         {key: value for key, value in config["trainer"].items() if key not in HARDWARE_KEYS},
     )
-    options, read = (
-        _options(config, name),
-        partial(read_stream, model, config["data"], config["seed"]),
-    )
+    options = _options(config, name)
     with large_table(model, config, labelled=True, obstacle=needs_whole_table(config)) as table:
-        read = read if table is None else partial(read_large, model, table, config)
+        if table is None:
+            read = partial(read_stream, model, config["data"], config["seed"])
+        else:
+            read = partial(read_large, model, table, config)
         try:
             result = training.run(model, read, folder, trainer, options, config)
         except NothingNewError as error:
@@ -130,21 +128,6 @@ def _save_unscored(model: Model, folder: Path, rest: Rest | None) -> None:
         unchanged = "No row is new or changed. The model is as it was"
         unscored = "The tasks drawn for scoring have no new rows. Any others are learned"
         print(f"{unscored if rest else unchanged}: {folder}")
-
-
-def _keep_earlier_default(config: dict[str, Any], overrides: list[str], folder: Path) -> None:
-    """Let a command resume a run from when the defaults were ``hierarchical`` and a fifth."""
-    earlier, data = recorded(folder), config["data"]
-    if data["test_fraction"] is None and config["model"] is None and not data["split"]["origins"]:
-        data["test_fraction"] = FIFTH
-    if not earlier or "time" in earlier.get("data", {"time": None}):  # a key as old as ``auto``
-        return
-    is_fresh = config["overwrite"] is True and not is_restarted()
-    if data["test_fraction"] is None and not is_fresh:
-        data["test_fraction"] = FIFTH
-    is_named = "learner" in map(key_of, overrides)
-    if not (is_fresh or is_named) and config["learner"]["_target_"].endswith(".Auto"):
-        config["learner"]["_target_"] = "torch_lifelong.learners.Hierarchical"
 
 
 def _keep_saved_learner(

@@ -7,8 +7,8 @@ from torch_lifelong.cli.data import saved_model
 from torch_lifelong.cli.engine import large_table
 from torch_lifelong.cli.stream import read_rows
 from torch_lifelong.errors import InputError
-from torch_lifelong.model.storage import model_file
-from torch_lifelong.model.streaming import learn
+from torch_lifelong.model.large import engines
+from torch_lifelong.model.persist.storage import model_file
 from torch_lifelong.utils.files import sole_writer
 
 
@@ -18,17 +18,15 @@ def run(hydra_config: DictConfig) -> None:
     data, file = config["data"], model_file(str(config["model"]))
     if not file.is_file():
         raise InputError(f"There is no model at {str(file)!r}.")
-    options = {key: data[key] for key in ("repeats", "add")} | {
-        "batch_tasks": config["batch_tasks"]
-    }
+    options = {"repeats": data["repeats"], "add": data["add"], "batch_tasks": config["batch_tasks"]}
     with sole_writer(file):
         model = saved_model(config)
         n_known, before = len(model.learner.names), model.learner.n_updates
         with large_table(model, config, labelled=True) as table:
             if table is None:
                 model.learn(read_rows(model, data, labelled=True), **options)
-            else:
-                learn(model, table, **options)
+            else:  # Model.learn would read small files whole, whichever engine was chosen.
+                engines.learn(model.pipeline, table, **options)
         if model.learner.n_updates == before:
             print(f"No row is new or changed. The model is as it was: {file}")
             return

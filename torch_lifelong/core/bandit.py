@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.errors import InputError, require, require_count
 
 
 @dataclass(frozen=True, eq=False)
 class Bandit:
-    """Rounds, each with a reward for every action. A player is told only that of its own.
+    """Rounds, each with a reward for every action. A player sees only its own action's reward.
 
     Attributes:
         contexts: ``(rounds, d)`` if the actions are labels, or else ``(rounds, actions, d)``.
@@ -26,6 +27,7 @@ class Bandit:
     classes: tuple[Label, ...]
     contexts: Tensor
     rewards: Tensor
+    schema: Schema = Task.schema
 
     @classmethod
     def of(cls, task: Task, n_actions: int = 5) -> "Bandit":
@@ -36,9 +38,9 @@ class Bandit:
         x, rewards = task.x, task.targets()
         if not task.likelihood.per_class:
             n_actions = min(n_actions, len(task))
-            x, rewards = (each.unfold(0, n_actions, n_actions).mT for each in (x, rewards))
+            x, rewards = (rows.unfold(0, n_actions, n_actions).mT for rows in (x, rewards))
             rewards = rewards[..., 0]
-        return cls(task.name, task.kind, task.classes, x, rewards)
+        return cls(task.name, task.kind, task.classes, x, rewards, task.schema)
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -1,23 +1,27 @@
 """What a learner may be able to do besides its two steps. Ask with ``isinstance``."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
-from torch_lifelong.core.batches import BatchPredictor
-from torch_lifelong.core.beliefs import Beliefs, Inquiry
-from torch_lifelong.core.learner import Predictor, Solution
+from torch_lifelong.core.contrasts import Changes
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
+from torch_lifelong.core.predictor import Predictor
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.schema import Schema
-from torch_lifelong.core.serving import Served
-from torch_lifelong.core.task import Task
+from torch_lifelong.core.solution import Solution
+from torch_lifelong.core.task import Label, Task
 
 
 @runtime_checkable
 class GivesIntervals(Protocol):
-    """A learner whose predictions have variances."""
+    """A learner whose predictions have variances.
+
+    One that writes the batched methods may add ``batch_posterior(names, asked)``, which gives the
+    means, intervals and quantiles of many tasks in one pass.
+    """
 
     def predict_interval(self, name: str | None, x: Any, level: float) -> tuple[Tensor, Tensor]:
         """Return the lower and upper ends ``(n,)`` of a central interval."""
@@ -47,10 +51,10 @@ class Widens(Protocol):
     """A learner that can take further features after it has begun."""
 
     def can_widen(self, n_features: int) -> bool:
-        """Tell whether it can go up to so many."""
+        """Tell whether it can take ``n_features`` features."""
 
     def widen(self, positions: Tensor, blank: Tensor, schema: Schema) -> None:
-        """Move its features to ``positions`` in a wider row, whose others have been ``blank``."""
+        """Move its features to ``positions`` in a wider row. New ones have been ``blank``."""
 
 
 @runtime_checkable
@@ -69,32 +73,40 @@ class JudgesCandidates(Protocol):
 
 
 @runtime_checkable
-class HasBeliefs(Protocol):
+class GivesPosterior(Protocol):
     """A learner that can say how unsure it is of tasks, so that unlabelled rows can be valued."""
 
-    def beliefs(self, inquiry: Inquiry) -> Beliefs:
-        """Return its model of those tasks, once it has learned some. This changes nothing."""
+    def beliefs(self, candidates: Candidates) -> MixedModelPosterior:
+        """Return its posterior for the candidates, once it has learned some tasks."""
 
 
 @runtime_checkable
-class HasBank(Protocol):
-    """A learner that answers these for itself while it ``keeps_rows``, as it is then not linear."""
+class GivesContrasts(Protocol):
+    """A learner that works out the effects of changes itself, and not from a typical row."""
 
-    keeps_rows: bool
+    def contrasts(self, names: Sequence[str], changes: Changes) -> tuple[Tensor, Tensor]:
+        """Return the means and variances of the rises, in the shape of ``predictor_contrasts``."""
 
-    def served(self, names: Sequence[str]) -> Served:
-        """Freeze the models of some tasks, and of a new one."""
 
-    def contrasts(self, names: Sequence[str], kept: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the means and variances ``(T, k)`` of the rises in each task's score.
+class Loan(NamedTuple):
+    """One task, or one of its classes, and another that it borrows from."""
 
-        Each is between the two ``ends`` ``(k, 2, d)``, added to ``kept`` times the task's rows.
-        """
+    task: str
+    label: Label | None
+    from_task: str
+    from_label: Label | None
+    likeness: float  # the cosine between the two classes, or between the two tasks' codes
 
-    def batch_predictor(
-        self, names: Sequence[str | None], level: tuple[float, ...]
-    ) -> BatchPredictor:
-        """Return a function for the means, followed by those quantiles."""
+
+@runtime_checkable
+class ShowsSharing(Protocol):
+    """A learner that can say how its members are weighed, and what a task borrows."""
+
+    def member_weights(self) -> dict[str, float]:
+        """Return each member's share of a known task's prediction, if it has such members."""
+
+    def borrowed(self, name: str, count: int = 3) -> list[Loan]:
+        """Return the nearest classes of other tasks for each class, or else the nearest tasks."""
 
 
 @runtime_checkable
@@ -138,7 +150,7 @@ class ReportsLoss(Protocol):
 
 @runtime_checkable
 class TakesSteps(ReportsLoss, Protocol):
-    """One that takes a Trainer's settings for gradient steps, and can be saved at each report."""
+    """A learner that takes a Trainer's gradient settings, and can be saved at each report."""
 
     report_every: int
     n_steps: int

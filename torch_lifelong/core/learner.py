@@ -1,82 +1,55 @@
-"""The two steps that every learner takes, and the bookkeeping that they share."""
+"""The base of all learners: the two steps of learning, and prediction."""
 
-import json
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from copy import copy
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from typing import Any, Generic
 
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.inputs import as_inputs, is_raw
+from torch_lifelong.core.batch import FEWEST_TASKS, MOST_TASKS, TaskBatch
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.predictor import (
+    Asked,
+    BatchPredictor,
+    Predictor,
+    evaluate,
+    evaluate_many,
+    in_turn,
+    no_grad_or_autocast,
+    unbatched,
+)
 from torch_lifelong.core.schema import Schema
-from torch_lifelong.core.shelf import Json, Shelf
-from torch_lifelong.core.state import Records, from_bytes, to_bytes, transaction
-from torch_lifelong.core.task import KINDS, Label, Task, as_numbers, check_finite
+from torch_lifelong.core.serving import Affine, HasWeights, LinearTasks, Served
+from torch_lifelong.core.solution import Solution, Solutions, Statistics
+from torch_lifelong.core.state.records import Records, from_bytes, to_bytes, transaction
+from torch_lifelong.core.state.task_map import TaskMap
+from torch_lifelong.core.task import KINDS, Label, Task
+from torch_lifelong.core.task_list import TaskList
 from torch_lifelong.errors import InputError, listing, require, require_choice, require_count
 from torch_lifelong.utils import cuda
 
-if TYPE_CHECKING:
-    from torch_lifelong.core.batches import TaskBatch
-
-Predictor: TypeAlias = Callable[[Tensor], Tensor]
-Statistics = TypeVar("Statistics")
 SCENARIOS = ("task", "domain", "class")
-
-
-@dataclass(frozen=True, eq=False)
-class Solution(Generic[Statistics]):
-    """A task as a learner solved it, before anything was learned from it.
-
-    Attributes:
-        task: The rows that were solved, on the learner's device.
-        statistics: What ``update`` needs; its type is the learner's own affair.
-    """
-
-    task: Task
-    statistics: Statistics = field(repr=False)
-    _predictor: Predictor = field(repr=False)
-    _visit: int = field(repr=False)
-    _solver: type = field(repr=False)
-    _receipt: list[bool] = field(default_factory=list, repr=False)  # filled once it is applied
-
-    @property
-    def lesson(self) -> Statistics:
-        """Another name for ``statistics``."""
-        return self.statistics
-
-    def predict(self, x: Any) -> Tensor:
-        """Predict rows ``(n, d)`` as ``Learner.predict`` does, from the task's own fit."""
-        return evaluate(self._predictor, x, self.task.width, self.task.y.device)
-
-
-class _Entry(NamedTuple):
-    visits: int
-    classes: tuple[Label, ...]
-
-
-class _Entries(Json):
-    def decode(self, packed: bytes) -> _Entry:
-        return _entry(packed)
-
-
-@lru_cache(1024)
-def _entry(packed: bytes) -> _Entry:
-    visits, classes = json.loads(packed)
-    return _Entry(visits, tuple(classes))
+# Each batched method, with the methods that calling it would bypass. The first is its single form.
+BYPASSED = {
+    "fit_batch": ("fit_task", "solve", "learn", "validate_task"),
+    "absorb_batch": ("absorb", "update", "learn"),
+    "batch_predictor": ("predictor", "predict"),
+    "batch_posterior": ("predict_interval", "predictor", "predict", "batch_predictor"),
+}
 
 
 class Learner(nn.Module, ABC, Generic[Statistics]):
     """The base of all learners. The first task fixes the kind and the number of features.
 
-    A subclass writes ``fit_task``, ``absorb`` and ``predictor``, keeps each constructor
-    argument under its own name, and holds growing state in ``Records``. Its methods get checked
-    float64 tensors on the learner's device, with gradients and autocast off.
+    A subclass writes either ``fit_task``, ``absorb`` and ``predictor``, or ``fit_batch``,
+    ``absorb_batch`` and ``batch_predictor``, and inherits the other three. It keeps each
+    constructor argument under its own name, and holds growing state in ``Records``. Its methods
+    get checked float64 tensors on the learner's device, with gradients and autocast off.
 
     Attributes:
         kinds: The kinds of task that the learner serves.
@@ -84,7 +57,8 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         keeps_rows: Whether its state grows with the rows, and not only with the tasks.
         is_baseline: Whether it is excused from beating each task alone.
         takes_raw_inputs: Whether it runs an extractor of its own.
-        takes_roles: Whether it heeds the roles in ``schema``, which a ``Model`` then sets.
+        takes_roles: Whether it uses the roles of columns. They arrive in ``task.schema``, and are
+            kept in ``schema`` when the task is learned.
         needs_names: Whether a row's task is known at prediction.
         scenario: ``"task"``, ``"domain"`` or ``"class"``, if one has been set.
     """
@@ -98,63 +72,107 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
     needs_names = True
     scenario: str | None = None
     schema = Schema()
+    first_schema: Schema | None = None  # The roles of a first task that brings none.
     solution_type: type[Solution[Any]] = Solution
     anchor: Tensor
     _is_deferring = False
+    # These two methods exist only on some learners. See ``GivesIntervals``.
+    predict_interval: Callable[[str | None, Any, float], tuple[Tensor, Tensor]]
+    batch_posterior: Callable[[Sequence[str | None], Asked], BatchPredictor]
 
     def __init__(self) -> None:
         super().__init__()
+        cls = type(self)
+        for batched in ("fit_batch", "absorb_batch", "batch_predictor"):
+            single = BYPASSED[batched][0]
+            if all(getattr(cls, name) is getattr(Learner, name) for name in (single, batched)):
+                raise TypeError(f"{cls.__name__} must define either {single} or {batched}.")
         self.register_buffer("anchor", torch.empty(0, device="cpu"), persistent=False)
         self.kind: Kind | None = None
         self.n_features = 0
         self.n_updates = 0
-        self._entries: Shelf[_Entry] = Shelf(_Entries())
-        self._labels: dict[Label, None] = {}
+        self._task_list = TaskList()
 
     @property
     def names(self) -> list[str]:
         """The tasks learned, in order of first arrival."""
-        return self._entries.names
+        return self._task_list.names
 
     @property
     def likelihood(self) -> Likelihood:
-        """That of its tasks; Gaussian before the first."""
+        """The likelihood of its tasks, which is Gaussian before the first."""
         return LIKELIHOODS[self.kind or "regression"]
 
-    @abstractmethod
     def fit_task(self, task: Task) -> tuple[Predictor, Statistics]:
         """Solve a task without changing any state; return its predictor and its statistics."""
+        predictor, statistics = self.fit_batch(TaskBatch.of_one(task))
+        return unbatched(predictor), statistics
 
-    @abstractmethod
     def absorb(self, task: Task, statistics: Statistics) -> None:
         """Learn from a solved task. Compute first and assign last, so a failure changes nothing."""
+        self.absorb_batch(TaskBatch.of_one(task), statistics)
 
-    @abstractmethod
     def predictor(self, name: str | None) -> Predictor:
-        """Return today's predictor for a known task, or for no task in particular."""
+        """Return the current predictor for a known task, or for no task in particular."""
+        return unbatched(self.batch_predictor([name]))
+
+    def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, Any]:
+        """Solve tasks without changing any state; return their predictor and their statistics."""
+        predictors, statistics = zip(*map(self.fit_task, batch), strict=True)
+        return in_turn(predictors), statistics
+
+    def absorb_batch(self, batch: TaskBatch, statistics: Any) -> None:
+        """Learn from solved tasks. Several may come without rows, and after later updates."""
+        with transaction(self):
+            for task, task_statistics in zip(batch, statistics, strict=True):
+                self.absorb(task, task_statistics)
+                self._enter(task, [task.name], self._task_list.visits([task.name]))
+
+    def batch_predictor(self, names: Sequence[str | None]) -> BatchPredictor:
+        """Return the current predictor for known tasks, where ``None`` is no task in particular."""
+        return in_turn([self.predictor(name) for name in names])
+
+    def suits_batches(self, likelihood: Likelihood, n_features: int) -> bool:
+        """Tell whether the batched methods take several such tasks. They always take one."""
+        return not likelihood.per_class
+
+    def tasks_per_batch(self, n_learned: int, likelihood: Likelihood, n_features: int) -> int:
+        """Return how many such tasks ``learn_many`` takes together, after ``n_learned`` tasks."""
+        return MOST_TASKS
 
     def solve(self, task: Task) -> Solution[Statistics]:
         """Fit one task with the present shared knowledge. This changes nothing."""
         with no_grad_or_autocast(self.anchor.device):
             task = self.validate_task(task)
             predictor, statistics = self.fit_task(task)
-        return self.solution_type(task, statistics, predictor, self._visits(task.name), type(self))
+        visits = self._task_list.visits([task.name])
+        return self.solution_type(task, statistics, predictor, visits, type(self))
+
+    def solve_many(self, tasks: Sequence[Task]) -> Solutions:
+        """Fit tasks with the present shared knowledge, as one batch. This changes nothing."""
+        if not tasks or len(batch := self._join_tasks(tasks)) < len(tasks):
+            raise InputError(
+                "A batch needs tasks of distinct names, and of one kind, width and order of "
+                "classes. Use learn_many for other tasks."
+            )
+        is_batched = self.learns_batches(batch.likelihood, batch.width)
+        with no_grad_or_autocast(self.anchor.device):
+            batch = replace(batch, **self._task_fields(batch), task=None)
+            predictor, statistics = (type(self) if is_batched else Learner).fit_batch(self, batch)
+        visits = self._task_list.visits(batch.names)
+        return Solutions(batch, statistics, predictor, visits, type(self), is_batched)
 
     def update(self, solution: Solution[Statistics]) -> None:
         """Learn from a solution, all or nothing."""
         task = solution.task
-        if solution._solver is not type(self):
-            raise InputError(f"{type(self).__name__} cannot learn another learner's solution.")
-        if solution._visit != self._visits(task.name):
-            raise InputError(
-                f"This solution of task {task.name!r} is already applied, or the task has "
-                "moved on since. Solve it again."
-            )
-        self._check_fit(task)
-        with no_grad_or_autocast(self.anchor.device):
-            self.absorb(task, solution.statistics)
-        self._enter(task, solution._visit + 1)
+        self._learn_solved(solution, task, [task.name], partial(self.absorb, task))
         solution._receipt.append(True)
+
+    def update_many(self, solutions: Solutions) -> None:
+        """Learn from the solutions of a batch, all or nothing."""
+        batch = solutions.batch
+        absorb = (type(self) if solutions._is_batched else Learner).absorb_batch
+        self._learn_solved(solutions, batch[0], batch.names, partial(absorb, self, batch))
 
     def learn(self, task: Task) -> Solution[Statistics]:
         """Solve a task and learn from it. A known name adds rows to that task."""
@@ -163,21 +181,63 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         return solution
 
     def learn_many(self, tasks: Iterable[Task], batch_tasks: int | None = None) -> None:
-        """Learn tasks in their order, and consolidate. Only a ``BatchLearner`` takes batches."""
+        """Learn tasks in their order, a batch at a time, and consolidate.
+
+        Args:
+            tasks: Any that ``learn`` takes. Those that cannot be batched are learned singly.
+            batch_tasks: How many are solved under the same shared knowledge. By default that
+                grows with the tasks learned; 1 is the same as calling ``learn`` for each.
+        """
         require_count("batch_tasks", batch_tasks, optional=True)
         with self.deferring():
-            for task in tasks:
-                self.learn(task)
+            for _ in self.learn_in_steps(tasks, batch_tasks):
+                pass
+
+    def learn_in_steps(
+        self, tasks: Iterable[Task], batch_tasks: int | None
+    ) -> Iterator[Solution[Statistics] | Solutions]:
+        """Learn tasks in their order, and yield the solution of each batch or single task."""
+        if not self._writes("fit_batch"):  # so a generator's tasks are never all in memory
+            yield from map(self.learn, tasks)
+            return
+        tasks = tasks if isinstance(tasks, Sequence) else list(tasks)
+        start, n_known = 0, len(self.names)
+        while start < len(tasks):
+            first = tasks[start]
+            size = batch_tasks or self.tasks_per_batch(
+                n_known + start, first.likelihood, first.width
+            )
+            if batch_tasks is None and len(tasks) - start < 1.25 * size:  # leave no small rest
+                size = len(tasks) - start
+            is_alone = size == 1 or (batch_tasks is None and len(tasks) < FEWEST_TASKS)
+            batch = () if is_alone else self.next_batch(tasks[start : start + size])
+            if len(batch) > 1:
+                self.update_many(solutions := self.solve_many(batch))
+                yield solutions
+            else:
+                yield self.learn(first)
+            start += max(len(batch), 1)
+
+    def learns_batches(self, likelihood: Likelihood, n_features: int) -> bool:
+        """Tell whether several such tasks are learned together, and not one by one."""
+        is_written = self._writes("fit_batch") and self._writes("absorb_batch")
+        return is_written and self.suits_batches(likelihood, n_features)
+
+    def next_batch(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        """Join as many of the first tasks as are learned together, which may be none."""
+        first = tasks[0]
+        return self._join_tasks(tasks) if self.learns_batches(first.likelihood, first.width) else ()
 
     @contextmanager
     def deferring(self) -> Iterator[None]:
         """Let refits wait until the end of the outermost such block, and consolidate there."""
-        before, vars(self)["_is_deferring"] = self._is_deferring, True
+        was_deferring = self._is_deferring
+        self._is_deferring = True
         try:
             yield
         finally:
-            vars(self)["_is_deferring"] = before
-        if not before:
+            self._is_deferring = was_deferring
+        if not was_deferring:
             self.consolidate()
 
     def consolidate(self) -> None:
@@ -202,21 +262,43 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         With a ``level``, each result is ``(n, 3)``: that, and the ends from ``predict_interval``.
         """
         require(len(xs) == len(names), "xs", len(xs), "as many as the names")
-        self._check_level(level)
-        learner: Any = self
-        pairs = list(zip(names, xs, strict=True))
-        means = [self.predict(*pair) for pair in pairs]
-        if level is None:
-            return means
-        ends = (learner.predict_interval(*pair, level) for pair in pairs)
-        return [torch.stack([mean, *own], 1) for mean, own in zip(means, ends, strict=True)]
+        asked = Asked(() if level is None else [level])
+        if predictor := self._joint_predictor(names, asked):
+            return evaluate_many(predictor, xs, self.n_features, self.anchor.device)
+        return [self._predict_task(name, x, asked) for name, x in zip(names, xs, strict=True)]
+
+    def predict_grouped(
+        self, names: Sequence[str | None], x: Any, sizes: Sequence[int], asked: Asked
+    ) -> Tensor:
+        """Predict rows that lie one task after another, given how many rows each task has.
+
+        Returns:
+            The means ``(n,)`` if nothing else is asked. Otherwise ``(n, columns)``: the mean, the
+            lower and upper end for each level, and then the quantiles.
+        """
+        if predictor := self._joint_predictor(names, asked):
+            device = self.anchor.device
+            return evaluate(lambda rows: predictor(rows, sizes), x, self.n_features, device)
+        spans = zip(names, pairwise(accumulate(sizes, initial=0)), strict=True)
+        return torch.cat([self._predict_task(name, x[slice(*span)], asked) for name, span in spans])
+
+    def freeze(self, names: Sequence[str]) -> Served | None:
+        """Return fixed models of these tasks and, last, of a new one; ``None`` if it has none."""
+        served = [*names, None]
+        models: list[Affine] = []
+        for predictor in map(self.predictor, served):
+            model = predictor.affine() if isinstance(predictor, HasWeights) else None
+            if model is None:
+                return None
+            models.append(model)
+        return LinearTasks(self.likelihood, [self.classes(name) for name in served], models)
 
     def classes(self, name: str | None) -> tuple[Label, ...]:
         """Return a task's labels in column order; for ``None``, those of all tasks."""
         self._require(name)
         if name is None and self.likelihood.per_class:
-            return tuple(self._labels)
-        return self._entries[self.names[0] if name is None else name].classes
+            return tuple(self._task_list.labels)
+        return self._task_list[self.names[0] if name is None else name].classes
 
     def components(self) -> dict[str, Tensor]:
         """Describe what is shared as named vectors ``(d,)`` over standardised features."""
@@ -226,11 +308,24 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         """Estimate how many numbers it holds and works with, besides what it keeps of each task."""
         return n_features * columns
 
+    def validate_task(self, task: Task) -> Task:
+        """Check a task, and return it in float64 on this device, with its earlier classes."""
+        task.check()
+        self._check_fit(task)
+        task = self._task_list.with_known_classes(task)
+        return task.replace(**self._task_fields(task))
+
+    def schema_for(self, given: Schema) -> Schema:
+        """Return the schema that applies to a task: its own, or the learner's if it has none."""
+        if self.takes_roles and given != Task.schema:
+            return given
+        return self.schema if self.names else self.first_schema or self.schema
+
     def check_kind(self, kind: Kind) -> None:
         """Refuse a kind of task that this learner cannot take."""
         learner = type(self).__name__
         if kind not in self.kinds:
-            hint = " Use learner=auto." * (kind == "count")
+            hint = " Use learner=auto." if kind == "count" else ""
             raise InputError(
                 f"{learner} serves {listing(self.kinds)} tasks, not {kind!r} ones.{hint}"
             )
@@ -238,7 +333,7 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
             raise InputError(f"This {learner} has learned {self.kind} tasks, not {kind} ones.")
 
     def set_scenario(self, scenario: str) -> None:
-        """Fix what a prediction may know: a row's task in the scenario ``"task"`` alone."""
+        """Set the scenario. A row's task is known at prediction only in the scenario ``"task"``."""
         require_choice("scenario", scenario, SCENARIOS)
         self.scenario, self.needs_names = scenario, scenario == "task"
 
@@ -251,33 +346,31 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
             )
 
     def __contains__(self, name: object) -> bool:
-        return name in self._entries
+        return name in self._task_list
 
     def knows(self, names: Sequence[str | None]) -> list[bool]:
         """Tell of each name whether it is ``in`` the learner, with one trip to any store."""
-        return [entry is not None for entry in self._entries.lookup(names)]
+        return [entry is not None for entry in self._task_list.lookup(names)]
 
-    def shelves(self) -> dict[str, Shelf[Any]]:
+    def task_maps(self) -> dict[str, TaskMap[Any]]:
         """Return all that it and its parts keep by task, under names for a store's tables."""
-        found: dict[str, Shelf[Any]] = {}
+        maps: dict[str, TaskMap[Any]] = {}
         for path, module in self.named_modules(prefix="learner"):
             if isinstance(module, Learner):
-                found[path] = module._entries
+                maps[path] = module._task_list
             elif isinstance(module, Records) and not module.is_shared:
-                found[path] = module.shelf
-        return found
+                maps[path] = module.task_map
+        return maps
 
     def get_extra_state(self) -> Tensor:
         """Put the list of tasks in the state dict."""
-        entries, labels = dict(self._entries.items()), list(self._labels)
+        entries, labels = dict(self._task_list.items()), list(self._task_list.labels)
         return to_bytes([self.kind, self.n_features, self.n_updates, entries, labels])
 
     def set_extra_state(self, state: Tensor) -> None:
         """Take the list of tasks from the state dict."""
         self.kind, self.n_features, self.n_updates, entries, labels = from_bytes(state)
-        pairs = ((name, _Entry(n, tuple(classes))) for name, (n, classes) in entries.items())
-        self._entries = Shelf(_Entries(), pairs)
-        self._labels = dict.fromkeys(labels)
+        self._task_list = TaskList(entries.items(), labels)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         moved = super()._apply(fn, recurse)
@@ -285,78 +378,52 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
             cuda.avoid_compiling()
         return moved
 
-    def _enter(self, task: Task, visits: int) -> None:
-        self._entries[task.name] = _Entry(visits, task.classes)
-        self._labels.update(dict.fromkeys(task.classes))
-        vars(self).update(kind=task.kind, n_features=task.width, n_updates=self.n_updates + 1)
+    @classmethod
+    @cache
+    def _writes(cls, batched_method: str) -> bool:
+        """Tell whether the class writes a batched method, and calling it would bypass nothing.
 
-    def _enter_many(self, batch: "TaskBatch", visits: Sequence[int]) -> None:
-        packed = {n: self._entries.codec.encode(_Entry(n, batch.classes)) for n in set(visits)}
-        self._entries.put(zip(batch.names, map(packed.__getitem__, visits), strict=True))
-        self._labels.update(dict.fromkeys(batch.classes))
-        n_updates = self.n_updates + len(batch)
-        vars(self).update(kind=batch.kind, n_features=batch.width, n_updates=n_updates)
+        A user's subclass of a batched learner that overrides ``fit_task`` must see every task. So a
+        method that is overridden further down than the batched one rules the batched one out.
+        """
+        for parent in cls.__mro__[: cls.__mro__.index(Learner)]:
+            if batched_method in vars(parent):
+                return True
+            if any(name in vars(parent) for name in BYPASSED[batched_method]):
+                return False
+        return False
 
-    def _leave(self, names: Sequence[str]) -> None:
-        """Take tasks off the list, as if they had never been entered."""
-        gone = set(names)
-        entries = {name: each for name, each in self._entries.items() if name not in gone}
-        labels = list(dict.fromkeys(label for each in entries.values() for label in each.classes))
-        shape = [self.kind, self.n_features] if entries else [None, 0]
-        n_updates = sum(each.visits for each in entries.values())
-        self.set_extra_state(to_bytes([*shape, n_updates, entries, labels]))
-
-    def _relearn(
-        self, forgotten: Sequence[str], kept: Records[Any], absorb: Callable[[Task, Any], None]
-    ) -> None:
-        """Start afresh, and ``absorb`` each other task's record, beside a task with no rows."""
-        for name in forgotten:
-            self._require(name)
-        entries, records = dict(self._entries.items()), copy(kept)
-        x = self.anchor.new_empty(0, self.n_features, dtype=torch.float64)
-        y = x.new_empty(0, dtype=torch.long if self.likelihood.has_classes else x.dtype)
-        blank = Task.__new__(Task).replace(kind=self.kind, x=x, y=y)
-        with transaction(self), no_grad_or_autocast(x.device):
-            for each in self.modules():
-                if isinstance(each, Records):
-                    each.clear()
-            self._leave(self.names)
-            gone = set(forgotten)
-            tasks = [
-                (blank.replace(name=name, classes=classes), visits)
-                for name, (visits, classes) in entries.items()
-                if name not in gone
-            ]
-            self._absorb_again(tasks, records, absorb)
-
-    def _absorb_again(
-        self,
-        tasks: Sequence[tuple[Task, int]],
-        records: Records[Any],
-        absorb: Callable[[Task, Any], None],
-    ) -> None:
-        for task, visits in tasks:
-            absorb(task, records[task.name])
-            self._enter(task, visits)
-
-    def _visits(self, name: str) -> int:
-        return self._entries[name].visits if name in self._entries else 0
-
-    def _require(self, name: str | None) -> None:
-        if name is not None and name not in self._entries:
-            raise KeyError(f"No task named {name!r} has been learned.")
-        if not self._entries:
-            raise InputError("Nothing has been learned yet.")
-
-    def _check_level(self, level: float | None) -> None:
-        if level is not None:
+    def _joint_predictor(self, names: Sequence[str | None], asked: Asked) -> BatchPredictor | None:
+        """Check a request, and return one predictor for all its tasks if they go together."""
+        for level in asked.levels:
             require(0 < level < 1, "level", level, "between 0 and 1")
-            if not hasattr(self, "predict_interval"):
-                raise InputError(f"{type(self).__name__} gives no intervals.")
+        if asked and not hasattr(self, "predict_interval"):
+            raise InputError(f"{type(self).__name__} gives no intervals.")
+        is_suited = len(names) > 1 and self.suits_batches(self.likelihood, self.n_features)
+        if not (is_suited and self._writes("batch_posterior" if asked else "batch_predictor")):
+            return None
+        self._task_list.require(names)
+        with no_grad_or_autocast(self.anchor.device):
+            return self.batch_posterior(names, asked) if asked else self.batch_predictor(names)
 
-    def _labels_with(self, task: Task) -> tuple[Label, ...]:
-        """Return the labels of all tasks so far and of this one, in order of arrival."""
-        return tuple(dict.fromkeys((*self._labels, *task.classes)))
+    def _predict_task(self, name: str | None, x: Any, asked: Asked) -> Tensor:
+        if not asked:
+            return self.predict(name, x)
+        if self._writes("batch_posterior"):
+            return self._evaluate_posterior(name, x, asked)
+        return asked.columns(self.predict(name, x), partial(self.predict_interval, name, x))
+
+    def _evaluate_posterior(self, name: str | None, x: Any, asked: Asked) -> Tensor:
+        self._require(name)
+        with no_grad_or_autocast(self.anchor.device):
+            predictor = unbatched(self.batch_posterior([name], asked))
+        return evaluate(predictor, x, self.n_features, self.anchor.device)
+
+    def _posterior_interval(self, name: str | None, x: Any, level: float) -> tuple[Tensor, Tensor]:
+        """Return the ends of one task's intervals, for a learner that has ``batch_posterior``."""
+        require(0 < level < 1, "level", level, "between 0 and 1")
+        _, lower, upper = self._evaluate_posterior(name, x, Asked([level])).unbind(1)
+        return lower, upper
 
     def _check_fit(self, task: Task) -> None:
         self.check_kind(task.kind)
@@ -365,59 +432,72 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
                 f"Task {task.name!r} needs x of shape (n, d). For images or texts, give a Model an "
                 "extractor, or use the learner Deep."
             )
-        if self._entries and task.width != self.n_features:
+        if self._task_list and task.width != self.n_features:
             raise InputError(
                 f"Task {task.name!r} has {task.width} features, "
                 f"but earlier tasks had {self.n_features}."
             )
 
-    def validate_task(self, task: Task) -> Task:
-        """Check a task, and return it in float64 on this device, with its earlier classes."""
-        task.check()
-        self._check_fit(task)
-        if task.name in self._entries:
-            known = self._entries[task.name].classes
-            classes = tuple(dict.fromkeys(known + task.classes))
-            if task.kind == "binary" and len(classes) > 2:
-                raise InputError(
-                    f"Binary task {task.name!r} had the classes {listing(known)}, "
-                    f"but now has {listing(task.classes)}."
-                )
-            task = task.with_classes(classes)
-        device = self.anchor.device
-        y = task.y.to(device, torch.long if task.likelihood.has_classes else torch.float64)
-        x = task.x if task.is_raw else task.x.to(device, torch.float64).contiguous()
-        return task.replace(x=x, y=y)
+    def _task_fields(self, tasks: Task | TaskBatch) -> dict[str, Any]:
+        """Return ``x`` and ``y`` as the learner's methods get them, and the schema that applies."""
+        device, x = self.anchor.device, tasks.x
+        return {
+            "x": x.to(device, torch.float64).contiguous() if isinstance(x, Tensor) else x,
+            "y": tasks.y.to(device, torch.long if tasks.likelihood.has_classes else torch.float64),
+            "schema": self.schema_for(tasks.schema),
+        }
 
-    admit = validate_task
+    def _join_tasks(self, tasks: Sequence[Task]) -> Any:
+        """Check and join as many of the first tasks as can share a ``TaskBatch``."""
+        if self.validate_task(tasks[0]).is_raw:
+            return ()
+        batch = TaskBatch.of(tasks)
+        return batch[: self._task_list.n_agreeing(batch.names, batch.classes)]
 
+    def _learn_solved(
+        self,
+        solved: Solution[Any] | Solutions,
+        first: Task,
+        names: Sequence[str],
+        absorb: Callable[[Any], None],
+    ) -> None:
+        """Check that solved tasks still fit the learner, absorb them and put them on the list."""
+        if solved._solver is not type(self):
+            raise InputError(f"{type(self).__name__} cannot learn another learner's solution.")
+        visits, n_updates = self._task_list.visits(names), self.n_updates
+        if solved._visits not in (None, visits):
+            raise InputError(
+                f"This solution of {listing(names, 3)} is already applied, or a task has gained "
+                "rows since it was solved. Solve it again."
+            )
+        self._check_fit(first)
+        if self.takes_roles and first.schema != self.schema:
+            self.schema = first.schema
+        with no_grad_or_autocast(self.anchor.device):
+            absorb(solved.statistics)
+        if self.n_updates == n_updates:  # a loop over single tasks has entered each already
+            self._enter(first, names, visits)
 
-def no_grad_or_autocast(device: torch.device) -> AbstractContextManager[Any]:
-    """Turn off gradients and mixed precision, which closed-form solves cannot bear."""
-    return _unmixed(device) if torch.is_autocast_enabled(device.type) else torch.no_grad()
+    def _enter(self, first: Task | TaskBatch, names: Sequence[str], visits: Sequence[int]) -> None:
+        """Count one more visit for tasks like ``first``, which have had ``visits`` so far."""
+        self._task_list.enter(names, [count + 1 for count in visits], first.classes)
+        n_updates = self.n_updates + len(names)
+        vars(self).update(kind=first.kind, n_features=first.width, n_updates=n_updates)
 
+    def _leave(self, names: Sequence[str]) -> None:
+        """Take tasks off the list, as if they had never been learned."""
+        tasks = self._task_list.without(names)
+        shape = [self.kind, self.n_features] if tasks else [None, 0]
+        n_updates = sum(entry.visits for entry in tasks.values())
+        self.set_extra_state(to_bytes([*shape, n_updates, dict(tasks), list(tasks.labels)]))
 
-@contextmanager
-def _unmixed(device: torch.device) -> Iterator[None]:
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
-        yield
+    def _visits(self, name: str) -> int:
+        return self._task_list.visits([name])[0]
 
+    def _require(self, name: str | None) -> None:
+        if name not in self._task_list:
+            self._task_list.require([name])
 
-def evaluate(predictor: Predictor, x: Any, n_features: int, device: torch.device) -> Tensor:
-    """Check a user's rows, run a predictor on them and answer in their dtype and device."""
-    if not n_features and is_raw(x):
-        with no_grad_or_autocast(device):
-            return predictor(as_inputs(x)).cpu()  # type: ignore[arg-type]
-    rows = checked_rows(x, n_features)
-    with no_grad_or_autocast(device):
-        return predictor(rows.to(device, torch.float64)).to(rows.device, rows.dtype)
-
-
-def checked_rows(x: Any, n_features: int, *, finite: bool = True) -> Tensor:
-    """Return a user's rows as a tensor, unless their shape is wrong, or else a value."""
-    rows = as_numbers(x, "x")
-    if rows.ndim != 2 or rows.shape[1] != n_features:
-        raise InputError(f"x must have shape (n, {n_features}), not {tuple(rows.shape)}.")
-    if finite:
-        check_finite(rows, "x")
-    return rows
+    def _labels_with(self, task: Task | TaskBatch) -> tuple[Label, ...]:
+        """Return the labels of all tasks so far and of this one, in order of arrival."""
+        return tuple(dict.fromkeys((*self._task_list.labels, *task.classes)))

@@ -106,4 +106,4 @@ class Poisson(Likelihood):
         return mean
 
 
-LIKELIHOODS = {each.name: each for each in (Gaussian(), Bernoulli(), Categorical(), Poisson())}
+LIKELIHOODS = {model.name: model for model in (Gaussian(), Bernoulli(), Categorical(), Poisson())}

@@ -1,4 +1,4 @@
-"""What a curriculum, or an evaluation, may ask of a learner about tasks it has not learned."""
+"""Probes: the first rows of candidate tasks, by which a learner scores them for a curriculum."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.learner import Learner, no_grad_or_autocast
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.predictor import no_grad_or_autocast
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.ridge import fit_classifier
@@ -14,12 +15,12 @@ from torch_lifelong.numerics.summary import Summary, stack, summarise
 
 
 class Probes(NamedTuple):
-    """Candidates' own fits, in one batch. They owe nothing to a learner, so never go stale."""
+    """Each candidate fitted alone, in one batch. The fits depend on no learner, so stay valid."""
 
     summaries: Summary  # padded, with a leading dimension over candidates
     columns: Tensor  # (candidates, columns), 1 where a candidate has the column
     tasks: list[Task]
-    rivals: Summary | None = None  # of all the candidates, if these are only a part
+    rivals: "Probes | None" = None  # all the candidates, if these are only a part
 
     @property
     def classes(self) -> list[tuple[Label, ...]]:
@@ -38,18 +39,18 @@ class Probes(NamedTuple):
     def shown_to(cls, learner: Learner[Any], tasks: Sequence[Task], size: int | None) -> "Probes":
         """Fit the first rows of each task, as a linear model within that learner would see them."""
         with no_grad_or_autocast(learner.anchor.device):
-            return cls.of([learner.schema.plain(learner.validate_task(t[:size])) for t in tasks])
+            return cls.of([learner.validate_task(t[:size]).without_roles() for t in tasks])
 
     def take(self, indices: Sequence[int]) -> "Probes":
         """Return some of the candidates."""
         index = torch.tensor(indices, device=self.columns.device)
-        summaries = Summary(*(field[index] for field in self.summaries))
-        return Probes(summaries, self.columns[index], [self.tasks[place] for place in indices])
+        tasks = [self.tasks[position] for position in indices]
+        return Probes(self.summaries.select(index), self.columns[index], tasks)
 
-    def part(self, some: slice) -> "Probes":
+    def part(self, indices: slice) -> "Probes":
         """Return some of the candidates, to be scored as they would be among all of these."""
-        summaries = Summary(*(field[some] for field in self.summaries))
-        return Probes(summaries, self.columns[some], self.tasks[some], self.summaries)
+        summaries = self.summaries.select(indices)
+        return Probes(summaries, self.columns[indices], self.tasks[indices], self)
 
     def widen(self, moments: Moments) -> Moments:
         """Give the features that have not yet varied the variance that they have in the probes.
@@ -59,9 +60,9 @@ class Probes(NamedTuple):
         unseen = moments.inverse_scale() == 0
         if not unseen.any():
             return moments
-        d, summaries = moments.n_features, self.rivals or self.summaries
-        own = summaries.origin[:, d:]
-        origin = torch.cat([moments.mean[:d].expand(len(own), d), own], 1)
+        d, summaries = moments.n_features, (self.rivals or self).summaries
+        target_origins = summaries.origin[:, d:]
+        origin = torch.cat([moments.mean[:d].expand(len(target_origins), d), target_origins], 1)
         squares = summaries.about(origin)[..., : d + 1].square().sum((0, 1))
         variance = torch.where(unseen, squares[1:] / squares[0], moments.variance[:d])
         return moments._replace(variance=torch.cat([variance, moments.variance[d:]]))

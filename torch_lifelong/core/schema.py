@@ -5,8 +5,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.task import Task
-
 # Stands for a missing number among standardised ones. To most learners it is 0, the mean.
 MISSING = 2.0**-100
 
@@ -44,10 +42,5 @@ class Schema(NamedTuple):
 
     def features(self, x: Tensor) -> Tensor:
         """Return ``x`` for a learner that knows no roles: with no parent, weight or key."""
-        hidden = [each for each in (self.parent, self.weight, self.key) if each is not None]
+        hidden = [role for role in (self.parent, self.weight, self.key) if role is not None]
         return x.index_fill(-1, x.new_tensor(hidden, dtype=torch.long), 0) if hidden else x
-
-    def plain(self, task: Task) -> Task:
-        """Return a task for such a learner, to which a count is any number."""
-        kind = task.kind if task.likelihood.has_classes else "regression"
-        return task.replace(x=self.features(task.x), kind=kind)

@@ -10,17 +10,18 @@ from scipy.special import expit, softmax
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.likelihoods import Likelihood
+from torch_lifelong.core.task import Label
 
 
 class Served(Protocol):
-    """Some tasks' models on the CPU, by position. The last is that of a new task."""
+    """Fixed models of some tasks, on the CPU and indexed by position. The last is a new task's."""
 
     def row(self, task: int, x: np.ndarray) -> np.ndarray:
-        """Return ``(columns,)`` for one row, as soon as can be."""
+        """Return the prediction ``(columns,)`` for one row ``(d,)``, with the least overhead."""
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
-        """Return a function of tasks ``(n,)`` and rows ``(n, d)`` that ``torch.export`` takes."""
+        """Return a function of tasks ``(n,)`` and rows ``(n, d)`` for ``torch.export``."""
 
 
 class Affine(NamedTuple):
@@ -37,63 +38,56 @@ class HasWeights(Protocol):
     """A task's predictor whose scores are linear in its inputs."""
 
     def affine(self) -> Affine | None:
-        """Return its weights, unless its link needs more than those."""
+        """Return the weights, or ``None`` if they alone do not determine a prediction."""
 
     def contrasts(self, steps: Tensor) -> tuple[Tensor, Tensor]:
         """Return what steps ``(k, d)`` add to the scores ``(k, columns)``, and the variances."""
 
 
 class LinearTasks:
-    """Weights for each task. A class that a task does not have gets no probability."""
+    """Linear models of several tasks. A class that a task lacks gets a probability of 0."""
 
-    def __init__(self, learner: Learner[Any], names: Sequence[str | None], each: list[Affine]):
-        self.likelihood, first = learner.likelihood, each[0]
-        self.centres = torch.stack([own.centre for own in each]).cpu()
-        self.scales = torch.stack([own.scale for own in each]).cpu()
-        self.covariances = None
-        if first.covariance is not None:
-            self.covariances = torch.stack([own[3] for own in each]).cpu()  # type: ignore[misc]
-        if not self.likelihood.per_class:
-            self.weights = torch.stack([own.weights for own in each]).cpu()
+    def __init__(
+        self, likelihood: Likelihood, classes: Sequence[Sequence[Label]], models: list[Affine]
+    ) -> None:
+        def stacked(tensors: list[Any]) -> np.ndarray:
+            return torch.stack(tensors).numpy(force=True)
+
+        self.likelihood = likelihood
+        self.centres = stacked([model.centre for model in models])
+        self.scales = stacked([model.scale for model in models])
+        covariances = [model.covariance for model in models]
+        self.covariances = None if covariances[0] is None else stacked(covariances)
+        if not likelihood.per_class:
+            self.weights = stacked([model.weights for model in models])
             return
-        columns = {label: index for index, label in enumerate(learner.classes(None))}
-        self.weights = self.centres.new_zeros(len(each), len(first.weights), len(columns))
+        columns = {label: index for index, label in enumerate(classes[-1])}
+        self.weights = np.zeros((len(models), len(models[0].weights), len(columns)))
         self.weights[:, 0] = -1e30
-        for weights, name, own in zip(self.weights, names, each, strict=True):
-            weights[:, [columns[label] for label in learner.classes(name)]] = own.weights.cpu()
-
-    @classmethod
-    def of(cls, learner: Learner[Any], names: Sequence[str]) -> "LinearTasks | None":
-        """Gather the weights, if each task has some."""
-        asked = [*names, None]
-        found: list[Affine] = []
-        for predictor in map(learner.predictor, asked):
-            if affine := isinstance(predictor, HasWeights) and predictor.affine():
-                found.append(affine)
-            else:
-                return None
-        return cls(learner, asked, found)
+        for weights, labels, model in zip(self.weights, classes, models, strict=True):
+            weights[:, [columns[label] for label in labels]] = model.weights.numpy(force=True)
 
     def row(self, task: int, x: np.ndarray) -> np.ndarray:
-        """Do as ``program`` does, in NumPy."""
-        design = np.ones(1 + len(x))
-        design[1:] = (x - self.centres.numpy()[task]) * self.scales.numpy()[task]
-        scores = design @ self.weights.numpy()[task]
-        if self.covariances is not None:
-            scores /= math.sqrt(1 + math.pi / 8 * design @ self.covariances.numpy()[task] @ design)
+        """Predict one row in NumPy, whose calls cost less than torch's."""
+        design = np.empty(1 + len(x))
+        design[0], design[1:] = 1, (x - self.centres[task]) * self.scales[task]
+        scores = design @ self.weights[task]
+        if self.covariances is not None:  # the probit approximation of the mean probability
+            scores /= math.sqrt(1 + math.pi / 8 * design @ self.covariances[task] @ design)
         if self.likelihood.per_class:
             return softmax(scores)
         return expit(scores) if self.likelihood.has_classes else scores
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
-        """Return the function of tasks and rows."""
-        return self._predict
+        """Return a function that predicts rows of any tasks in torch."""
+        centres, scales, weights = map(torch.from_numpy, (self.centres, self.scales, self.weights))
+        covariances = None if self.covariances is None else torch.from_numpy(self.covariances)
 
-    def _predict(self, tasks: Tensor, x: Tensor) -> Tensor:
-        design = pad((x - self.centres[tasks]) * self.scales[tasks], (1, 0), value=1.0)[:, None]
-        scores = design @ self.weights[tasks]
-        if self.covariances is not None:
-            scores = (
-                scores * (1 + math.pi / 8 * design @ self.covariances[tasks] @ design.mT).rsqrt()
-            )
-        return self.likelihood.mean(scores[:, 0])
+        def predict(tasks: Tensor, x: Tensor) -> Tensor:
+            design = pad((x - centres[tasks]) * scales[tasks], (1, 0), value=1.0)[:, None]
+            scores = design @ weights[tasks]
+            if covariances is not None:
+                scores *= (1 + math.pi / 8 * design @ covariances[tasks] @ design.mT).rsqrt()
+            return self.likelihood.mean(scores[:, 0])
+
+        return predict

@@ -1,25 +1,33 @@
 """Summaries by task name, and how those of a batch of tasks are made and kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.batches import BatchLearner, TaskBatch
-from torch_lifelong.core.learner import Statistics
-from torch_lifelong.core.state import Records
+from torch_lifelong.core.batch import TaskBatch
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.predictor import no_grad_or_autocast
+from torch_lifelong.core.solution import Statistics
+from torch_lifelong.core.state.records import Records, Rows, transaction
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import InputError
-from torch_lifelong.numerics.batches import Batch, by_task
-from torch_lifelong.numerics.logistic import Memory, posterior_modes, working_response
+from torch_lifelong.numerics.batches import by_task
+from torch_lifelong.numerics.logistic import (
+    Memory,
+    posterior_modes,
+    summarise_labels,
+    working_response,
+)
 from torch_lifelong.numerics.moments import Moments
-from torch_lifelong.numerics.summary import Summary, summarise
+from torch_lifelong.numerics.summary import Summary, merge, summarise
 
 # From this many columns on, a summary is kept as its upper triangle in single precision.
 PACKED_WIDTH = 200
-# Up to so many tasks are relearned one by one.
+# Tasks are relearned in batches only if there are more than RELEARNED_SINGLY of them.
 RELEARNED_SINGLY = 256
 
 
@@ -27,67 +35,117 @@ class Summarised(NamedTuple):
     """What is left of a batch's rows."""
 
     moments: Moments  # of all the new rows together
-    summaries: Summary  # stacked
+    summaries: Summary  # stacked, as ``summarise_batch`` returns them
 
 
-class SummaryLearner(BatchLearner[Statistics]):
-    """A learner whose ``absorb_batch`` takes ``Summarised``, so that it can relearn in batches."""
+class SummaryLearner(Learner[Statistics]):
+    """A learner whose ``absorb_batch`` takes ``Summarised``, so it can relearn without rows."""
 
-    def _absorb_again(
+    def _relearn(
         self,
-        tasks: Sequence[tuple[Task, int]],
-        records: Records[Any],
-        absorb: Callable[[Task, Any], None],
+        forgotten: Sequence[str],
+        kept: Records[Summary],
+        absorb: Callable[[Task, Summary], None] | None = None,
     ) -> None:
-        first = tasks[0][0] if len(tasks) > RELEARNED_SINGLY else None
-        is_alike = first is not None and all(task.classes == first.classes for task, _ in tasks)
-        if first is None or not (is_alike and self.suits_batches(first.likelihood, first.width)):
-            return super()._absorb_again(tasks, records, absorb)
-        while (start := len(self.names)) < len(tasks):
-            some = tasks[start : start + self.batch_size(start, first.likelihood, first.width)]
-            names = [task.name for task, _ in some]
+        """Start afresh, and learn all but the forgotten tasks from their ``kept`` summaries.
+
+        ``absorb``, if given, takes each task that is relearned alone. The task has no rows.
+        """
+        self._task_list.require(forgotten)
+        likelihood, summaries = self.likelihood, copy(kept)
+        entries = self._task_list.without(forgotten)
+        x = self.anchor.new_empty(0, self.n_features, dtype=torch.float64)
+        no_rows = Rows(x, x.new_empty(0, dtype=torch.long if likelihood.has_classes else x.dtype))
+        is_batched = (
+            len(entries) > RELEARNED_SINGLY
+            and len({entry.classes for entry in entries.values()}) == 1
+            and self.learns_batches(likelihood, self.n_features)
+        )
+        with transaction(self), no_grad_or_autocast(x.device):
+            for module in self.modules():
+                if isinstance(module, Records):
+                    module.clear()
+            self._leave(self.names)
+            while (start := len(self.names)) < len(entries):
+                size = self.tasks_per_batch(start, likelihood, x.shape[1]) if is_batched else 1
+                names = entries.names[start : start + size]
+                first = no_rows.as_task(names[0], likelihood.name, entries[names[0]].classes)
+                if absorb and not is_batched:
+                    absorb(first, summaries[first.name])
+                else:
+                    self._absorb_summaries(first, names, summaries)
+                self._enter(first, names, [visits - 1 for visits in entries.visits(names)])
+
+    def _absorb_summaries(self, first: Task, names: list[str], kept: Records[Summary]) -> None:
+        summaries = earlier_summaries(kept, names)
+        assert summaries is not None
+        moments = Moments.of_summary(summaries, first.width, first.likelihood.is_gaussian)
+        statistics: Any = Summarised(moments.pooled(), summaries)
+        if self.learns_batches(first.likelihood, first.width):
             batch = TaskBatch(names, first.x, first.y, [0] * len(names), first.kind, first.classes)
-            summaries = records.get_many(names)
-            own = Moments.of_summary(summaries, first.width, first.likelihood.is_gaussian)
-            self.absorb_batch(batch, Summarised(own.pooled(), summaries))
-            self._enter_many(batch, [visits for _, visits in some])
-        return None
+            self.absorb_batch(batch, statistics)
+        else:
+            self.absorb(first, statistics)
 
 
 def summarise_batch(
     batch: TaskBatch, earlier: Records[Summary], prior: tuple[Moments, Tensor, Tensor] | None
 ) -> Summary:
-    """Summarise each task's new rows.
+    """Summarise each task's new rows, and stack the summaries. ``with_earlier`` completes them.
 
-    Labels need a ``prior``, the moments, mean and root that ``extend_summary`` takes. Their loss
-    is expanded at the mode that the ``earlier`` rows have a say in too.
+    Labels need a ``prior``: the moments, mean and root that ``summarise_labels`` takes. Their loss
+    is expanded at the posterior mode given both the new and the ``earlier`` rows. A multiclass
+    task comes alone, and its summary includes its earlier rows, as new classes change those too.
     """
-    old, targets = prior and earlier_summaries(earlier, batch.names), batch.targets()
+    targets = batch.targets()
+    if prior is not None and len(batch) == 1:
+        task = batch[0]
+        old = earlier.get(task.name)
+        widened, new = summarise_labels(old, task.x, targets, *prior, task.certainty)
+        summary = merge(widened, new, task.n_columns) if task.likelihood.per_class else new
+        return summary.select(None)
+    olds = prior and earlier_summaries(earlier, batch.names)
 
-    def summarised(group: Batch) -> Summary:
-        x, y = batch.x[group.rows], targets[group.rows]
-        if prior is None:
-            return summarise(x, y, real=group.real)
+    def summarised(tasks: Any, rows: Any, real: Tensor | None) -> Summary:
+        x, y = batch.x[rows], targets[rows]
+        if prior is None or real is None:
+            return summarise(x, y, real=real)
         moments, mean, root = prior
-        memory = Memory(*moments.standardise(old.select(group.tasks))) if old else None
-        design = moments.design(x)
-        scores = design @ posterior_modes(design, y, mean, root, group.real, memory)
-        return summarise(x, *working_response(scores, y), group.real)
+        memory = Memory(*moments.standardise(olds.select(tasks))) if olds else None
+        design, factor = moments.design(x), root.diag() if root.ndim == 1 else root
+        scores = design @ posterior_modes(design, y, mean, factor, real, memory)
+        return summarise(x, *working_response(scores, y), real)
 
     return by_task(summarised, batch.sizes, batch.x.device)
 
 
 def earlier_summaries(records: Records[Summary], names: Sequence[str]) -> Summary | None:
     """Stack what is kept of some tasks, with zeros for new ones; or ``None`` if all are new."""
-    is_known = any(each is not None for each in records.shelf.lookup(names))
-    return records.get_many(names) if is_known else None
+    if all(record is None for record in records.task_map.lookup(names)):
+        return None
+    return records[names[0]].select(None) if len(names) == 1 else records.get_many(names)
+
+
+def or_blank(summaries: Iterable[Summary | None], moments: Moments) -> list[Summary]:
+    """Replace each ``None`` with a summary of no rows."""
+    zeros = moments.mean.new_zeros
+    blank = Summary(moments.mean, zeros(1, moments.n_features + 2), zeros(()))
+    return [summary or blank for summary in summaries]
+
+
+def with_earlier(batch: TaskBatch, earlier: Summary | None, new: Summary) -> Summary:
+    """Join what ``earlier_summaries`` and ``summarise_batch`` return, to cover all the rows."""
+    return new if batch.likelihood.per_class else merge(earlier, new)
 
 
 def put_summaries(records: Records[Summary], names: Sequence[str], summaries: Summary) -> None:
     """Keep stacked summaries, without the rows of zeros that pad them."""
+    if len(names) == 1:
+        records[names[0]] = summaries.select(0)
+        return
     rows = summaries.rows.numpy(force=True)
     heights = rows.shape[1] - np.argmax(rows[:, ::-1].any(2), 1)
-    trimmed = [each[:height] for each, height in zip(rows, heights.tolist(), strict=True)]
+    trimmed = [factor[:height] for factor, height in zip(rows, heights.tolist(), strict=True)]
     records.put_many(names, summaries.origin, trimmed, summaries.n_rows)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_lifelong.core.inputs import Inputs, as_inputs, is_raw
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.errors import InputError, listing
 
 Label: TypeAlias = str | int | float | bool
@@ -42,6 +43,8 @@ class Task:
 
     # Below 1 for a row whose label is only partly known.
     certainty: Tensor | float = 1.0
+    # The roles of the columns of ``x``, which a table's encoding sets.
+    schema = Schema()
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Task:
 
     @property
     def likelihood(self) -> Likelihood:
-        """That of its kind."""
+        """The likelihood of the task's kind."""
         return LIKELIHOODS[self.kind]
 
     @property
@@ -129,6 +132,11 @@ class Task:
         task = object.__new__(type(self))
         vars(task).update(vars(self), **attributes)
         return task
+
+    def without_roles(self) -> "Task":
+        """Return the task for a learner that knows no roles, and takes a count for any number."""
+        kind = self.kind if self.likelihood.has_classes else "regression"
+        return self.replace(x=self.schema.features(self.x), kind=kind, schema=Schema())
 
     def with_classes(self, classes: tuple[Label, ...]) -> "Task":
         """Return the same task with ``y`` indexing ``classes``, which include its own."""

@@ -7,7 +7,8 @@ from typing import Any, cast
 from torch import Tensor
 
 from torch_lifelong.core.capabilities import JudgesCandidates
-from torch_lifelong.core.learner import Learner, no_grad_or_autocast
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.predictor import no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.base import Curriculum, as_targets, find_targets, first_best
@@ -58,11 +59,11 @@ class Selector(Curriculum):
         judge, probes = cast(JudgesCandidates, learner), self._probes.take(places)
         with no_grad_or_autocast(learner.anchor.device):
             return distributed.divided(
-                lambda some: [self.judge(judge, probes.part(some))], len(places), probes.columns
+                lambda part: [self.judge(judge, probes.part(part))], len(places), probes.columns
             )[0]
 
     def ranking(self, learner: Learner[Any], indices: Sequence[int]) -> list[tuple[int, float]]:
-        """Return those candidates with their scores, best first."""
+        """Return the candidates at ``indices`` with their scores, best first."""
         wanted = set(indices)
         shuffled = [index for index in self._order if index in wanted]
         pairs = zip(shuffled, self.scores(learner, shuffled).tolist(), strict=True)

@@ -24,7 +24,7 @@ class Curriculum(ABC):
     warm_up = 0
 
     def check(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:  # noqa: B027
-        """Refuse a learner or tasks that will not do, before any work."""
+        """Refuse a learner or tasks that it cannot work with, before any work."""
 
     def start(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:  # noqa: B027
         """Prepare to choose among ``tasks``."""
@@ -41,15 +41,15 @@ def first_best(scores: Tensor) -> int:
 
 def as_targets(targets: str | Sequence[str | Task]) -> list[str | Task]:
     """Return one target, or several, as a list."""
-    several = [targets] if isinstance(targets, str | int | Task) else list(targets or ())
-    require(bool(several), "curriculum.targets", targets, "one or more task names")
-    return [each if isinstance(each, Task) else str(each) for each in several]
+    given = [targets] if isinstance(targets, str | int | Task) else list(targets or ())
+    require(bool(given), "curriculum.targets", targets, "one or more task names")
+    return [target if isinstance(target, Task) else str(target) for target in given]
 
 
 def find_targets(targets: Sequence[str | Task], tasks: Sequence[Task]) -> list[Task]:
-    """Look up those that are names."""
+    """Return the targets as tasks, looking up any that are given by name."""
     named = {task.name: task for task in tasks}
     for target in targets:
         if isinstance(target, str) and target not in named:
             raise InputError(f"There is no target task {target!r}. {suggestion(target, named)}")
-    return [named[each] if isinstance(each, str) else each for each in targets]
+    return [named[target] if isinstance(target, str) else target for target in targets]

@@ -17,7 +17,7 @@ class _Outcome(NamedTuple):
 
     own: Tensor
     view: Tensor
-    told: Tensor  # the further precision on the shared vectors, as the task loads on them
+    precision: Tensor  # the further precision on the shared vectors, as the task loads on them
 
 
 class TaskGains:
@@ -32,19 +32,21 @@ class TaskGains:
         self.posterior, self.transfer = posterior, transfer
         kept = shrinkage(posterior.own, posterior.offered)
         view = kept @ posterior.view
-        told = symmetrised(posterior.view.mT @ posterior.offered @ view)
-        self.after = _Outcome(symmetrised(kept @ posterior.own), view, told)
+        precision = symmetrised(posterior.view.mT @ posterior.offered @ view)
+        self.after = _Outcome(symmetrised(kept @ posterior.own), view, precision)
 
     def gains(self) -> Tensor:
         """Return ``(T,)``."""
-        now, after = self.posterior, self.after
-        stakes = now.stakes(after.view if self.transfer else now.view)
-        shared = now.seen(now.shared)
-        kept = shrinkage(shared, after.told)
-        gains = _traces(now.seen(now.shared @ stakes @ now.shared), after.told @ kept)
+        current, after = self.posterior, self.after
+        stakes = current.stakes(after.view if self.transfer else current.view)
+        shared = current.seen(current.shared)
+        kept = shrinkage(shared, after.precision)
+        gains = _traces(
+            current.seen(current.shared @ stakes @ current.shared), after.precision @ kept
+        )
         if not self.transfer:
-            before, then = (view.mT @ now.inputs @ view for view in (now.view, after.view))
-            gains += _traces(now.inputs, now.own - after.own) + _traces(
+            before, then = (view.mT @ current.inputs @ view for view in (current.view, after.view))
+            gains += _traces(current.inputs, current.own - after.own) + _traces(
                 before - then, kept @ shared
             )
         return gains + self._on_covariance()
@@ -58,9 +60,9 @@ class TaskGains:
         return slice(None)
 
     def twins(self, task: int) -> Tensor:
-        """Mark the tasks that offer just what this one does, and of which as much is known."""
-        now = self.posterior
-        parts = (each.flatten(1) for each in (now.offered, now.own, now.loadings))
+        """Mark the tasks that offer the same rows as this one, and have the same posterior."""
+        current = self.posterior
+        parts = (matrix.flatten(1) for matrix in (current.offered, current.own, current.loadings))
         close = [(x - x[task]).abs().amax(1) <= 1e-9 * x[task].abs().max() for x in parts]
         return torch.stack(close).all(0)
 
@@ -70,23 +72,24 @@ class TaskGains:
         self.posterior.condition(task, (vectors * values.clamp_min(0).sqrt()).T)
 
     def _on_covariance(self) -> Tensor:
-        """Return the fall in the error that comes of misjudging how tasks differ.
+        """Return the fall in the error that comes from misjudging how tasks differ.
 
         Along its own axes the covariance's entries are taken as independent. A task that has the
         precision ``q_a`` on the deviation along each adds ``q_a q_b`` to the Fisher information of
         an entry, and an error in that entry moves a task's weights in proportion to its ``q_b``.
         """
-        now, after = self.posterior, self.after
-        values, vectors = torch.linalg.eigh(now.beliefs.own)
+        current, after = self.posterior, self.after
+        values, vectors = torch.linalg.eigh(current.model.own)
         root = vectors * values.clamp_min(0).sqrt()
-        stakes = after.view.mT @ now.inputs @ after.view
+        stakes = after.view.mT @ current.inputs @ after.view
         known, added, stakes = (
-            (root * (each @ root)).sum(1) for each in (now.told, after.told, stakes)
+            (root * (matrix @ root)).sum(1)
+            for matrix in (current.precision, after.precision, stakes)
         )
         then = (known + added).clamp(0, 1)
         weights = stakes.T @ then
         weights.diagonal().mul_(2)
-        information = (known.T * now.counts) @ known + now.beliefs.dof
+        information = (known.T * current.counts) @ known + current.model.dof
         more = then[:, :, None] * then[:, None] - known[:, :, None] * known[:, None]
         return (weights * (1 / information - 1 / (information + more))).sum((1, 2))
 
@@ -103,10 +106,10 @@ class RowGains:
     """
 
     def __init__(self, posterior: Posterior, *, robust: bool = False) -> None:
-        self.posterior, self.design = posterior, posterior.beliefs.design
+        self.posterior, self.design = posterior, posterior.model.design
         sizes = torch.tensor(posterior.sizes, device=self.design.device)
         self.tasks, self.stops = torch.repeat_interleave(sizes), sizes.cumsum(0).tolist()
-        self.noise = posterior.beliefs.dispersion[self.tasks] / posterior.beliefs.curvature
+        self.noise = posterior.model.dispersion[self.tasks] / posterior.model.curvature
         if robust:
             inverse = torch.linalg.pinv(self.design.T @ self.design, rtol=1e-8, hermitian=True)
             leverages = (self.design @ inverse).mul_(self.design).sum(1)
@@ -116,15 +119,21 @@ class RowGains:
 
     def gains(self) -> Tensor:
         """Return ``(n,)``."""
-        now = self.posterior
-        weighed = now.shared @ now.stakes(now.view) @ now.shared
-        shared, others = (now.view @ now.seen(each) @ now.view.mT for each in (now.shared, weighed))
-        forms = now.own + shared, others + now.own @ now.inputs @ (now.own + 2 * shared)
+        current = self.posterior
+        weighed = current.shared @ current.stakes(current.view) @ current.shared
+        shared, others = (
+            current.view @ current.seen(matrix) @ current.view.mT
+            for matrix in (current.shared, weighed)
+        )
+        forms = (
+            current.own + shared,
+            others + current.own @ current.inputs @ (current.own + 2 * shared),
+        )
 
         def quadratics(tasks: Tensor, x: Tensor) -> Tensor:
             return torch.stack([(x @ form[tasks]).mul_(x).sum(2) for form in forms], 2)
 
-        variances, squares = by_row(quadratics, self.design, now.sizes).T
+        variances, squares = by_row(quadratics, self.design, current.sizes).T
         return _gains(variances, squares, self.noise)
 
     def shortlist(self, scores: Tensor) -> tuple[Tensor, "_Shortlist"]:
@@ -153,23 +162,24 @@ class RowGains:
 class _Shortlist:
     """``k(x, y)`` and ``k_x' H k_y`` for all pairs of a few rows, kept up by rank-one updates."""
 
-    def __init__(self, now: Posterior, x: Tensor, tasks: Tensor, noise: Tensor) -> None:
-        self.posterior, self.x, self.tasks, self.noise = now, x, tasks.tolist(), noise
+    def __init__(self, current: Posterior, x: Tensor, tasks: Tensor, noise: Tensor) -> None:
+        self.posterior, self.x, self.tasks, self.noise = current, x, tasks.tolist(), noise
         present, sizes = tasks.unique_consecutive(return_counts=True)
 
         def times(matrices: Tensor, rows: Tensor) -> Tensor:
-            return by_row(lambda some, own: own @ matrices[present[some]], rows, sizes.tolist())
+            return by_row(lambda at, padded: padded @ matrices[present[at]], rows, sizes.tolist())
 
         def loaded(rows: Tensor) -> Tensor:
-            return (now.loadings[tasks, :, None] * times(now.view, rows)[:, None]).flatten(1)
+            viewed = times(current.view, rows)
+            return (current.loadings[tasks, :, None] * viewed[:, None]).flatten(1)
 
-        own, same = times(now.own, x), tasks[:, None] == tasks
-        weighed, seen = times(now.inputs, own), loaded(x)
-        moved = seen @ now.shared
+        deviations, same = times(current.own, x), tasks[:, None] == tasks
+        weighed, seen = times(current.inputs, deviations), loaded(x)
+        moved = seen @ current.shared
         mixed = loaded(weighed) @ moved.T
-        self.covariance = same * (own @ x.T) + moved @ seen.T
-        self.squares = same * (weighed @ own.T) + mixed + mixed.T
-        self.squares += moved @ now.stakes(now.view) @ moved.T
+        self.covariance = same * (deviations @ x.T) + moved @ seen.T
+        self.squares = same * (weighed @ deviations.T) + mixed + mixed.T
+        self.squares += moved @ current.stakes(current.view) @ moved.T
 
     def gains(self) -> Tensor:
         return _gains(self.covariance.diagonal(), self.squares.diagonal(), self.noise)

@@ -43,7 +43,7 @@ class Random(Curriculum):
         return self._order[self._next]
 
     def rest(self, pool: Mapping[int, Task]) -> Iterator[int]:
-        """Go through those that are left."""
+        """Go through the positions that are still in the pool, in order."""
         later = map(self._order.__getitem__, range(self._next, len(self._order)))
         return filter(pool.__contains__, later)
 

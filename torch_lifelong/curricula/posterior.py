@@ -10,56 +10,61 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.beliefs import Beliefs
+from torch_lifelong.core.mixed_model import MixedModelPosterior
 from torch_lifelong.numerics.batches import batches
+from torch_lifelong.utils.random import lasting_normal
 
 # Designs are cut to their leading axes if a matrix for each task would hold more numbers in all,
 # or the shared covariance more rows.
 MOST_NUMBERS, MOST_SHARED, FEWEST_AXES = 2**23, 1024, 16
+EXACT_WIDTH = 256  # The leading axes of a wider design are found by subspace iteration.
 
 
 class Posterior:
     """A mixed model's covariances, given the rows that it has learned.
 
     Args:
-        beliefs: The model.
+        model: The mixed model.
         sizes: How many rows each task offers.
         importance: ``(T,)``, each task's share of the error.
         counts: ``(T,)``, how many learned tasks each stands for.
         targets: Marks those of the unlabelled rows that are not on offer, but are the only inputs
             that matter; and says how many each task has.
+        most_axes: A further limit on the design's width.
     """
 
     def __init__(
         self,
-        beliefs: Beliefs,
+        model: MixedModelPosterior,
         sizes: Sequence[int],
         importance: Tensor,
         counts: Tensor,
         targets: tuple[Tensor, Sequence[int]] | None = None,
+        most_axes: int = MOST_SHARED,
     ) -> None:
-        beliefs = _narrowed(beliefs)
-        self.sizes, self.loadings, self.counts = list(sizes), beliefs.loadings, counts
-        rows = beliefs.design * beliefs.curvature.sqrt()[:, None]
-        learned = _grams(beliefs.learned, beliefs.heights)
+        model = _narrowed(model, most_axes)
+        self.sizes, self.loadings, self.counts = list(sizes), model.loadings, counts
+        rows = model.design * model.curvature.sqrt()[:, None]
+        learned = _grams(model.learned, model.heights)
         if targets is None:
             offered = _grams(rows, sizes)
-            inputs, n_rows = learned + offered, beliefs.n_rows + rows.new_tensor(self.sizes)
+            inputs, n_rows = learned + offered, model.n_rows + rows.new_tensor(self.sizes)
         else:
             marks, lengths = targets
             offered, inputs = _grams(rows[~marks], sizes), _grams(rows[marks], lengths)
             n_rows = rows.new_tensor(lengths)
-            beliefs = beliefs._replace(
-                design=beliefs.design[~marks], curvature=beliefs.curvature[~marks]
-            )
-        self.beliefs, self.offered = beliefs, offered / _each(beliefs.dispersion)
-        self.inputs = inputs * _each(beliefs.n_columns * importance / n_rows.clamp_min(1))
+            model = model._replace(design=model.design[~marks], curvature=model.curvature[~marks])
+        self.model, self.offered = model, offered / _per_matrix(model.dispersion)
+        self.inputs = inputs * _per_matrix(model.n_columns * importance / n_rows.clamp_min(1))
 
-        learned = learned / _each(beliefs.dispersion)
-        self.view = shrinkage(beliefs.own, learned)
-        self.own, self.told = symmetrised(self.view @ beliefs.own), symmetrised(learned @ self.view)
-        prior = torch.block_diag(*beliefs.shared)
-        self.shared = symmetrised(shrinkage(prior, self.summed(self.told * _each(counts))) @ prior)
+        learned = learned / _per_matrix(model.dispersion)
+        self.view = shrinkage(model.own, learned)
+        self.own = symmetrised(self.view @ model.own)
+        self.precision = symmetrised(learned @ self.view)
+        prior = torch.block_diag(*model.shared)
+        self.shared = symmetrised(
+            shrinkage(prior, self.summed(self.precision * _per_matrix(counts))) @ prior
+        )
 
     def summed(self, matrices: Tensor) -> Tensor:
         """Return ``sum_t (s_t s_t') kron matrices[t]``, where ``s_t`` are the loadings."""
@@ -89,25 +94,30 @@ class Posterior:
         moved = seen @ self.shared
         self.shared -= moved.T @ torch.linalg.solve(noise + moved @ seen.T, moved)
         weights = torch.linalg.solve(noise, torch.cat([own, view], 1)).tensor_split(2, 1)
-        self.told[task] += view.T @ weights[1]
+        self.precision[task] += view.T @ weights[1]
         self.own[task] -= own.T @ weights[0]
         self.view[task] -= own.T @ weights[1]
 
 
-def _narrowed(beliefs: Beliefs) -> Beliefs:
+def _narrowed(model: MixedModelPosterior, most_axes: int) -> MixedModelPosterior:
     """Keep the intercept, and as many of the rows' leading axes as can be afforded."""
-    (n_tasks, k), p = beliefs.loadings.shape, beliefs.own.shape[-1]
-    most = max(min(int((MOST_NUMBERS / n_tasks) ** 0.5), MOST_SHARED // k), FEWEST_AXES)
+    (n_tasks, k), p = model.loadings.shape, model.own.shape[-1]
+    most = max(min(int((MOST_NUMBERS / n_tasks) ** 0.5), MOST_SHARED // k, most_axes), FEWEST_AXES)
     if p <= most:
-        return beliefs
-    slopes = torch.cat([beliefs.design, beliefs.learned])[:, 1:]
-    axes = torch.linalg.eigh(slopes.T @ slopes).eigenvectors[:, 1 - most :]
+        return model
+    slopes = torch.cat([model.design, model.learned])[:, 1:]
+    if p > max(EXACT_WIDTH, 2 * most):
+        axes = slopes.new_tensor(lasting_normal(0, p - 1, most - 1))
+        for _ in range(2):
+            axes = torch.linalg.qr(slopes.T @ (slopes @ axes)).Q
+    else:
+        axes = torch.linalg.eigh(slopes.T @ slopes).eigenvectors[:, 1 - most :]
     axes = torch.block_diag(axes.new_ones(1, 1), axes)
-    return beliefs._replace(
-        design=beliefs.design @ axes,
-        learned=beliefs.learned @ axes,
-        shared=axes.T @ beliefs.shared @ axes,
-        own=axes.T @ beliefs.own @ axes,
+    return model._replace(
+        design=model.design @ axes,
+        learned=model.learned @ axes,
+        shared=axes.T @ model.shared @ axes,
+        own=axes.T @ model.own @ axes,
     )
 
 
@@ -115,8 +125,8 @@ def _grams(rows: Tensor, sizes: Sequence[int]) -> Tensor:
     grams = rows.new_zeros(len(sizes), rows.shape[1], rows.shape[1])
     for batch in batches(sizes, rows.device):
         if batch.n_rows:
-            own = rows[batch.rows] * batch.real[..., None]
-            grams[batch.tasks] = own.mT @ own
+            padded = rows[batch.rows] * batch.real[..., None]
+            grams[batch.tasks] = padded.mT @ padded
     return grams
 
 
@@ -132,5 +142,5 @@ def symmetrised(matrix: Tensor) -> Tensor:
     return ((matrix + matrix.mT) / 2).contiguous()
 
 
-def _each(values: Tensor) -> Tensor:
+def _per_matrix(values: Tensor) -> Tensor:
     return values[:, None, None]

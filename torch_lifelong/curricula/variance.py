@@ -9,27 +9,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.beliefs import Beliefs, Inquiry
-from torch_lifelong.core.capabilities import HasBeliefs
-from torch_lifelong.core.learner import Learner, no_grad_or_autocast
+from torch_lifelong.core.capabilities import GivesPosterior
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
+from torch_lifelong.core.predictor import no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.base import Curriculum, as_targets, find_targets, first_best
 from torch_lifelong.curricula.design import RowGains, TaskGains
 from torch_lifelong.curricula.passive import Random
-from torch_lifelong.curricula.posterior import Posterior
+from torch_lifelong.curricula.posterior import MOST_SHARED, Posterior
 from torch_lifelong.errors import InputError, require_choice, require_count
 
-# Learned tasks that offer no rows are stood for by a sample, of about so many numbers.
+# Learned tasks that offer no rows are represented by a sample, of about OTHERS_NUMBERS numbers.
 MOST_OTHERS, OTHERS_NUMBERS = 500, 2**24
 # How many choices a shortlist serves, at first and at most, before it is drawn up again because a
 # row outside it may have become the best.
 FIRST_ROUND, LONGEST_ROUND = 8, 64
+# Beyond NARROW features, only the leading axes are kept: as many as make the number of tasks, times
+# the axes cubed, equal to WORK. Tasks cost more to value than rows, and a curriculum values them
+# afresh before every choice.
+NARROW, WORK = 100, {"rows": 2**29, "tasks": 2**25, "curriculum": 2**23}
 
 
-def check_learner(learner: Learner[Any]) -> None:
+def require_posterior(learner: Learner[Any]) -> None:
     """Refuse a learner that cannot say what a label is worth."""
-    if not isinstance(learner, HasBeliefs):
+    if not isinstance(learner, GivesPosterior):
         raise InputError(
             "Valuing labels needs a learner with beliefs, such as auto, hierarchical or ella; "
             f"{type(learner).__name__} has none."
@@ -37,7 +42,10 @@ def check_learner(learner: Learner[Any]) -> None:
 
 
 def posterior_of(
-    learner: Learner[Any], offer: Inquiry, targets: Inquiry | None = None
+    learner: Learner[Any],
+    offer: Candidates,
+    targets: Candidates | None = None,
+    work: float = math.inf,
 ) -> Posterior:
     """Return the posterior of the tasks on offer, followed by the targets and the learner's others.
 
@@ -46,27 +54,36 @@ def posterior_of(
     """
     names = list(dict.fromkeys(offer.names + (targets.names if targets else [])))
     shares, others = _others(learner, names, offer.x.shape[1])
+    most_axes = MOST_SHARED
+    if offer.x.shape[1] > NARROW:
+        most_axes = int(min((work / (len(names) + len(others))) ** (1 / 3), most_axes))
     names, counts = names + others, offer.x.new_tensor([1] * len(names) + shares)
     sizes = offer.sizes + [0] * (len(names) - len(offer.names))
     wanted = set(targets.names if targets else names)
     importance = counts * counts.new_tensor([name in wanted for name in names])
 
-    def beliefs(inquiry: Inquiry) -> Beliefs:
+    def mixed_model(candidates: Candidates) -> MixedModelPosterior:
         if learner.names:
-            return cast(HasBeliefs, learner).beliefs(inquiry)
-        return Beliefs.initial(inquiry._replace(x=learner.schema.features(inquiry.x)))
+            return cast(GivesPosterior, learner).beliefs(candidates)
+        features = learner.schema_for(offer.schema).features(candidates.x)
+        return MixedModelPosterior.initial(candidates._replace(x=features))
 
     if targets is None or not len(targets.x):
-        found = beliefs(offer._replace(names=names, sizes=sizes))
-        return Posterior(found, sizes, importance / importance.sum(), counts)
+        model = mixed_model(offer._replace(names=names, sizes=sizes))
+        return Posterior(model, sizes, importance / importance.sum(), counts, most_axes=most_axes)
     # One design must serve both kinds of row, so each task's targets follow its offer.
-    own = dict(zip(targets.names, targets.x.split(targets.sizes), strict=True))
-    pairs = [(x, own.get(name, x[:0])) for name, x in zip(names, offer.x.split(sizes), strict=True)]
-    x, lengths = torch.cat([*chain(*pairs)]), [len(each) for each in chain(*pairs)]
-    found = beliefs(Inquiry(names, x, [len(a) + len(b) for a, b in pairs]))
+    target_rows = dict(zip(targets.names, targets.x.split(targets.sizes), strict=True))
+    pairs = [
+        (x, target_rows.get(name, x[:0]))
+        for name, x in zip(names, offer.x.split(sizes), strict=True)
+    ]
+    x, lengths = torch.cat([*chain(*pairs)]), [len(rows) for rows in chain(*pairs)]
+    model = mixed_model(Candidates(names, x, [len(a) + len(b) for a, b in pairs]))
     marks = torch.arange(len(lengths), device=x.device) % 2 == 1
     marks = marks.repeat_interleave(x.new_tensor(lengths, dtype=torch.long))
-    return Posterior(found, sizes, importance / importance.sum(), counts, (marks, lengths[1::2]))
+    return Posterior(
+        model, sizes, importance / importance.sum(), counts, (marks, lengths[1::2]), most_axes
+    )
 
 
 def _others(learner: Learner[Any], asked: list[str], width: int) -> tuple[list[float], list[str]]:
@@ -129,14 +146,15 @@ class VarianceReduction(Curriculum):
         self._random = Random(seed)
 
     def check(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
-        """Refuse a learner that has no beliefs."""
-        check_learner(learner)
+        """Refuse a learner that has no posterior."""
+        require_posterior(learner)
 
     def start(self, learner: Learner[Any], tasks: Sequence[Task]) -> None:
         """Keep the inputs, and fit each probe."""
         self.check(learner, tasks)
         self._order, shown = self._random.order(tasks), [*tasks, *self._targets(tasks)]
         self._names, self._n_tasks = [task.name for task in shown], len(tasks)
+        self._schema = shown[0].schema if shown else Task.schema
         self._xs = [task.x.to(learner.anchor.device, torch.float64) for task in shown]
         self._probes = None if self.probe == 0 else Probes.shown_to(learner, shown, self.probe)
 
@@ -150,13 +168,16 @@ class VarianceReduction(Curriculum):
         asked = candidates + list(wanted.values())
         xs = [self._xs[index] for index in asked]
         names, sizes = [self._names[index] for index in asked], list(map(len, xs))
-        inquiry = Inquiry(names, torch.cat(xs), sizes, self._probes and self._probes.take(asked))
+        probes = self._probes and self._probes.take(asked)
+        offer = Candidates(names, torch.cat(xs), sizes, probes, self._schema)
         with no_grad_or_autocast(learner.anchor.device):
-            aims = Inquiry(list(wanted), xs[0][:0], [0] * len(wanted)) if wanted else None
-            gains = TaskGains(posterior_of(learner, inquiry, aims), transfer=True).gains()
-        scores = (gains[: len(sizes)] / gains.new_tensor(sizes if self.cost else 1))[
-            : len(candidates)
-        ]
+            aims = Candidates(list(wanted), xs[0][:0], [0] * len(wanted)) if wanted else None
+            gains = TaskGains(
+                posterior_of(learner, offer, aims, WORK["curriculum"]), transfer=True
+            ).gains()
+        scores = gains[: len(candidates)]
+        if self.cost:
+            scores = scores / scores.new_tensor(sizes[: len(candidates)])
         return candidates[first_best(scores)]
 
     def _targets(self, tasks: Sequence[Task]) -> list[Task]:

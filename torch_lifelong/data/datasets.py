@@ -61,14 +61,15 @@ def computer_survey(root: str | Path | None = None) -> pd.DataFrame:
 
 
 def data_folder(root: str | Path | None) -> Path:
-    """Return where published files are kept."""
+    """Return the folder in which downloaded files are kept."""
     folder = root or os.environ.get("TORCH_LIFELONG_DATA") or pooch.os_cache("torch_lifelong")
     return Path(folder).expanduser()
 
 
 def fetch(file: File, root: str | Path | None) -> Path:
     """Return the file's path in ``root``, downloading it if it is not there."""
-    path, address = data_folder(root) / Path(file.path).name, (file.base or BASE_URL) + file.path
+    path = data_folder(root) / Path(file.path).name
+    address = (file.base or BASE_URL) + file.path
     algorithm, _, digest = file.sha256.rpartition(":")
     if path.exists():
         if pooch.file_hash(str(path), algorithm or "sha256") != digest:

@@ -1,4 +1,4 @@
-"""Tasks cut from one labelled table. In a table with tasks, each has its own classes."""
+"""Making tasks from one labelled table. If it already has tasks, their classes are kept apart."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from torch.utils.data import Dataset
 
-from torch_lifelong.data import parsing
-from torch_lifelong.data.parsing import rows_by_name
+from torch_lifelong.data.encode.target import has_value
+from torch_lifelong.data.groups import Groups
+from torch_lifelong.data.parse.cells import natural_order, plain_name, refuse
 from torch_lifelong.data.sources import from_dataset
 from torch_lifelong.data.table import Table, with_source
-from torch_lifelong.data.target import has_value
 from torch_lifelong.errors import InputError, listing, require, require_count
 
 Labelled: TypeAlias = pd.DataFrame | Dataset[Any]
@@ -35,17 +35,17 @@ def class_splits(
     order: str | Sequence[Any] | None = None,
     shared_labels: bool = False,
 ) -> pd.DataFrame:
-    """Deal the classes into tasks of ``ways``. The last task may have fewer.
+    """Divide the classes into tasks of ``ways`` classes each. The last task may have fewer.
 
     Args:
         table: A DataFrame or a ``Dataset``.
-        ways: The classes of each task.
-        task: The column to name the tasks in.
-        target: That of the labels.
-        seed: Draws the order of the classes.
-        first: The classes of the first task, if it is to have another number.
-        order: ``"sorted"``, or all the labels in the order to deal them.
-        shared_labels: Label each class by its place in its task, as the domain scenario does.
+        ways: The number of classes in each task.
+        task: The column in which to write the tasks' names.
+        target: The column of the labels.
+        seed: The seed of the random order of the classes.
+        first: The number of classes in the first task, if it differs from ``ways``.
+        order: ``"sorted"``, or a list of all the labels, in place of a random order.
+        shared_labels: Relabel each class by its position in its task, for the domain scenario.
 
     >>> table = pd.DataFrame({"x": range(8), "y": list("abcdabcd")})
     >>> class_splits(table, 2).groupby("task")["y"].nunique().to_dict()
@@ -56,22 +56,21 @@ def class_splits(
     require_count("first_ways", first, optional=True)
     column = Table.of(table).column(target)
     dealt = _ordered([column.text.iloc[rows[0]] for rows in classes], order, seed)
-    groups = [each for each in np.split(dealt, range(first or ways, len(dealt), ways)) if len(each)]
+    groups = [part for part in np.split(dealt, range(first or ways, len(dealt), ways)) if len(part)]
     if shared_labels:
-        places = np.empty(len(table), int)
-        for place, each in (pair for group in groups for pair in enumerate(group)):
-            places[classes[each]] = place
-        table = table.assign(**{column.name: places})
-    rows = [np.sort(np.concatenate([classes[each] for each in group])) for group in groups]
+        labels = np.empty(len(table), int)
+        for group in groups:
+            for position, index in enumerate(group):
+                labels[classes[index]] = position
+        table = table.assign(**{column.name: labels})
+    rows = [np.sort(np.concatenate([classes[index] for index in group])) for group in groups]
     return _as_tasks(table, rows, task, "split")
 
 
 def _ordered(labels: list[str], order: str | Sequence[Any] | None, seed: int) -> np.ndarray:
     if order is None:
         return np.random.default_rng([seed, 8]).permutation(len(labels))
-    wanted = (
-        sorted(labels, key=parsing.natural_order) if order == "sorted" else list(map(str, order))
-    )
+    wanted = sorted(labels, key=natural_order) if order == "sorted" else list(map(str, order))
     rule = f"sorted, or a list with each of {listing(labels)} once"
     require(sorted(wanted) == sorted(labels), "class_order", order, rule)
     return np.array(list(map(labels.index, wanted)))
@@ -87,8 +86,14 @@ def episodes(
     task: str = "task",
     target: str = "y",
     seed: int = 0,
+    is_learned: bool = True,
 ) -> Episodes:
-    """Draw ``count`` tasks of ``ways`` classes, from the classes that have enough rows."""
+    """Draw ``count`` tasks of ``ways`` classes, from the classes that have enough rows.
+
+    Each class's rows are first divided between shots and queries, so that no episode is scored on
+    a row that another learns. With ``is_learned=False``, for episodes that are only evaluated, any
+    row may be either.
+    """
     for name, value in {"episodes": count, "ways": ways, "shots": shots}.items():
         require_count(name, value)
     require_count("queries", queries, least=0)
@@ -101,9 +106,17 @@ def episodes(
         )
     random = np.random.default_rng([seed, 9])
     drawn = np.empty((count, ways, shots + queries), int)
+    pools = [[(rows, shots + queries)] for rows in classes]
+    if is_learned and queries:
+        halves = (
+            np.split(random.permutation(rows), [len(rows) * shots // (shots + queries)])
+            for rows in classes
+        )
+        pools = [[(learned, shots), (scored, queries)] for learned, scored in halves]
     for episode in drawn:
-        chosen = random.choice(len(classes), ways, replace=False)
-        episode[:] = [random.choice(classes[i], shots + queries, replace=False) for i in chosen]
+        for place, index in enumerate(random.choice(len(classes), ways, replace=False)):
+            picks = [random.choice(rows, size, replace=False) for rows, size in pools[index]]
+            episode[place] = np.concatenate(picks)
     parts = (part.swapaxes(1, 2).reshape(count, -1) for part in np.split(drawn, [shots], axis=2))
     return Episodes(*(_as_tasks(table, list(part), task, "episode") for part in parts))
 
@@ -116,15 +129,15 @@ def _classes(
     table = from_dataset(table) if isinstance(table, Dataset) else table
     parsed = Table.of(table)
     column = parsed.column(target)
-    complaint = "is no label, and a cut needs one in every row"
-    parsing.refuse(column.cells, ~has_value(column), complaint)
+    complaint = "is not a label, but every row needs one to be divided by class"
+    refuse(column.cells, ~has_value(column), complaint)
     labels = column.text
-    if parsing.plain_name(task) in map(parsing.plain_name, table.columns):
+    if plain_name(task) in map(plain_name, table.columns):
         names = parsed.column(task)
         table = table.drop(columns=names.name)
         if names.text.groupby(labels.to_numpy()).nunique().max() > 1:
             table[column.name] = labels = names.text + "/" + labels
-    return table, list(rows_by_name(labels).values())
+    return table, list(Groups.of(labels).rows().values())
 
 
 def _as_tasks(table: pd.DataFrame, rows: list[np.ndarray], task: str, stem: str) -> pd.DataFrame:

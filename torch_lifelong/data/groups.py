@@ -41,6 +41,6 @@ class Groups:
         return dict(zip(self.names, np.split(self.order, self.starts[1:]), strict=False))
 
     def select(self, rows: np.ndarray) -> Self:
-        """Return the groups of the marked rows alone."""
+        """Return the groups of only the marked rows."""
         codes, kept = pd.factorize(self.codes[rows])
         return type(self)([self.names[index] for index in kept], codes)

@@ -1,4 +1,4 @@
-"""From a path or a glob to one table, each file read by its ending."""
+"""Read a path or a glob as one table. Each file's ending decides its format."""
 
 import csv
 import glob
@@ -20,16 +20,25 @@ import pandas as pd
 import pyarrow.parquet
 
 from torch_lifelong.core.inputs import names_an_image
-from torch_lifelong.data import header, packages, parsing
+from torch_lifelong.data.io import header, stats_formats
+from torch_lifelong.data.parse.cells import (
+    Column,
+    natural_order,
+    plain_name,
+    read_numbers,
+    shown_decimal,
+)
 from torch_lifelong.data.sources import from_arrays
 from torch_lifelong.data.table import Table, source_of, with_source
-from torch_lifelong.errors import InputError, listing, suggestion, warn
+from torch_lifelong.errors import InputError, listing, suggestion
+from torch_lifelong.notices import warn
 from torch_lifelong.utils.endings import is_parquet
 from torch_lifelong.utils.limits import Limits
 
 _UNREADABLE = (
     OSError,
     ValueError,
+    LookupError,
     EOFError,
     SyntaxError,
     csv.Error,
@@ -57,11 +66,11 @@ def read_table(
 
     Args:
         path: A file, or a glob. An ending that names no other format means delimited text.
-        expect: Column names, by which the header is told from any title above it.
-        encoding: Of text files.
-        sheet: Of a workbook; by default, the only one with the expected columns.
-        raw: See ``from_arrays``.
-        limits: On the decompressed size.
+        expect: Column names, which help to tell the header from any title above it.
+        encoding: The encoding of text files.
+        sheet: A workbook's sheet; by default, the only one with the expected columns.
+        raw: Whether images and texts in ``.npz`` stay whole, in the one column ``x``.
+        limits: They bound the decompressed size.
     """
     if not (files := matching_files(path)):
         raise InputError(f"There is no file {str(path)!r}.")
@@ -73,37 +82,41 @@ def read_table(
 
 
 def matching_files(path: str | Path) -> list[Path]:
-    """Return the file of this very name, or else those that it matches, in order of name."""
-    whole = Path(str(path)).expanduser()
-    if whole.exists():
-        return [whole]
-    found = map(Path, glob.glob(str(whole), recursive=True))  # noqa: PTH207
+    """Return the file with exactly this name, or else the glob's matches in order of name."""
+    expanded = Path(str(path)).expanduser()
+    if expanded.exists():
+        return [expanded]
+    matches = map(Path, glob.glob(str(expanded), recursive=True))  # noqa: PTH207
     # Excel keeps a `~$` file beside each one that is open.
-    files = (each for each in found if each.is_file() and not each.name.startswith("~$"))
-    return sorted(files, key=parsing.natural_order)
+    files = (file for file in matches if file.is_file() and not file.name.startswith("~$"))
+    return sorted(files, key=natural_order)
 
 
 def joined(tables: dict[str, pd.DataFrame], expect: Sequence[str]) -> pd.DataFrame:
-    """Put tables end to end, under the first one's spelling of the columns that all have."""
-    marks = {file: parsing.shown_decimal(Table.of(each).columns) for file, each in tables.items()}
+    """Concatenate the columns that all tables have, under the first table's spelling."""
+    marks = {file: shown_decimal(Table.of(table).columns) for file, table in tables.items()}
     if len(set(marks.values())) > 1:
         tables |= {file: _without_commas(tables[file]) for file in tables if marks[file] == ","}
-    held = {file: set(map(parsing.plain_name, table.columns)) for file, table in tables.items()}
-    everywhere, first = set.intersection(*held.values()), next(iter(tables.values()))
-    for name in sorted(set.union(*held.values()) - everywhere - {""}):
-        lacking = listing((file for file in held if name not in held[file]), 3)
-        if name in map(parsing.plain_name, expect):
+    names = {file: set(map(plain_name, table.columns)) for file, table in tables.items()}
+    everywhere, first = set.intersection(*names.values()), next(iter(tables.values()))
+    for name in sorted(set.union(*names.values()) - everywhere - {""}):
+        lacking = listing((file for file in names if name not in names[file]), 3)
+        if name in map(plain_name, expect):
             raise InputError(f"There is no column {name!r} in {lacking}.")
-        warn(f"Column {name!r} is not in {lacking}, so it is left out.")
-    columns, parsed = {}, {file: Table.of(each) for file, each in tables.items()}
+        warn(
+            "column_not_in_all_files",
+            f"Column {name!r} is not in {lacking}, so it is left out.",
+            column=name,
+        )
+    columns, parsed = {}, {file: Table.of(table) for file, table in tables.items()}
     for name in map(str, first.columns):
-        if name and parsing.plain_name(name) in everywhere:
+        if name and plain_name(name) in everywhere:
             parts = {file: table.column(name) for file, table in parsed.items()}
             columns[name] = pd.concat(_of_one_type(parts))
     return with_source(pd.DataFrame(columns), source_of(first), several_files=True)
 
 
-def _of_one_type(parts: dict[str, parsing.Column]) -> dict[str, pd.Series]:
+def _of_one_type(parts: dict[str, Column]) -> dict[str, pd.Series]:
     kinds = {part.cells.dtype.kind for part in parts.values()}
     if len(kinds) == 1 or kinds <= set("iuf"):
         return {file: part.cells for file, part in parts.items()}
@@ -118,13 +131,13 @@ def _without_commas(table: pd.DataFrame) -> pd.DataFrame:
     for index, column in enumerate(Table.of(table).columns):
         if column.is_text and column.text.str.contains("[.,]").any():
             with suppress(InputError):  # it is not a column of numbers
-                table.isetitem(index, parsing.numbers(column, ","))
+                table.isetitem(index, read_numbers(column, ","))
     return table
 
 
 @dataclass
 class Reader:
-    """Reads the files of one table, and adds up their size. ``read_table`` names the fields."""
+    """Reads the files of one table, and adds up their size. ``read_table`` has the options."""
 
     expect: Sequence[str]
     encoding: str
@@ -134,16 +147,16 @@ class Reader:
     n_bytes: int = 0
 
     def read(self, path: Path) -> pd.DataFrame:
-        """Read a file."""
+        """Read one file, and record its folder, where relative paths of images start."""
         with self.naming(path):
             return with_source(self.by_ending(path), folder=str(path.parent))
 
     @contextmanager
     def naming(self, path: Path) -> Iterator[None]:
-        """Name the file in any error."""
+        """Turn an error in reading into an ``InputError`` that names the file."""
         try:
             yield
-        except (UnicodeError, LookupError) as error:
+        except UnicodeError as error:
             raise InputError(
                 f"{str(path)!r} is not {self.encoding} text. Name its encoding, as in "
                 "data.encoding=cp1252 or data.encoding=utf-16."
@@ -152,7 +165,7 @@ class Reader:
             raise InputError(f"Cannot read {str(path)!r}: {str(error).strip()}") from error
 
     def by_ending(self, path: Path) -> pd.DataFrame:
-        """Read a file in the format that its name says."""
+        """Read a file in the format that its ending indicates."""
         ending = path.suffix.lower()
         if is_parquet(path):
             return self._parquet(path)
@@ -161,13 +174,13 @@ class Reader:
         if names_an_image(path):
             raise InputError("it is an image. Name a folder of them, or a table of their paths.")
         if ending in (".xls", ".ods", ".numbers"):
-            raise InputError("save it as .xlsx or CSV.")
-        if ending in packages.READ:
+            raise InputError(f"{ending} files are not read. Save it as .xlsx or CSV.")
+        if ending in stats_formats.READ:
             self._count(path.stat().st_size)
-            return packages.read(path)
-        if ending in packages.UNREAD:
+            return stats_formats.read(path)
+        if ending in stats_formats.UNREAD:
             raise InputError(
-                f"{packages.UNREAD[ending]} files are not read. Save it as CSV or Parquet."
+                f"{stats_formats.UNREAD[ending]} files are not read. Save it as CSV or Parquet."
             )
         if ending in (".npz", *WORKBOOK):
             with zipfile.ZipFile(path) as archive:
@@ -178,8 +191,8 @@ class Reader:
                 return from_arrays(arrays, raw=self.raw)
         contents = bytearray()
         with self.opened(path) as (name, file):
-            if package := (packages.READ | packages.UNREAD).get(Path(name).suffix):
-                raise InputError(f"unpack it first: it holds a file of another format ({package}).")
+            if package := (stats_formats.READ | stats_formats.UNREAD).get(Path(name).suffix):
+                raise InputError(f"it holds a file of another format ({package}). Unpack it first.")
             while piece := file.read(2**24):
                 self._count(len(piece))
                 contents += piece
@@ -192,18 +205,25 @@ class Reader:
 
     @contextmanager
     def opened(self, path: Path) -> Iterator[tuple[str, Any]]:
-        """Give the name and the stream of a file, or of what it holds compressed."""
+        """Open a text file, decompressed if need be, and yield its name and its byte stream."""
+        try:
+            "".encode(self.encoding)
+        except LookupError as error:
+            raise InputError(
+                f"{self.encoding!r} is not a known text encoding. Set data.encoding to one such as "
+                "utf-8, cp1252 or utf-16."
+            ) from error
         method = fsspec.utils.infer_compression(path.name)
         with ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
             name = path.stem if method else path.name
             if method == "zip":
                 archive = stack.enter_context(zipfile.ZipFile(file))
-                held = [each.filename for each in archive.infolist() if not each.is_dir()]
-                held = [each for each in held if not Path(each).name.startswith(".")]
-                if len(held) != 1:
-                    raise InputError(f"it holds {len(held)} files. Unpack it, and use a glob.")
-                name, file = held[0], archive.open(held[0])
+                members = [member.filename for member in archive.infolist() if not member.is_dir()]
+                members = [member for member in members if not Path(member).name.startswith(".")]
+                if len(members) != 1:
+                    raise InputError(f"it holds {len(members)} files. Unpack it, and use a glob.")
+                name, file = members[0], archive.open(members[0])
             else:
                 file = fsspec.compression.compr[method](file, mode="r")
             yield name.lower(), file
@@ -214,9 +234,11 @@ class Reader:
 
     def _parquet(self, path: Path) -> pd.DataFrame:
         for fragment in pyarrow.parquet.ParquetDataset(path).fragments:
-            about = fragment.metadata
-            packed = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-            self._count(max(packed, 8 * about.num_rows * about.num_columns))
+            metadata = fragment.metadata
+            packed = sum(
+                metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)
+            )
+            self._count(max(packed, 8 * metadata.num_rows * metadata.num_columns))
         # Otherwise one gap would turn a column of long whole numbers into rounded floats.
         table = pd.read_parquet(path, dtype_backend="numpy_nullable")
         table = table.reset_index(drop=not any(table.index.names))
@@ -226,13 +248,13 @@ class Reader:
     def _workbook(self, path: Path) -> pd.DataFrame:
         import openpyxl  # slow to import
 
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of lost styles
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
             try:
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             except KeyError as error:
                 raise InputError("it is not a workbook.") from error
             for sheet in book.worksheets:
-                sheet.reset_dimensions()  # which some programs state wrongly
+                sheet.reset_dimensions()  # Some programs record the wrong dimensions.
             rows = {}
             for number, row in enumerate(self._choose(book.worksheets).rows, 1):
                 self._count(8 * len(row))
@@ -255,7 +277,9 @@ class Reader:
         fits = {name: fit(sheet) for name, sheet in named.items()}
         best = [name for name in fits if fits[name] == max(fits.values())]
         if len(best) > 1 and (fits[best[0]][0] or not self.expect):
-            raise InputError(f"the sheets {listing(best)} fit alike. Name one in data.sheet.")
+            raise InputError(
+                f"the sheets {listing(best)} fit equally well. Name one in data.sheet."
+            )
         return named[best[0]]
 
 

@@ -11,18 +11,19 @@ from torch.utils.data import IterableDataset
 
 from torch_lifelong.core.inputs import IMAGE_ENDINGS, Example, Inputs, is_raw, names_an_image
 from torch_lifelong.data.table import source_of, with_source
-from torch_lifelong.errors import InputError, listing, warn
+from torch_lifelong.errors import InputError, listing
+from torch_lifelong.notices import warn
 
 # What operating systems leave in folders, besides names that start with a dot.
 LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 
 
 def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
-    """List ``task/class/image`` files as the columns ``task``, ``y`` and ``x``. None is opened.
+    """List ``task/class/image`` files as the columns ``task``, ``y`` and ``x``. No image is read.
 
     Args:
         path: The top folder. With ``class/image`` below it, there is no ``task`` column.
-        labelled: If not, the first level is the task, and any others mean nothing.
+        labelled: If false, the first level is the task, and deeper levels are ignored.
     """
     root = Path(str(path)).expanduser()
     if not root.is_dir():
@@ -32,7 +33,10 @@ def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
     if not images:
         raise InputError(f"{str(root)!r} holds no file that ends in {', '.join(IMAGE_ENDINGS)}.")
     if others := [str(file) for file in files if not names_an_image(file)]:
-        warn(f"Files that are not images are left out ({len(others)}): {listing(others, 4)}.")
+        warn(
+            "not_images",
+            f"Files that are not images are left out ({len(others)}): {listing(others, 4)}.",
+        )
     columns = {"task": ["".join(file.parts[:-1][:1]) for file in images]}
     if labelled:
         depth = Counter(len(file.parts) for file in images).most_common(1)[0][0]
@@ -47,14 +51,14 @@ def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
 
 
 def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
-    """Walk in order of name, through links too, but not round a loop of them."""
+    """List files recursively in order of name. Links are followed, unless they form a loop."""
     if folder.resolve() in above:
         return []
-    found = []
+    files = []
     for entry in sorted(folder.iterdir()):
         if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
-            found += _files(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
-    return found
+            files += _files(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
+    return files
 
 
 def from_dataset(dataset: Any) -> pd.DataFrame:
@@ -64,17 +68,17 @@ def from_dataset(dataset: Any) -> pd.DataFrame:
     """
     streamed = isinstance(dataset, IterableDataset)
     items = dataset if streamed else (dataset[position] for position in range(len(dataset)))
-    inputs, rest = [], []
+    inputs, labels = [], []
     for position, item in enumerate(items):
         if not isinstance(item, tuple | list) or len(item) not in (2, 3):
             raise InputError(f"Item {position} is not (input, label) or (input, label, task).")
-        if any(np.size(each) != 1 for each in map(np.asarray, item[1:])):
+        if any(np.size(value) != 1 for value in map(np.asarray, item[1:])):
             raise InputError(f"Item {position} must have a single label, and a single task.")
         inputs.append(item[0] if streamed else Example(dataset, position))
-        rest.append([np.asarray(each).item() for each in item[1:]])
+        labels.append([np.asarray(value).item() for value in item[1:]])
     if not inputs:
         raise InputError("The dataset has no items.")
-    table = pd.DataFrame(dict(zip(("y", "task"), each, strict=False)) for each in rest)
+    table = pd.DataFrame(dict(zip(("y", "task"), pair, strict=False)) for pair in labels)
     return with_source(table.assign(x=np.fromiter(inputs, dtype=object)), input="x")
 
 
@@ -93,20 +97,24 @@ def from_arrays(arrays: Mapping[str, Any], *, raw: bool = False) -> pd.DataFrame
         table = pd.DataFrame(x.reshape(len(x), int(np.prod(x.shape[1:])))).add_prefix("x")
         table = with_source(table, array_width=table.shape[1])
     extras = [name for name in arrays if name not in ("x", "y", "task", *table.columns)]
-    for name in [*(each for each in ("y", "task") if each in arrays), *extras]:
+    for name in [*(key for key in ("y", "task") if key in arrays), *extras]:
         values = np.asarray(arrays[name])
         if values.shape in ((len(x),), (len(x), 1)):
             values = values.reshape(-1)
             table[name] = np.char.decode(values) if values.dtype.kind == "S" else values
         elif name in extras:
-            warn(f"The array {name!r} has not one value for each row, and is left out.")
+            warn(
+                "misshapen_array",
+                f"The array {name!r} lacks one value for each row, so it is left out.",
+                column=name,
+            )
         else:
             raise InputError(f"{name!r} has shape {values.shape}, but 'x' has {len(x)} rows.")
     return with_source(table, extras=tuple(name for name in extras if name in table))
 
 
 def packed(table: pd.DataFrame, shape: tuple[int, ...], dtype: str) -> pd.DataFrame:
-    """Turn the columns ``x0, x1, ...`` into one of arrays, as a ``Dataset`` gives."""
+    """Turn the columns ``x0, x1, ...`` into one column of arrays, as a ``Dataset`` gives."""
     names = [f"x{index}" for index in range(source_of(table).array_width or 0)]
     if len(names) != np.prod(shape):
         raise InputError(f"'x' has {len(names)} columns, but the model learned the shape {shape}.")
@@ -117,7 +125,7 @@ def packed(table: pd.DataFrame, shape: tuple[int, ...], dtype: str) -> pd.DataFr
 
 
 def unpacked(table: pd.DataFrame) -> pd.DataFrame:
-    """Undo ``packed``."""
-    columns = from_arrays({"x": np.stack([np.asarray(each) for each in Inputs(table["x"])])})
+    """Turn the column of arrays ``x`` into the columns ``x0, x1, ...``."""
+    columns = from_arrays({"x": np.stack([np.asarray(item) for item in Inputs(table["x"])])})
     joined = pd.concat([columns.set_axis(table.index), table.drop(columns="x")], axis=1)
     return with_source(joined, source_of(columns))

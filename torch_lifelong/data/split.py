@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from torch_lifelong.data import dates, parsing
-from torch_lifelong.data.parsing import Column, rows_by_name
+from torch_lifelong.data.groups import Groups
+from torch_lifelong.data.parse import dates
+from torch_lifelong.data.parse.cells import Column, plain_name, read_numbers, refuse
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputError, listing, require, require_count, warn
+from torch_lifelong.errors import InputError, listing, require, require_count
+from torch_lifelong.notices import warn
 
 
 class Split(NamedTuple):
@@ -26,12 +28,12 @@ class Rule:
     """Which rows are held out, where a random choice would leak. Name at most one column.
 
     Attributes:
-        time: Of numbers or dates. Each task's latest rows are held out.
+        time: A column of numbers or dates. Each task's latest rows are held out.
         after: Hold out all rows later than this time instead.
         group: Rows with one value here are held out together, whatever their task.
         column: Says which rows are held out.
         test: Its values that mean so.
-        origins: With ``time``, back-test from so many times, or from each of a list of them.
+        origins: With ``time``, the number of times to back-test from, or a list of them.
     """
 
     time: str | None = None
@@ -50,7 +52,7 @@ class Rule:
 
     @property
     def unlearned(self) -> list[str]:
-        """The columns that are no features."""
+        """The columns that the rule reads, and that must not be features."""
         return [str(name) for name in (self.group, self.column) if name is not None]
 
     def in_order(self, table: Table) -> Table:
@@ -66,7 +68,7 @@ class Rule:
             return self._marked(table.column(str(self.column)).text)
         if self.group is not None:
             column = table.column(str(self.group)).text
-            parsing.refuse(column, column == "", "names no group")
+            refuse(column, column == "", "names no group")
             return column.isin(_drawn(column, fraction, seed, 10)).to_numpy(bool)
         if self.time is None:
             return None
@@ -76,7 +78,7 @@ class Rule:
                 raise InputError(f"No row is later than data.split.after, {self.after!r}.")
             return times > after
         held = np.zeros(len(times), bool)
-        for rows in rows_by_name(table.names).values():
+        for rows in table.groups.rows().values():
             # Rows of the same moment stay together.
             held[rows] = times[rows] > times[rows[_n_kept(len(rows), fraction) - 1]]
         return held
@@ -111,14 +113,14 @@ class Rule:
 
     def _marked(self, text: pd.Series) -> np.ndarray:
         wanted = self.test if isinstance(self.test, list | tuple) else [self.test]
-        plain = set(map(parsing.plain_name, wanted))
-        found = [value for value in text.unique() if parsing.plain_name(value) in plain]
-        if not found:
+        plain = set(map(plain_name, wanted))
+        matching = [value for value in text.unique() if plain_name(value) in plain]
+        if not matching:
             raise InputError(
                 f"No row of {text.name!r} says {listing(wanted)}. In data.split.test, name which "
                 f"are held out of {listing(text.unique())}."
             )
-        return text.isin(found).to_numpy(bool)
+        return text.isin(matching).to_numpy(bool)
 
     def _times(self, table: Table) -> tuple[np.ndarray, Any]:
         """Return the rows' times and ``after``, in the same unit."""
@@ -126,10 +128,10 @@ class Rule:
         cell = "" if self.after is None else str(self.after)
         after = Column(pd.Series([cell], name="data.split.after"))
         if column.looks_numeric:
-            times, (last,) = table.locale.numbers(column), parsing.numbers(after, ".")
+            times, (last,) = table.locale.numbers(column), read_numbers(after, ".")
         else:
             times, (last,) = column.parsed(dates.days, order), dates.days(after, order)
-        parsing.refuse(column.text, np.isnan(times), "is no time, and the split needs one")
+        refuse(column.text, np.isnan(times), "is not a valid time, and the split needs one")
         return times, None if self.after is None else last
 
 
@@ -157,7 +159,7 @@ def split_rows(
     require_count("max_rows", max_rows, optional=True)
     random = np.random.default_rng(seed)
     parts, lost = [], []
-    for name, rows in rows_by_name(names).items():
+    for name, rows in Groups.of(names).rows().items():
         mixed = rows[random.permutation(len(rows))]
         if held_out is None:
             train, test = np.split(mixed, [_n_kept(len(rows), test_fraction)])
@@ -170,7 +172,10 @@ def split_rows(
     if not parts:
         raise InputError("data.split holds out every row, and leaves none to learn.")
     if lost:
-        warn(f"{len(lost):,} tasks have only held-out rows, and are left out: {listing(lost)}.")
+        warn(
+            "only_held_out_rows",
+            f"{len(lost):,} tasks have only held-out rows, and are left out: {listing(lost)}.",
+        )
     if shuffle:
         parts = [parts[index] for index in random.permutation(len(parts))]
     return Split(*(np.concatenate(side) for side in zip(*parts, strict=True)))

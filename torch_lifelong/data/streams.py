@@ -1,4 +1,4 @@
-"""The field's labelled sets of images and texts, with their official test rows.
+"""The usual continual-learning benchmarks of images and texts, with their official test rows.
 
 Each is a table of ``x``, ``y`` and ``split``. ``docs/continual.md`` credits them.
 """
@@ -20,7 +20,7 @@ _IDX = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labe
 
 
 def _idx(base: str, *hashes: str) -> list[File]:
-    return [File(f"{name}-ubyte.gz", each, base) for name, each in zip(_IDX, hashes, strict=True)]
+    return [File(f"{name}-ubyte.gz", sha, base) for name, sha in zip(_IDX, hashes, strict=True)]
 
 
 MNIST = _idx(
@@ -42,6 +42,7 @@ CIFAR100 = File(
     "md5:03b5dce01913d631647c71ecec9e9cb8",
     "https://www.cs.toronto.edu/~kriz/",
 )
+_CIFAR100_FILES = ("cifar-100-binary/train.bin", "cifar-100-binary/test.bin")
 _BANKING = "PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data"
 BANKING77 = {
     "train": File(
@@ -63,58 +64,55 @@ def mnist(root: str | Path | None = None) -> pd.DataFrame:
 
 
 def fashion_mnist(root: str | Path | None = None) -> pd.DataFrame:
-    """Return as many pictures of ten kinds of clothing."""
+    """Return 60,000 and 10,000 pictures of ten kinds of clothing, as bytes ``(28, 28)``."""
     return _images(*_idx_arrays("fashion_mnist", FASHION_MNIST, root))
 
 
 def permuted_mnist(
     n_tasks: int = 10, seed: int = 0, root: str | Path | None = None
 ) -> pd.DataFrame:
-    """Return all of MNIST for each ``task``, with the pixels in an order of the task's own."""
+    """Return all of MNIST for each ``task``, with a different random order of the pixels."""
     require_count("n_tasks", n_tasks)
     require_count("seed", seed, least=0)
     x, y, n_train = _idx_arrays("mnist", MNIST, root)
     random, rows = np.random.default_rng([seed, 11]), x.reshape(len(x), -1)
     orders = (random.permutation(rows.shape[1]) for _ in range(n_tasks))
     tasks = [_images(rows.take(order, 1).reshape(x.shape), y, n_train) for order in orders]
-    named = (each.assign(task=f"permutation {index}") for index, each in enumerate(tasks, 1))
+    named = (task.assign(task=f"permutation {number}") for number, task in enumerate(tasks, 1))
     return pd.concat(named, ignore_index=True)
 
 
 def cifar100(root: str | Path | None = None) -> pd.DataFrame:
     """Return 50,000 and 10,000 photographs of 100 classes, as bytes ``(3, 32, 32)``."""
     with tarfile.open(fetch(CIFAR100, root)) as archive:
-        files: Any = (
-            archive.extractfile(f"cifar-100-binary/{name}.bin") for name in ("train", "test")
-        )
+        files: Any = map(archive.extractfile, _CIFAR100_FILES)
         # A row is the coarse label, the fine one, and the three planes of colour.
-        train, test = (np.frombuffer(each.read(), np.uint8).reshape(-1, 3074) for each in files)
+        train, test = (np.frombuffer(file.read(), np.uint8).reshape(-1, 3074) for file in files)
     rows = np.concatenate([train, test])
     return _images(rows[:, 2:].reshape(-1, 3, 32, 32), rows[:, 1], len(train))
 
 
 def banking77(root: str | Path | None = None) -> pd.DataFrame:
     """Return 10,003 and 3,080 questions to a bank, of 77 intents."""
-    if own := _own_copy("banking77.csv.gz", root):
-        return _texts(pd.read_csv(own, dtype=str, na_filter=False))
-    files = {
-        split: fetch(file, data_folder(root) / "banking77") for split, file in BANKING77.items()
-    }
-    parts = (
-        pd.read_csv(file, na_filter=False).assign(split=split) for split, file in files.items()
-    )
+    if copy := _local_copy("banking77.csv.gz", root):
+        return _texts(pd.read_csv(copy, dtype=str, na_filter=False))
+    parts = []
+    for split, file in BANKING77.items():
+        path = fetch(file, data_folder(root) / "banking77")
+        parts.append(pd.read_csv(path, na_filter=False).assign(split=split))
     return _texts(pd.concat(parts))
 
 
 def clinc150(root: str | Path | None = None) -> pd.DataFrame:
     """Return 15,000 and 4,500 requests to an assistant, of 150 intents."""
-    if own := _own_copy("clinc150.csv.gz", root):
-        return _texts(pd.read_csv(own, dtype=str, na_filter=False))
+    if copy := _local_copy("clinc150.csv.gz", root):
+        return _texts(pd.read_csv(copy, dtype=str, na_filter=False))
     splits = json.loads(fetch(CLINC150, data_folder(root) / "clinc150").read_bytes())
     return _texts(pd.DataFrame([*row, split] for split, rows in splits.items() for row in rows))
 
 
-def _own_copy(name: str, root: str | Path | None) -> Path | None:
+def _local_copy(name: str, root: str | Path | None) -> Path | None:
+    """Find a copy that the user has put in the data folder, which saves the download."""
     places = (data_folder(root) / name, data_folder(root) / "continual" / name)
     return next(filter(Path.is_file, places), None)
 
@@ -123,15 +121,15 @@ def _idx_arrays(
     name: str, files: list[File], root: str | Path | None
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Return all images and labels, and how many of them are for training."""
-    if own := _own_copy(f"{name}.npz", root):
-        with np.load(own, allow_pickle=False) as held:
+    if copy := _local_copy(f"{name}.npz", root):
+        with np.load(copy, allow_pickle=False) as archive:
             keys = ("x_train", "y_train", "x_test", "y_test")
-            if missing := [key for key in keys if key not in held]:
-                raise InputError(f"{str(own)!r} has no array {missing[0]!r}.")
-            arrays = [held[key] for key in keys]
+            if missing := [key for key in keys if key not in archive]:
+                raise InputError(f"{str(copy)!r} has no array {missing[0]!r}.")
+            arrays = [archive[key] for key in keys]
     else:
         packed = (fetch(file, data_folder(root) / name).read_bytes() for file in files)
-        arrays = [_idx_array(gzip.decompress(each)) for each in packed]
+        arrays = [_idx_array(gzip.decompress(contents)) for contents in packed]
     return np.concatenate(arrays[::2]), np.concatenate(arrays[1::2]), len(arrays[0])
 
 
@@ -148,6 +146,5 @@ def _images(x: np.ndarray, y: np.ndarray, n_train: int) -> pd.DataFrame:
 
 def _texts(table: pd.DataFrame) -> pd.DataFrame:
     table = table.set_axis(["x", "y", "split"], axis=1)
-    return with_source(
-        table[table["split"].isin(["train", "test"])].reset_index(drop=True), input="x"
-    )
+    table = table[table["split"].isin(["train", "test"])].reset_index(drop=True)
+    return with_source(table, input="x")

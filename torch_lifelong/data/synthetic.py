@@ -1,4 +1,4 @@
-"""Synthetic streams whose truth is known."""
+"""Synthetic streams of tasks, whose true dictionary and codes are known."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ def dictionary(
     seed: int = 0,
 ) -> Stream:
     """Simulate as Alquier, Mai and Pontil (2017) do: inputs and codes uniform on [-1, 1]."""
-    random = _start(seed, n_tasks, n_rows, n_features, n_components)
+    random = _checked_rng(seed, n_tasks, n_rows, n_features, n_components)
     x = random.uniform(-1, 1, (n_tasks, n_rows, n_features))
     return Stream.draw(x, random.uniform(-1, 1, (n_tasks, n_components)), noise, random)
 
@@ -72,7 +72,7 @@ def sparse(
 
     Inputs lie on the unit sphere, and each code has a few active atoms and an l1 norm of 10.
     """
-    random = _start(seed, n_tasks, n_rows, n_features, n_components)
+    random = _checked_rng(seed, n_tasks, n_rows, n_features, n_components)
     require_count("n_active", n_active)
     require(n_active <= n_components, "n_active", n_active, "at most n_components")
     x = random.normal(size=(n_tasks, n_rows, n_features))
@@ -92,7 +92,7 @@ def clustered(
     seed: int = 0,
 ) -> Stream:
     """Simulate equally likely clusters: each task is one atom, times a size from 0.5 to 1.5."""
-    random = _start(seed, n_tasks, n_rows, n_features, n_components)
+    random = _checked_rng(seed, n_tasks, n_rows, n_features, n_components)
     codes = np.eye(n_components)[random.integers(n_components, size=n_tasks)]
     codes *= random.uniform(0.5, 1.5, (n_tasks, 1))
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
@@ -108,7 +108,7 @@ def related(
     seed: int = 0,
 ) -> Stream:
     """Simulate tasks about a common mean: inputs are standard normal, and codes ``N(1/2, 1/4)``."""
-    random = _start(seed, n_tasks, n_rows, n_features, n_components)
+    random = _checked_rng(seed, n_tasks, n_rows, n_features, n_components)
     codes = (1 + random.normal(size=(n_tasks, n_components))) / 2
     return Stream.draw(random.normal(size=(n_tasks, n_rows, n_features)), codes, noise, random)
 
@@ -123,13 +123,13 @@ def irregular(
     noise: float = 0.3,
     seed: int = 0,
 ) -> Stream:
-    """Simulate a stream on which sharing can hurt. But for its ``trouble``, codes are Gaussian.
+    """Simulate a stream on which sharing can hurt. Apart from the ``trouble``, codes are Gaussian.
 
     ``"unrelated"``: each task has an atom of its own, and a size that varies tenfold either way.
     ``"changing"``: the second half of the tasks use other atoms than the first.
     ``"corrupted"``: one task in ten has an atom of its own, and ten times the size and noise.
     """
-    random = _start(seed, n_tasks, n_rows, n_features, n_components)
+    random = _checked_rng(seed, n_tasks, n_rows, n_features, n_components)
     require_choice("trouble", trouble, ("unrelated", "changing", "corrupted"))
     x = random.normal(size=(n_tasks, n_rows, n_features))
     shared = 1 + random.normal(size=(n_tasks, n_components)) / 2
@@ -147,11 +147,11 @@ def irregular(
 
 
 def generated_table(generator: Callable[..., Stream], **settings: Any) -> pd.DataFrame:
-    """Run a generator for its table."""
+    """Call one of this module's generators, and return its stream as a table."""
     return generator(**settings).table()
 
 
-def _start(seed: int, *sizes: int) -> np.random.Generator:
+def _checked_rng(seed: int, *sizes: int) -> np.random.Generator:
     require_count("seed", seed, least=0)
     for name, size in zip(("n_tasks", "n_rows", "n_features", "n_components"), sizes, strict=True):
         require_count(name, size)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.groups import Groups
-from torch_lifelong.data.parsing import Column, Locale, plain_name
+from torch_lifelong.data.parse.cells import Column, Locale, plain_name
 from torch_lifelong.errors import InputError, suggestion
 
 
@@ -24,7 +24,7 @@ class Source:
     array_width: int | None = None
     extras: tuple[str, ...] = ()  # arrays beside ``x``, ``y`` and ``task``, which are no features
     own_labels: bool = False  # the targets are classes, and each task has only its own
-    locale: Locale | None = None  # once a model has seen all rows, as a part may not show it
+    locale: Locale | None = None  # set from all rows, since a part of them may not show it
 
 
 class SourcedFrame(pd.DataFrame):  # type: ignore[misc]
@@ -92,22 +92,26 @@ class Table:
         """How it writes numbers and dates."""
         return self.source.locale or Locale()
 
+    def with_locale(self, locale: Locale) -> Self:
+        """Return the same rows, to be read under that locale."""
+        return replace(self, source=replace(self.source, locale=locale))
+
     def column(self, name: str) -> Column:
         """Return the column of that name, or else the only one that differs in case or spacing."""
         alike = self._by_plain_name.get(plain_name(name), [])
-        found = [each for each in alike if each.name == name] or alike
-        if not found:
+        matches = [column for column in alike if column.name == name] or alike
+        if not matches:
             hint = suggestion(name, (each.name for each in self.columns))
             raise InputError(f"The table has no column {name!r}. {hint}")
-        if len(found) > 1:
-            raise InputError(f"The table has {len(found)} columns named {name!r}.")
-        return found[0]
+        if len(matches) > 1:
+            raise InputError(f"The table has {len(matches)} columns named {name!r}.")
+        return matches[0]
 
     def take(self, indices: np.ndarray) -> Self:
         """Return the rows at some positions, with all that has been parsed of them."""
         part = self.of(self.rows.take(indices))
-        for own, whole in zip(part.columns, self.columns, strict=True):
-            own.cache = {key: values.take(indices) for key, values in whole.cache.items()}
+        for column, whole in zip(part.columns, self.columns, strict=True):
+            column.cache = {key: values.take(indices) for key, values in whole.cache.items()}
         return replace(part, source=self.source, names=self.names.take(indices))
 
     def without(self, marked: np.ndarray) -> Self:
@@ -115,7 +119,7 @@ class Table:
         return self.take(np.flatnonzero(~marked)) if marked.any() else self
 
     def to_frame(self) -> pd.DataFrame:
-        """Undo ``of``."""
+        """Return the rows as a DataFrame that keeps their source."""
         return with_source(self.rows, self.source)
 
     @cached_property
@@ -125,7 +129,7 @@ class Table:
 
     @cached_property
     def _by_plain_name(self) -> dict[str, list[Column]]:
-        found: dict[str, list[Column]] = {}
+        columns: dict[str, list[Column]] = {}
         for column in self.columns:
-            found.setdefault(plain_name(column.name), []).append(column)
-        return found
+            columns.setdefault(plain_name(column.name), []).append(column)
+        return columns

@@ -1,10 +1,10 @@
 """Extractors: networks that turn images, texts or rows into features."""
 
 from torch_lifelong.extractors.base import Extractor, Network
+from torch_lifelong.extractors.concatenated import Concatenated
 from torch_lifelong.extractors.extraction import Extraction
 from torch_lifelong.extractors.huggingface import HuggingFace
 from torch_lifelong.extractors.plain import Perceptron, RandomFilters
-from torch_lifelong.extractors.several import Concatenated, Several
 from torch_lifelong.extractors.small import MLP, ConvNet
 from torch_lifelong.extractors.vision import Timm, TorchVision
 
@@ -18,7 +18,6 @@ __all__ = [
     "Network",
     "Perceptron",
     "RandomFilters",
-    "Several",
     "Timm",
     "TorchVision",
 ]

@@ -69,20 +69,22 @@ def as_extractor(module: nn.Module) -> Extractor:
 
 
 def set_training(network: nn.Module, mode: bool) -> None:
-    """Set the mode of every layer, an extractor's too. Layers whose weights are frozen evaluate."""
+    """Set the mode of every layer, even an extractor's. Frozen layers stay in evaluation mode."""
     for layer in network.modules():
-        own = [each.requires_grad for each in layer.parameters(recurse=False)]
-        layer.training = mode and (any(own) or not own) and not vars(layer).get("is_frozen")
+        trainable = [weight.requires_grad for weight in layer.parameters(recurse=False)]
+        is_frozen = vars(layer).get("is_frozen") or (bool(trainable) and not any(trainable))
+        layer.training = mode and not is_frozen
 
 
 @contextmanager
 def training(network: nn.Module, mode: bool) -> Iterator[None]:
-    """Train or evaluate for a block. Recurrent layers then evaluate only by dropping nothing out.
+    """Set training or evaluation mode for a block, and then restore each layer's mode.
 
-    That is because cuDNN keeps what their backward pass needs only in training mode.
+    Recurrent layers always stay in training mode, which cuDNN needs for their backward pass. To
+    evaluate, their dropout is set to zero.
     """
     before = [(layer, layer.training) for layer in network.modules()]
-    recurrent = [(each, each.dropout) for each, _ in before if isinstance(each, nn.RNNBase)]
+    recurrent = [(layer, layer.dropout) for layer, _ in before if isinstance(layer, nn.RNNBase)]
     set_training(network, mode)
     for layer, _ in recurrent:
         layer.training, layer.dropout = True, layer.dropout * layer.training
@@ -98,7 +100,7 @@ def training(network: nn.Module, mode: bool) -> Iterator[None]:
 def pixels(items: Sequence[Any], size: int, *, colour: bool = True) -> Tensor:
     """Scale images and crop their centres, to bytes ``(n, 3 or 1, size, size)``."""
     images = (ImageOps.fit(open_image(item), (size, size)) for item in items)
-    arrays = [np.atleast_3d(np.asarray(each if colour else each.convert("L"))) for each in images]
+    arrays = [np.atleast_3d(np.asarray(im if colour else im.convert("L"))) for im in images]
     return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous()
 
 
@@ -106,8 +108,8 @@ def stacked(items: Sequence[Any], size: int) -> Tensor:
     """Stack arrays as they are, or images at one size."""
     if isinstance(items[0], str | Path | Image.Image):
         return pixels(items, size)
-    arrays = [each.numpy(force=True) if isinstance(each, Tensor) else each for each in items]
-    if len(shapes := {np.shape(each) for each in arrays}) > 1:
+    arrays = [item.numpy(force=True) if isinstance(item, Tensor) else item for item in items]
+    if len(shapes := {np.shape(array) for array in arrays}) > 1:
         raise InputError(f"The inputs have several shapes: {listing(shapes)}.")
     return torch.from_numpy(np.stack(arrays))
 

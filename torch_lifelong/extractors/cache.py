@@ -1,6 +1,6 @@
-"""Features on disk, in files that are written whole and never changed.
+"""The cache of features on disk. Each file is written atomically, and is never changed.
 
-So a kill loses only the last few seconds, and runs share a folder without locks, also over NFS.
+So a killed run loses only its last seconds, and runs can share a folder without locks, even on NFS.
 """
 
 import hashlib
@@ -22,22 +22,21 @@ def default_folder() -> Path:
 
 def read(folder: Path, keys: Collection[bytes]) -> dict[bytes, np.ndarray]:
     """Return the features of those ``keys`` that the folder holds."""
-    found: dict[bytes, np.ndarray] = {}
+    features: dict[bytes, np.ndarray] = {}
     for file in sorted(folder.glob("*.npz")):
         try:
             with file.open("rb") as opened, np.load(opened, allow_pickle=False) as arrays:
-                indices = {
-                    key: i for i, key in enumerate(map(bytes, arrays["keys"])) if key in keys
-                }
-                if indices:
-                    found |= zip(indices, arrays["features"][list(indices.values())], strict=True)
+                stored = map(bytes, arrays["keys"])
+                rows = {key: row for row, key in enumerate(stored) if key in keys}
+                if rows:
+                    features |= zip(rows, arrays["features"][list(rows.values())], strict=True)
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             continue  # damaged, or removed meanwhile: its features are computed again
-    return found
+    return features
 
 
 def write(folder: Path, features: Mapping[bytes, np.ndarray]) -> None:
-    """Add features, under keys of one length."""
+    """Write features to a new file in the folder. All keys must have the same length."""
     joined = b"".join(features)
     keys = np.frombuffer(joined, np.uint8).reshape(len(features), -1)
     with replacing(folder / f"{hashlib.sha256(joined).hexdigest()[:32]}.npz") as file:

@@ -1,25 +1,26 @@
-"""Running a frozen extractor once per input."""
+"""Running an extractor: on one batch, or once per input through the cache of features."""
 
 import time
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from torch_lifelong.core.inputs import Inputs
-from torch_lifelong.errors import InputError, InputWarning, require_count
+from torch_lifelong.errors import InputError, require_count
 from torch_lifelong.extractors import cache
 from torch_lifelong.extractors.base import Extractor, check_precision, mixed_precision
+from torch_lifelong.notices import warn
 from torch_lifelong.utils import cuda, distributed
 
-SAVE_SECONDS = 5.0
+SAVE_SECONDS = 5.0  # New features are written to the cache at intervals of this many seconds.
 
 
 @dataclass
@@ -55,8 +56,8 @@ class Extraction:
             raise InputError(f"extraction.device: {error}") from error
         n_gpus, cause = cuda.usable_gpus() if device.type == "cuda" else (1, None)
         if device.type == "cuda" and (device.index or 0) >= n_gpus:
-            found = f"cannot use the GPUs: {cause}" if cause else f"sees {n_gpus} GPUs."
-            raise InputError(f"extraction.device is {self.device!r}, but torch {found}")
+            problem = f"cannot use the GPUs: {cause}" if cause else f"sees {n_gpus} GPUs."
+            raise InputError(f"extraction.device is {self.device!r}, but torch {problem}")
 
     def features(
         self, extractor: Extractor, inputs: Inputs, keys: list[bytes], identity: str
@@ -64,16 +65,16 @@ class Extraction:
         """Return ``(n, d)``, cached under the inputs' ``keys`` and the extractor's ``identity``."""
         folder = self._folder(identity)
         indices = {key: index for index, key in enumerate(keys)}
-        found = distributed.rank_zero_call(lambda: cache.read(folder, indices) if folder else {})
-        missing = [index for key, index in indices.items() if key not in found]
+        known = distributed.rank_zero_call(lambda: cache.read(folder, indices) if folder else {})
+        missing = [index for key, index in indices.items() if key not in known]
         # Whole batches are dealt out, so the features do not depend on the number of ranks.
         batches = self._batches(inputs, missing)[distributed.rank() :: distributed.world_size()]
         with distributed.sharing_errors(), cuda.as_current(torch.device(self.device)):
-            own = _cached(self._run(extractor, inputs, batches), keys, folder) if batches else {}
-        for part in distributed.all_gather_object(own):
-            found |= part
+            new = _cached(self._run(extractor, inputs, batches), keys, folder) if batches else {}
+        for part in distributed.all_gather_object(new):
+            known |= part
         self.n_computed += len(missing)
-        return np.stack([found[key] for key in keys])
+        return np.stack([known[key] for key in keys])
 
     def _folder(self, identity: str) -> Path | None:
         if not self.cache:
@@ -82,7 +83,7 @@ class Extraction:
         return root / f"{identity}-{self.precision}"
 
     def _batches(self, inputs: Inputs, indices: list[int]) -> list[list[int]]:
-        if indices and isinstance(next(iter(inputs)), str):  # like lengths need little padding
+        if indices and isinstance(next(iter(inputs)), str):  # similar lengths need less padding
             lengths = [len(text) for text in inputs]
             indices = sorted(indices, key=lambda index: -lengths[index])
         starts = range(0, len(indices), self.batch_size)
@@ -93,76 +94,99 @@ class Extraction:
     ) -> Iterator[tuple[list[int], np.ndarray]]:
         device = torch.device(self.device)
         spare = min(max(distributed.cores() - 2, 0), 8, len(batches) // 8)
-        loader: DataLoader[Any] = DataLoader(
-            [inputs[batch] for batch in batches],  # type: ignore[arg-type]
-            batch_size=None,
-            collate_fn=_Preparing(extractor),
-            num_workers=spare if self.workers is None else self.workers,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # or it would draw from the global stream
-        )
+        workers = spare if self.workers is None else self.workers
+        parts = [inputs[batch] for batch in batches]
+        loader = prefetched(partial(_prepare, extractor), parts, workers, device)
         if device.type == "cuda":
             cuda.avoid_compiling()
         extractor.to(device)
-        hidden = True if distributed.rank() else None  # or else only in a log file
-        shown = tqdm(loader, "Extracting", unit="batch", delay=2, disable=hidden)
+        hidden = True if distributed.rank() else None  # None hides the bar unless on a terminal
+        shown = tqdm(loader, "Extracting", len(batches), unit="batch", delay=2, disable=hidden)
         for batch, prepared in zip(batches, shown, strict=True):
-            if isinstance(prepared, InputError):
-                raise prepared
             with torch.no_grad(), mixed_precision(self.precision, device):
                 features = run(extractor, prepared, device)
             yield batch, features.float().cpu().numpy()
 
 
 def run(extractor: Extractor, batch: Any, device: torch.device) -> Tensor:
-    """Run an extractor on a prepared batch, and refuse a result that is of no use."""
-    try:
-        features = extractor(batch.to(device) if isinstance(batch, Tensor) else batch)
-    except (RuntimeError, TypeError, IndexError, AttributeError) as error:
-        what = f"of shape {tuple(batch.shape)}" if isinstance(batch, Tensor) else "of texts"
-        raise InputError(f"The extractor failed on a batch {what}: {error}") from error
+    """Run an extractor on a prepared batch, and check that it gives finite features per input."""
+    features = checked_call(extractor, batch.to(device) if isinstance(batch, Tensor) else batch)
     if len(features) != len(batch) or not features.isfinite().all():
         raise InputError("The extractor must give one row of finite features for each input.")
     return features
 
 
-@dataclass
-class _Preparing:
-    """Hands an error back as a value, which a worker would otherwise wrap in its traceback."""
+def prepare_tensor(extractor: Extractor, items: Iterable[Any]) -> Tensor:
+    """Prepare raw inputs for training, which needs them as one tensor."""
+    batch = extractor.prepare(list(items))
+    if not isinstance(batch, Tensor):
+        raise InputError("To be trained on text, an Extractor must prepare it as a tensor.")
+    return batch
 
-    extractor: Extractor
 
-    def __call__(self, inputs: Sequence[Any]) -> Any:
-        try:
-            return self.extractor.prepare(list(inputs))
-        except InputError as error:
-            return error
+def prefetched(
+    prepare: Callable[[Any], Any], batches: Any, workers: int, device: torch.device
+) -> Iterator[Any]:
+    """Yield ``prepare(batch)`` for each batch in a sequence, computed ahead by any workers."""
+    loader: DataLoader[Any] = DataLoader(
+        batches,
+        batch_size=None,
+        collate_fn=partial(_result_or_error, prepare),
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or it would draw from the global stream
+    )
+    for result in loader:
+        if isinstance(result, InputError):
+            raise result
+        yield result
+
+
+def _result_or_error(prepare: Callable[[Any], Any], batch: Any) -> Any:
+    """Prepare one batch. An error is returned, as a worker would wrap it in its own traceback."""
+    try:
+        return prepare(batch)
+    except InputError as error:
+        return error
+
+
+def checked_call(network: nn.Module, batch: Any) -> Tensor:
+    """Run a network on a prepared batch. If it fails, say what the batch was."""
+    try:
+        return network(batch)
+    except (RuntimeError, TypeError, IndexError, AttributeError, ValueError) as error:
+        what = f"of shape {tuple(batch.shape)}" if isinstance(batch, Tensor) else "of texts"
+        raise InputError(f"The extractor failed on a batch {what}: {error}") from error
+
+
+def _prepare(extractor: Extractor, inputs: Inputs) -> Any:
+    return extractor.prepare(list(inputs))
 
 
 def _cached(
     results: Iterator[tuple[list[int], np.ndarray]], keys: list[bytes], folder: Path | None
 ) -> dict[bytes, np.ndarray]:
     """Collect features by key, and save them every few seconds."""
-    found: dict[bytes, np.ndarray] = {}
-    fresh: dict[bytes, np.ndarray] = {}
-    saved = time.monotonic()
+    by_key: dict[bytes, np.ndarray] = {}
+    unsaved: dict[bytes, np.ndarray] = {}
+    saved_at = time.monotonic()
     try:
         for batch, features in results:
             new = dict(zip((keys[index] for index in batch), features, strict=True))
-            found |= new
-            fresh |= new
-            if time.monotonic() - saved > SAVE_SECONDS:
-                _keep(folder, fresh)
-                saved = time.monotonic()
+            by_key |= new
+            unsaved |= new
+            if time.monotonic() - saved_at > SAVE_SECONDS:
+                _flush(folder, unsaved)
+                saved_at = time.monotonic()
     finally:
-        _keep(folder, fresh)
-    return found
+        _flush(folder, unsaved)
+    return by_key
 
 
-def _keep(folder: Path | None, fresh: dict[bytes, np.ndarray]) -> None:
+def _flush(folder: Path | None, unsaved: dict[bytes, np.ndarray]) -> None:
     try:
-        if folder and fresh:
-            cache.write(folder, fresh)
+        if folder and unsaved:
+            cache.write(folder, unsaved)
     except OSError as error:
-        warnings.warn(f"Features are not cached: {error}", InputWarning, stacklevel=1)
-    fresh.clear()
+        warn("cache_not_written", f"Features are not cached: {error}")
+    unsaved.clear()

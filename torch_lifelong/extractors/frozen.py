@@ -5,28 +5,28 @@ from torch import nn
 
 from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.extractors.base import as_extractor
+from torch_lifelong.extractors.concatenated import members_of
 from torch_lifelong.extractors.extraction import Extraction
 from torch_lifelong.extractors.identity import design_hash, weights_hash
-from torch_lifelong.extractors.several import members_of
 from torch_lifelong.utils import distributed
 
 
 class Frozen:
-    """Knows an extractor's place in the cache.
+    """Computes an extractor's features through the cache, under a hash of its design and weights.
 
-    Its design is hashed once, as running it may change attributes that do not matter.
+    The design is hashed only once, as running the extractor may change unimportant attributes.
     """
 
     def __init__(self, module: nn.Module) -> None:
         self.extractor = as_extractor(module)
         self.members = members_of(self.extractor)
-        self._designs = {name: design_hash(each) for name, each in self.members.items()}
+        self._designs = {name: design_hash(member) for name, member in self.members.items()}
 
     def features(self, inputs: Inputs, extraction: Extraction) -> dict[str, np.ndarray]:
         """Return each member's features ``(n, width)``."""
         with distributed.sharing_errors():
-            own = inputs[distributed.share(len(inputs))].digests()
-        keys = [key for part in distributed.all_gather_object(own) for key in part]
+            digests = inputs[distributed.share(len(inputs))].digests()
+        keys = [key for part in distributed.all_gather_object(digests) for key in part]
         return {
             name: extraction.features(self.members[name], inputs, keys, identity)
             for name, identity in self.identities().items()
@@ -35,5 +35,6 @@ class Frozen:
     def identities(self) -> dict[str, str]:
         """Hash each member's design and weights."""
         return {
-            name: self._designs[name] + weights_hash(each) for name, each in self.members.items()
+            name: self._designs[name] + weights_hash(member)
+            for name, member in self.members.items()
         }

@@ -16,8 +16,8 @@ from torch_lifelong.extractors.base import Extractor, floats, optional
 from torch_lifelong.utils.random import seeded
 
 POOLINGS = ("mean", "first")
-RECIPE = "pooling.json"  # among the files: how the features come of the model
-# Settings by which a config can name code to fetch and run.
+RECIPE = "pooling.json"  # The saved file that says how the model's outputs become features.
+# Config settings that can name code to download and run. They are removed before loading.
 _CODE = ("auto_map", "implementation", "quantization_config", "custom_pipelines")
 
 
@@ -164,20 +164,20 @@ class HuggingFace(Extractor):
 
 
 def _own_pooling(model: nn.Module) -> str:
-    """Take an image model's pooled output, unless checkpoints leave its layer random."""
+    """Choose an image model's pooled output, unless its pooling layer may be untrained."""
     pooler, config = getattr(model, "pooler", None), cast(Any, model).config
     with torch.no_grad():
         side = getattr(config, "image_size", 224)
         shape = side if isinstance(side, Sequence) else (side, side)
-        found = model.eval()(torch.zeros(1, getattr(config, "num_channels", 3), *shape))
-    is_trained = not (pooler and any(isinstance(each, nn.Linear) for each in pooler.modules()))
-    if is_trained and getattr(found, "pooler_output", None) is not None:
+        output = model.eval()(torch.zeros(1, getattr(config, "num_channels", 3), *shape))
+    is_trained = not (pooler and any(isinstance(layer, nn.Linear) for layer in pooler.modules()))
+    if is_trained and getattr(output, "pooler_output", None) is not None:
         return "pooler"
     return "first" if any("cls_token" in name for name, _ in model.named_parameters()) else "mean"
 
 
 def _stretches(model: nn.Module) -> bool:
-    return any(hasattr(each, "interpolate_pos_encoding") for each in model.modules())
+    return any(hasattr(layer, "interpolate_pos_encoding") for layer in model.modules())
 
 
 def _has_file(library: Any, source: str, name: str) -> bool:
@@ -191,12 +191,11 @@ def _fetch(library: Any, name: str) -> dict[str, str]:
     config = library.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.model_type == "timm_wrapper":
         raise ValueError("it is a timm model, so use extractor=timm.")
-    sees = hasattr(config, "num_channels") or hasattr(config, "vision_config")
+    takes_images = hasattr(config, "num_channels") or hasattr(config, "vision_config")
+    reader = _reader(library, takes_images).from_pretrained(name, trust_remote_code=False)
     with TemporaryDirectory() as folder:
         config.save_pretrained(folder)
-        _reader(library, sees).from_pretrained(name, trust_remote_code=False).save_pretrained(
-            folder
-        )
+        reader.save_pretrained(folder)
         return {file.name: file.read_text("utf-8") for file in sorted(Path(folder).glob("*.json"))}
 
 

@@ -6,15 +6,18 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
+from threading import Lock
 
 import torch
 from torch import Tensor, nn
 
 from torch_lifelong.errors import InputError
 
-LIBRARIES = ("torch", "transformers", "timm", "torchvision")
-DECODING = 2  # rises whenever a file would give other pixels, so that the cache starts afresh
-_PLAIN = (str, int, float, dict)
+LIBRARIES = ("torch", "transformers", "timm", "torchvision")  # Their source is not hashed.
+DECODING = 2  # Raise this when image decoding changes, so that cached features are not reused.
+_PLAIN = (str, int, float, dict)  # The types of attribute that are hashed on our own extractors.
+_BOOKKEEPING = frozenset(vars(nn.Module()))  # The attributes that every module has.
+_PARSING = Lock()  # Python 3.11's parser, which finds a class's source, is not thread-safe.
 
 
 def design_hash(extractor: nn.Module) -> str:
@@ -25,13 +28,14 @@ def design_hash(extractor: nn.Module) -> str:
         if (package := kind.__module__.partition(".")[0]) in LIBRARIES:
             continue
         parts.append(repr(getattr(getattr(kind.forward, "__code__", None), "co_code", None)))
-        with suppress(OSError, TypeError):  # a class typed at a prompt has no source
+        with _PARSING, suppress(OSError, TypeError):  # A class typed at a prompt has no source.
             parts.append(inspect.getsource(kind))
         for name, value in sorted(vars(module).items()):
-            own = name not in _BOOKKEEPING
-            if own and isinstance(value, Tensor):
+            if name in _BOOKKEEPING:
+                continue
+            if isinstance(value, Tensor):
                 parts.append(tensors_hash([value]))
-            elif own and (package != "torch_lifelong" or isinstance(value, _PLAIN)):
+            elif package != "torch_lifelong" or isinstance(value, _PLAIN):
                 parts.append(f"{name}={value!r}")
     text = re.sub(r" at 0x[0-9a-f]+", "", "\n".join(parts))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -51,6 +55,3 @@ def tensors_hash(tensors: Iterable[Tensor]) -> str:
     for tensor in tensors:
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-_BOOKKEEPING = frozenset(vars(nn.Module()))

@@ -175,16 +175,36 @@ class Head(ABC):
         return known and z.is_cpu and not z.requires_grad
 
 
+class LinearHead(Head):
+    """A head whose state starts with linear weights, and which has a fused CPU kernel."""
+
+    def score(self, state: Tensor, z: Tensor) -> Tensor:
+        """Apply the weights."""
+        return linear_score(state[..., None, :], z)
+
+    def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Use the fused kernel if it applies, with all leading dimensions flattened into one."""
+        if not self.can_fuse(z):
+            return super().scan(z, y, state)
+        size = math.prod(y.shape[:-1])
+        rows = z.reshape(size, *z.shape[-2:]).contiguous()
+        targets = y.reshape(size, y.shape[-1]).contiguous()
+        last = state.reshape(size, state.shape[-1]).clone(memory_format=torch.contiguous_format)
+        scores, losses = self._run_kernel(rows, targets, last)
+        return scores.view(y.shape), losses.view(y.shape), last.view(state.shape)
+
+    @abstractmethod
+    def _run_kernel(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the scores and the losses ``(tasks, n)``, and update ``state`` in place."""
+
+
+def linear_score(state: Tensor, z: Tensor) -> Tensor:
+    """Return the score of a row ``z`` ``(..., k)`` under the weights at the start of the state."""
+    return (z * state[..., : z.shape[-1]]).sum(-1)
+
+
 @cache
 def is_built_in(head: type) -> bool:
     """Tell whether a head's steps are all ours, so that a fast path computes the same."""
     steps = (getattr(head, name) for name in ("start", "score", "learn", "row_loss"))
     return all(step.__module__.startswith("torch_lifelong.") for step in steps)
-
-
-def flat_batch(z: Tensor, y: Tensor, state: Tensor) -> list[Tensor]:
-    """Lay out a scan for a kernel: ``z``, ``y``, a copy of the state, and room for the scores."""
-    size = math.prod(y.shape[:-1])
-    z, y = z.reshape(size, *z.shape[-2:]).contiguous(), y.reshape(size, y.shape[-1]).contiguous()
-    own = state.reshape(size, state.shape[-1]).clone(memory_format=torch.contiguous_format)
-    return [z, y, own, torch.empty_like(y)]

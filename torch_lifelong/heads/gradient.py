@@ -5,13 +5,13 @@ import math
 from torch import Tensor
 
 from torch_lifelong.errors import require_positive
-from torch_lifelong.heads.base import Head, Lanes, flat_batch
+from torch_lifelong.heads.base import Lanes, LinearHead, linear_score
 from torch_lifelong.heads.losses import LossChoice
 
 MOST_UNROLLED = 24
 
 
-class OnlineGradient(Head):
+class OnlineGradient(LinearHead):
     """Start at zero, predict, and step against the gradient. The squared loss keeps its 2.
 
     The cheapest head, at order ``k`` a row, but its step must suit the size of the features:
@@ -47,27 +47,12 @@ class OnlineGradient(Head):
         """Return zero weights."""
         return z.new_zeros(*z.shape[:-2], z.shape[-1])
 
-    def score(self, state: Tensor, z: Tensor) -> Tensor:
-        """Apply the weights."""
-        return (z * state[..., None, :]).sum(-1)
-
     def learn(self, state: Tensor, z: Tensor, y: Tensor) -> Tensor:
         """Take one step."""
-        state = state - self.step * self.criterion.slope((z * state).sum(-1), y)[..., None] * z
+        state = state - self.step * self.criterion.slope(linear_score(state, z), y)[..., None] * z
         if self.radius is None:
             return state
         return state * (self.radius / state.norm(dim=-1, keepdim=True).clamp_min(self.radius))
-
-    def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Use the fused kernel where there is one."""
-        if not self.can_fuse(z):
-            return super().scan(z, y, state)
-        from torch_lifelong.numerics.kernels import jit, online
-
-        batch = flat_batch(z, y, state)
-        jit.in_threads(online.run_gradient, batch, *self._settings())
-        scores = batch[3].view(y.shape)
-        return scores, self.criterion(self.clipped(scores), y), batch[2].view(state.shape)
 
     def replay(self, z: Tensor, lanes: Lanes, slopes: bool) -> tuple[Tensor, Tensor | None]:
         """Use the fused kernel where there is one."""
@@ -76,11 +61,11 @@ class OnlineGradient(Head):
         from torch_lifelong.numerics.kernels import jit, online
 
         means = z.new_zeros(z.shape[0], z.shape[3])
-        found = z.new_empty(z.shape if slopes else (z.shape[0], 0, 0, 0))
+        derivatives = z.new_empty(z.shape if slopes else (z.shape[0], 0, 0, 0))
         arrays = lanes.y.numpy(), lanes.share.numpy()
         settings = *self._settings(), float(self.clip or math.inf)
-        jit.in_threads(online.replay_gradient, [z, means, found], *arrays, *settings)
-        return means, found if slopes else None
+        jit.in_threads(online.replay_gradient, [z, means, derivatives], *arrays, *settings)
+        return means, derivatives if slopes else None
 
     def replay_mapped(self, matrices: Tensor, inputs: Tensor, lanes: Lanes) -> Tensor | None:
         """Use the kernel for small maps, on which it beats a matrix product."""
@@ -97,6 +82,13 @@ class OnlineGradient(Head):
         batched, work = [matrices.contiguous(), means], count * k * lanes.y.numel()
         jit.in_threads(online.replay_narrow, batched, *arrays, *settings, work=work)
         return means
+
+    def _run_kernel(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        from torch_lifelong.numerics.kernels import jit, online
+
+        scores = y.new_empty(y.shape)
+        jit.in_threads(online.run_gradient, [z, y, state, scores], *self._settings())
+        return scores, self.criterion(self.clipped(scores), y)
 
     def _settings(self) -> tuple[int | None, float, float]:
         return self.criterion.code, float(self.step), float(self.radius or math.inf)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.errors import require, require_positive
-from torch_lifelong.heads.base import Head, Lanes, flat_batch, is_built_in
+from torch_lifelong.heads.base import Lanes, LinearHead, is_built_in, linear_score
 from torch_lifelong.heads.losses import LossChoice
 
 
-class OnlineNewton(Head):
+class OnlineNewton(LinearHead):
     """The online Newton step, unprojected: ``A += g g'`` and then ``h -= step A^-1 g``.
 
     It adapts to the size and correlation of the features, and takes any loss.
@@ -46,24 +46,17 @@ class OnlineNewton(Head):
         """Return zero weights, followed by ``A^-1``."""
         return _start(z, self.penalty)
 
-    def score(self, state: Tensor, z: Tensor) -> Tensor:
-        """Apply the weights."""
-        return _score(state, z)
-
     def learn(self, state: Tensor, z: Tensor, y: Tensor) -> Tensor:
         """Take one step."""
-        slope = self.criterion.slope(_score(state, z[..., None, :])[..., 0], y)
+        slope = self.criterion.slope(linear_score(state, z), y)
         return _rank_one_step(state, z, slope.square(), self.step * slope)
 
-    def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Use the fused kernel where there is one."""
-        if not self.can_fuse(z):
-            return super().scan(z, y, state)
-        scores, _, state = _fused(z, y, state, self.criterion.code, float(self.step))
-        return scores, self.criterion(self.clipped(scores), y), state
+    def _run_kernel(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        scores, _ = _fused(z, y, state, self.criterion.code, float(self.step))
+        return scores, self.criterion(self.clipped(scores), y)
 
 
-class OnlineRidge(Head):
+class OnlineRidge(LinearHead):
     """Predict each row by ridge regression on the rows before it.
 
     It has no step to set and cannot diverge. With the logistic loss it takes one Newton step a
@@ -115,25 +108,14 @@ class OnlineRidge(Head):
         """Return zero weights, followed by the inverse Hessian."""
         return _start(z, 2 * self.penalty)
 
-    def score(self, state: Tensor, z: Tensor) -> Tensor:
-        """Apply the weights."""
-        return _score(state, z)
-
     def learn(self, state: Tensor, z: Tensor, y: Tensor) -> Tensor:
         """Take one Newton step, which is exact for the squared loss."""
-        score, loss = _score(state, z[..., None, :])[..., 0], self.criterion
+        score, loss = linear_score(state, z), self.criterion
         return _rank_one_step(state, z, loss.curvature(score, y), loss.slope(score, y))
 
     def row_loss(self, state: Tensor, z: Tensor, score: Tensor, y: Tensor) -> Tensor:
         """Return the loss of one row's score."""
         return self._losses(score, (_gain(state, z) * z).sum(-1), y)
-
-    def scan(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Use the fused kernel where there is one."""
-        if not self.can_fuse(z):
-            return super().scan(z, y, state)
-        scores, leverages, state = _fused(z, y, state, self.criterion.code, 0.0)
-        return scores, self._losses(scores, leverages, y), state
 
     def replay(self, z: Tensor, lanes: Lanes, slopes: bool) -> tuple[Tensor, Tensor | None]:
         """For the Gaussian loss, use the marginal likelihood, which needs no pass over rows."""
@@ -152,14 +134,18 @@ class OnlineRidge(Head):
         means = share * (misfit / (2 * self.noise) + volume) + math.log(math.tau * self.noise) / 2
         if not slopes:
             return means, None
-        found = torch.addcmul(inverse @ rows, weights / self.noise, errors) * share[:, None, None]
-        return means, found.permute(0, 2, 3, 1)
+        by_row = torch.addcmul(inverse @ rows, weights / self.noise, errors) * share[:, None, None]
+        return means, by_row.permute(0, 2, 3, 1)
 
     def training_risk(self, z: Tensor, lanes: Lanes) -> Tensor:
         """Return ``(candidates, tasks)``, the mean loss of the last weights on their own rows."""
         rows, y = z.permute(0, 3, 2, 1), lanes.y.T
         scores = self.clipped(self.score(self.run(rows, y).state, rows))
         return (self.criterion(scores, y) * lanes.share.T).sum(-1)
+
+    def _run_kernel(self, z: Tensor, y: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        scores, leverages = _fused(z, y, state, self.criterion.code, 0.0)
+        return scores, self._losses(scores, leverages, y)
 
     def _losses(self, scores: Tensor, leverages: Tensor, y: Tensor) -> Tensor:
         if self.loss != "gaussian":
@@ -172,10 +158,6 @@ def _start(z: Tensor, curvature: float) -> Tensor:
     k = z.shape[-1]
     state = torch.cat([z.new_zeros(k), z.new_full((k,), 1 / curvature).diag().flatten()])
     return state.expand(*z.shape[:-2], -1)
-
-
-def _score(state: Tensor, z: Tensor) -> Tensor:
-    return (z * state[..., None, : z.shape[-1]]).sum(-1)
 
 
 def _gain(state: Tensor, z: Tensor) -> Tensor:
@@ -193,10 +175,9 @@ def _rank_one_step(state: Tensor, z: Tensor, weight: Tensor, slope: Tensor) -> T
 
 def _fused(
     z: Tensor, y: Tensor, state: Tensor, loss: int | None, newton_step: float
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor]:
     from torch_lifelong.numerics.kernels import jit, online
 
-    batch = flat_batch(z, y, state)
-    batch.append(torch.empty_like(batch[3]))
-    jit.in_threads(online.run_second_order, batch, loss, newton_step)
-    return batch[3].view(y.shape), batch[4].view(y.shape), batch[2].view(state.shape)
+    scores, leverages = torch.empty_like(y), torch.empty_like(y)
+    jit.in_threads(online.run_second_order, [z, y, state, scores, leverages], loss, newton_step)
+    return scores, leverages

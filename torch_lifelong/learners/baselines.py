@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.batches import BatchLearner, BatchPredictor, TaskBatch
-from torch_lifelong.core.learner import Predictor, no_grad_or_autocast
+from torch_lifelong.core.batch import TaskBatch
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.linear import Linear
-from torch_lifelong.core.state import Records, Rows, Slot, with_earlier_rows
+from torch_lifelong.core.predictor import BatchPredictor, OneModel, Predictor, no_grad_or_autocast
+from torch_lifelong.core.state.records import Records, Rows, Slot
 from torch_lifelong.core.task import Label, Task
-from torch_lifelong.numerics.batches import Batch, by_task
+from torch_lifelong.numerics.batches import by_task
 from torch_lifelong.numerics.moments import Moments
+from torch_lifelong.numerics.ridge import WIDE
 
 GROWTH = 0.1
+# The centre of wide rows is measured on this many of the latest tasks.
+CENTRE_TASKS = 20
 
 
 class _Weights(NamedTuple):
@@ -33,11 +37,12 @@ class _Fits(NamedTuple):
     weights: Tensor
 
 
-class Isolated(BatchLearner[tuple[Rows, Linear]]):
+class Isolated(Learner[tuple[Rows, _Fits]]):
     """A ridge or logistic regression per task, with its penalty chosen by the evidence.
 
     This is what transfer has to beat. With no task given it knows only the average target,
-    or how often each label occurs.
+    or how often each label occurs. No task sees another's targets. A multiclass task with over
+    100 features measures the length of its rows from the mean features of the latest tasks.
 
     Cost: it keeps every row, to refit a task that returns. Time per task does not grow.
 
@@ -56,29 +61,15 @@ class Isolated(BatchLearner[tuple[Rows, Linear]]):
         self.frames = Records(Moments)
         self.fits = Records(_Weights)
 
-    def fit_task(self, task: Task) -> tuple[Predictor, tuple[Rows, Linear]]:
-        """Fit all of the task's rows."""
-        whole = with_earlier_rows(task, self.rows.get(task.name))
-        fit = Linear.fit(whole.x, whole.targets(), task.likelihood)
-        return fit, (Rows(whole.x, whole.y), fit)
-
-    def absorb(self, task: Task, statistics: tuple[Rows, Linear]) -> None:
-        """Keep the rows and their fit."""
-        rows, fit = statistics
-        self.rows[task.name] = rows
-        self.frames[task.name] = fit.moments
-        self.fits[task.name] = _Weights(fit.weights)
-
     def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, tuple[Rows, _Fits]]:
         """Fit all of each task's rows."""
-        rows, sizes = Rows(batch.x, batch.y), batch.sizes
-        if earlier := self.rows.part(batch.names):
-            earlier.extend_many(batch.names, rows, sizes)
-            rows, sizes = earlier.joined(batch.names)
-        targets = rows.y[:, None].to(rows.x.dtype)
+        rows, sizes = self._all_rows(batch)
+        targets = batch.likelihood.targets(rows.y, len(batch.classes)).to(rows.x.dtype)
 
-        def fitted(group: Batch) -> _Fits:
-            fit = Linear.fit(rows.x[group.rows], targets[group.rows], batch.likelihood, group.real)
+        def fitted(tasks: Any, at: Any, real: Tensor | None) -> _Fits:
+            given = rows.x[at], targets[at], batch.likelihood, real
+            is_wide = batch.width > WIDE
+            fit = Linear.fit_wide(*given, self._centre(batch)) if is_wide else Linear.fit(*given)
             return _Fits(*fit.moments, fit.weights)
 
         fits = by_task(fitted, sizes, rows.x.device)
@@ -88,7 +79,8 @@ class Isolated(BatchLearner[tuple[Rows, Linear]]):
     def absorb_batch(self, batch: TaskBatch, statistics: tuple[Rows, _Fits]) -> None:
         """Keep the rows and their fits."""
         rows, fits = statistics
-        if any(self.knows(batch.names)):
+        # Tasks that were solved in another process may have gained rows since.
+        if batch.task is None and any(self.knows(batch.names)):
             earlier = self.frames.get_many(batch.names).n_rows
             if not torch.equal(earlier + earlier.new_tensor(batch.sizes), fits.n_rows):
                 _, fits = self.fit_batch(replace(batch, x=rows.x, y=rows.y))[1]
@@ -96,25 +88,46 @@ class Isolated(BatchLearner[tuple[Rows, Linear]]):
         self.frames.put_many(batch.names, *fits[:3])
         self.fits.put_many(batch.names, fits.weights)
 
-    def batch_predictor(self, names: Sequence[str | None], level: float | None) -> BatchPredictor:
-        """Return the tasks' own fits."""
+    def batch_predictor(self, names: Sequence[str | None]) -> BatchPredictor:
+        """Return the tasks' own fits; for no task, the average target."""
+        if len(names) == 1:
+            if (name := names[0]) is None:
+                return OneModel(self._average())
+            return Linear(self.frames[name], self.fits[name].weights, self.likelihood).each
         known = [*names, self.names[0]]  # one record at least, to give the others their shapes
-        fits = Linear(
-            self.frames.get_many(known), self.fits.get_many(known).weights, self.likelihood
-        )
+        weights = self.fits.get_many(known).weights
+        fits = Linear(self.frames.get_many(known), weights, self.likelihood)
         if None not in names:
             return fits.each
 
         def predict(x: Tensor, sizes: Sequence[int]) -> Tensor:
             is_known = np.repeat([name is not None for name in names], sizes)
-            return fits.each(x, sizes).where(x.new_tensor(is_known) > 0, self.predictor(None)(x))
+            return fits.each(x, sizes).where(x.new_tensor(is_known) > 0, self._average()(x))
 
         return predict
 
-    def predictor(self, name: str | None) -> Predictor:
-        """Return the task's own fit."""
-        if name is not None:
-            return Linear(self.frames[name], self.fits[name].weights, self.likelihood)
+    def _all_rows(self, batch: TaskBatch) -> tuple[Rows, list[int]]:
+        """Return each task's kept rows followed by its new ones, and how many it then has."""
+        rows = Rows(batch.x, batch.y)
+        if not any(self.knows(batch.names)):
+            return rows, batch.sizes
+        if len(batch) == 1:  # This is quicker than copying the records.
+            rows = Rows(*map(torch.cat, zip(self.rows[batch.names[0]], rows, strict=True)))
+            return rows, [len(rows.y)]
+        extended = self.rows.part(batch.names)
+        extended.extend_many(batch.names, rows, batch.sizes)
+        return extended.joined(batch.names)
+
+    def _centre(self, batch: TaskBatch) -> Tensor | None:
+        """Return the mean features of a multiclass task and the tasks before it."""
+        if not batch.likelihood.per_class:
+            return None
+        recent = self.names[max(len(self.names) - CENTRE_TASKS, 0) :]
+        earlier = self.frames.get_many(recent).pooled() if recent else None
+        return Moments.of(batch.x).merge(earlier).mean[:-1]
+
+    def _average(self) -> Predictor:
+        """Return a predictor of the average target, or of how often each label occurs."""
         if self.likelihood.per_class:
             position = {label: index for index, label in enumerate(self.classes(None))}
             labels = [
@@ -139,7 +152,7 @@ class _Statistics(NamedTuple):
     n_updates: int
 
 
-class Pooled(BatchLearner[_Statistics]):
+class Pooled(Learner[tuple[Rows, _Statistics]]):
     """One ridge or logistic regression for all tasks, with its penalty chosen by the evidence.
 
     Use it to see whether the tasks differ at all.
@@ -162,45 +175,30 @@ class Pooled(BatchLearner[_Statistics]):
         self.frame = Slot(Moments)
         self.fit = Slot(_Fit)
 
-    def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
-        """Refit with the task's rows if that is due."""
-        statistics = self._grown(task)
-        weights, labels = statistics.fit.weights, self._labels_with(task)
-        if task.likelihood.per_class:
-            weights = _columns(weights, labels, task.classes)
-        return Linear(statistics.moments, weights, task.likelihood), statistics
-
-    def absorb(self, task: Task, statistics: _Statistics) -> None:
-        """Keep the rows and the fit."""
-        if statistics.n_updates != self.n_updates:
-            statistics = self._grown(task)
-        whole = with_earlier_rows(task, self.rows.get(task.name))
-        self.rows[task.name] = Rows(whole.x, whole.y)
-        self.frame.put(statistics.moments)
-        self.fit.put(statistics.fit)
-
     def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, tuple[Rows, _Statistics]]:
-        """Refit with the tasks' rows if that is due, unless refits are being deferred."""
+        """Refit with the tasks' rows if that is due."""
         rows = Rows(batch.x, batch.y)
-        found = self._grown(rows.as_task("", batch.kind, batch.classes), waits=self._is_deferring)
-        fit = Linear(found.moments, found.fit.weights, batch.likelihood)
-        return lambda x, _: fit(x), (rows, found)
+        statistics = self._grown(batch, rows)
+        weights = statistics.fit.weights
+        if batch.likelihood.per_class:
+            weights = _columns(weights, self._labels_with(batch), batch.classes)
+        return OneModel(Linear(statistics.moments, weights, batch.likelihood)), (rows, statistics)
 
     def absorb_batch(self, batch: TaskBatch, statistics: tuple[Rows, _Statistics]) -> None:
         """Keep the rows and the fit."""
-        rows, found = statistics
-        if found.n_updates != self.n_updates:
-            found = self._grown(
-                rows.as_task("", batch.kind, batch.classes), waits=self._is_deferring
-            )
+        rows, grown = statistics
+        if grown.n_updates != self.n_updates:
+            grown = self._grown(batch, rows)
         self.rows.extend_many(batch.names, rows, batch.sizes)
-        self.frame.put(found.moments)
-        self.fit.put(found.fit)
+        self.frame.put(grown.moments)
+        self.fit.put(grown.fit)
 
-    def batch_predictor(self, names: Sequence[str | None], level: float | None) -> BatchPredictor:
-        """Return the one model."""
-        predictor = self.predictor(None)
-        return lambda x, _: predictor(x)
+    def batch_predictor(self, names: Sequence[str | None]) -> BatchPredictor:
+        """Return the one model. A multiclass task, which comes alone, gets its own classes."""
+        weights = self.fit.value.weights
+        if self.likelihood.per_class:
+            weights = _columns(weights, self.classes(None), self.classes(names[0]))
+        return OneModel(Linear(self.frame.value, weights, self.likelihood))
 
     def consolidate(self) -> None:
         """Refit on all rows."""
@@ -210,24 +208,19 @@ class Pooled(BatchLearner[_Statistics]):
             self.frame.put(statistics.moments)
             self.fit.put(statistics.fit)
 
-    def predictor(self, name: str | None) -> Predictor:
-        """Return the one model, on the task's classes."""
-        weights = self.fit.value.weights
-        if self.likelihood.per_class:
-            weights = _columns(weights, self.classes(None), self.classes(name))
-        return Linear(self.frame.value, weights, self.likelihood)
-
     def components(self) -> dict[str, Tensor]:
         """Return the model's slopes."""
         labels = self.classes(None) if self.likelihood.per_class else ("all tasks",)
         return dict(zip(map(str, labels), self.fit.value.weights[1:].T, strict=False))
 
-    def _grown(self, task: Task, *, waits: bool = False) -> _Statistics:
+    def _grown(self, batch: TaskBatch, rows: Rows) -> _Statistics:
+        """Refit if the rows have grown by ``GROWTH``. A deferred batch leaves that until later."""
         if fit := self.fit.peek():
-            waiting = fit.waiting + len(task)
-            if waits or waiting < GROWTH * self.frame.value.n_rows:
-                return _Statistics(self.frame.value, _Fit(fit.weights, waiting), self.n_updates)
-        return self._refit([*self._kept(task.kind), task], self._labels_with(task))
+            waiting, moments = fit.waiting + len(rows.y), self.frame.value
+            if (self._is_deferring and len(batch) > 1) or waiting < GROWTH * moments.n_rows:
+                return _Statistics(moments, _Fit(fit.weights, waiting), self.n_updates)
+        new = rows.as_task("", batch.kind, batch.classes)
+        return self._refit([*self._kept(batch.kind), new], self._labels_with(batch))
 
     def _kept(self, kind: Kind) -> list[Task]:
         if self.names and not self.likelihood.per_class:

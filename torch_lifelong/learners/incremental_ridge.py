@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.linear import Linear, average_weights, moments_of
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.predictor import Predictor
+from torch_lifelong.core.state.records import Records, Slot
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_positive
 from torch_lifelong.numerics.linalg import cholesky
@@ -84,7 +85,7 @@ class IncrementalRidge(Learner[Summary]):
     def predictor(self, name: str | None) -> Linear:
         """Solve the task in today's metric; with no task, return the average task."""
         if name is None:
-            weights = average_weights(self, lambda each: self.predictor(each).weights)
+            weights = average_weights(self, lambda known: self.predictor(known).weights)
             return Linear(self.frame.value, weights, self.likelihood)
         return self._fit(self.frame.value, self.summaries[name])
 

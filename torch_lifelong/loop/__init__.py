@@ -1,7 +1,7 @@
 """The Lightning loop: one training step per task."""
 
 from torch_lifelong.loop.checkpoints import AtomicCheckpointIO, TaskCheckpoint
-from torch_lifelong.loop.meta import CurriculumCallback, MetaCallback
+from torch_lifelong.loop.curriculum import CurriculumCallback
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.loop.online import OnlinePredictions
 from torch_lifelong.loop.progress import TaskProgress
@@ -15,7 +15,6 @@ __all__ = [
     "BanditRegret",
     "CurriculumCallback",
     "LifelongModule",
-    "MetaCallback",
     "OnlinePredictions",
     "Replicated",
     "Scoring",

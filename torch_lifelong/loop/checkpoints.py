@@ -18,7 +18,7 @@ from torch_lifelong.utils import distributed
 from torch_lifelong.utils.files import read_tensors, replacing
 
 # Lightning has Slurm warn with the first, and submitit with the second. Windows has neither.
-WARNINGS = tuple(each for each in signal.Signals if each.name in ("SIGUSR1", "SIGUSR2"))
+WARNINGS = tuple(number for number in signal.Signals if number.name in ("SIGUSR1", "SIGUSR2"))
 
 
 class Stopped(SystemExit):

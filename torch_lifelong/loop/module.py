@@ -13,14 +13,15 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
-from torch_lifelong.core.batches import BatchLearner, Solutions
 from torch_lifelong.core.capabilities import PlaysBandits, ReportsLoss, TakesSteps, TrainsExtractor
-from torch_lifelong.core.learner import Learner, Solution
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.solution import Solution, Solutions
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.errors import InputError, listing, require, require_count
 from torch_lifelong.loop.strategy import Replicated
 from torch_lifelong.metrics.scores import MEASURES, name_for, present_score
+from torch_lifelong.model.persist.migrations import renamed_state
 
 SINGLE_TASKS = 256
 
@@ -80,7 +81,6 @@ class LifelongModule(LightningModule):
     pool = property(attrgetter("stream.pool"))
     order = property(attrgetter("stream.order"))
     n_rows = property(attrgetter("stream.n_rows"))
-    over_budget = property(lambda self: bool(self.pool) and self.chosen is None)
 
     @cached_property
     def chosen(self) -> int | None:
@@ -98,7 +98,7 @@ class LifelongModule(LightningModule):
         during_fit = trainer.fit_loop.epoch_loop.val_loop
         for loop in (during_fit, trainer.validate_loop, trainer.test_loop, trainer.predict_loop):
             given = loop._data_source.instance
-            if isinstance(given, list) and all(isinstance(each, Task | tuple) for each in given):
+            if isinstance(given, list) and all(isinstance(item, Task | tuple) for item in given):
                 # Lightning would take each entry of a list for a loader of its own.
                 loop._data_source.instance = dict(enumerate(given)).values()
         default = type(self).val_dataloader is LifelongModule.val_dataloader
@@ -136,7 +136,7 @@ class LifelongModule(LightningModule):
         """Solve the chosen task and any that go with it, and learn from them."""
         positions = [vars(self).pop("chosen")]
         self.solution = self.solutions = self.regrets = None
-        if isinstance(self.learner, BatchLearner) and (joined := self._batch(self.learner)):
+        if joined := self._batch():
             positions, self.solutions = joined[0], self.learner.solve_many(joined[1])
             self.learner.update_many(self.solutions)
         else:
@@ -176,17 +176,20 @@ class LifelongModule(LightningModule):
         finally:
             learner.on_report = None
 
-    def _batch(self, learner: BatchLearner[Any]) -> tuple[list[int], Sequence[Task]] | None:
+    def _batch(self) -> tuple[list[int], Sequence[Task]] | None:
         """Return the positions and the tasks of this step, if they are several."""
-        done, size = len(self.order), self.batch_tasks
+        learner, done, size = self.learner, len(self.order), self.batch_tasks
         if size == 1 or (size is None and done < SINGLE_TASKS):
             return None
+        if not learner.learns_batches(learner.likelihood, learner.n_features):
+            return None
         if size is None:
-            size = min(learner.batch_size(done, learner.likelihood, learner.n_features), done // 8)
+            size = learner.tasks_per_batch(done, learner.likelihood, learner.n_features)
+            size = min(size, done // 8)
         size = next((n for n in range(1, size) if done + n in self.breaks), size)
         positions = self.stream.upcoming(size)
-        tasks = list(takewhile(lambda each: isinstance(each, Task), map(self.pool.get, positions)))
-        batch = learner.next_batch(tasks, size) if len(tasks) > 1 else ()
+        tasks = list(takewhile(lambda task: isinstance(task, Task), map(self.pool.get, positions)))
+        batch = learner.next_batch(tasks) if len(tasks) > 1 else ()
         return (positions[: len(batch)], batch) if len(batch) > 1 else None
 
     def report(self, scores: Mapping[str, float], step: int | None = None) -> None:
@@ -243,13 +246,14 @@ class LifelongModule(LightningModule):
         checkpoint["order"] = list(self.order)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Go back to the position in the stream."""
+        """Go back to the position in the stream, and migrate the state of an earlier release."""
+        checkpoint["state_dict"] = renamed_state(checkpoint["state_dict"])
         self.stream.seek(checkpoint["order"])
 
 
 def set_precision(learner: Learner[Any], precision: str) -> None:
     """Hand a Trainer's mixed precision to the networks that a learner trains, or refuse it."""
-    networks = [each for each in learner.modules() if isinstance(each, TrainsExtractor)]
+    networks = [module for module in learner.modules() if isinstance(module, TrainsExtractor)]
     allowed = ["32-true", "bf16-mixed", "16-mixed"]  # which all leave solves in float64
     if not networks:
         allowed = ["32-true"] if learner.takes_raw_inputs else [*allowed, "64-true"]

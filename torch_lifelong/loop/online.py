@@ -9,7 +9,7 @@ import pandas as pd
 from lightning.pytorch import Callback, Trainer
 
 from torch_lifelong.core.learner import Learner
-from torch_lifelong.data.batches import Arrival
+from torch_lifelong.data.arrivals import Arrival
 from torch_lifelong.loop.module import LifelongModule
 from torch_lifelong.metrics.scoreboard import MAIN
 from torch_lifelong.model.predictions import predict_prequential
@@ -25,7 +25,7 @@ class OnlinePredictions(Callback):
 
     def __init__(self, arrivals: Sequence[Arrival], baselines: Mapping[str, Learner[Any]]) -> None:
         self.arrivals, self.baselines = arrivals, baselines
-        starts = accumulate((len(each.tasks) for each in arrivals), initial=0)
+        starts = accumulate((len(arrival.tasks) for arrival in arrivals), initial=0)
         self._at_step = dict(zip(starts, arrivals, strict=False))
         self._columns: dict[str, list[Any]] = {}
 
@@ -45,14 +45,15 @@ class OnlinePredictions(Callback):
 
     def table(self) -> pd.DataFrame:
         """Return the rows predicted so far, in order of arrival and under their indices."""
-        found = pd.DataFrame(self._columns)
+        predictions = pd.DataFrame(self._columns)
         tasks = [task for arrival in self.arrivals for task in arrival.tasks]
         truth = {
             "task": [task.name for task in tasks for _ in range(len(task))],
             "target": [t.classes[y] if t.classes else y for t in tasks for y in t.y.tolist()],
         }
-        indices = np.concatenate([own for arrival in self.arrivals for own in arrival.indices])
-        return pd.DataFrame(truth).join(found).set_axis(indices)[: len(found)].sort_index()
+        indices = np.concatenate([rows for arrival in self.arrivals for rows in arrival.indices])
+        table = pd.DataFrame(truth).join(predictions).set_axis(indices)
+        return table[: len(predictions)].sort_index()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the predictions, for a checkpoint."""

@@ -29,8 +29,8 @@ class BanditRegret(Callback):
         bandit = module.tasks[module.order[-1]]
         regrets = {"regret": float(module.regrets.sum())}
         if self.afresh:
-            found = cast(PlaysBandits, module.learner).afresh().play(bandit, module.seed)[1]
-            regrets["afresh_regret"] = float(found.sum())
+            fresh = cast(PlaysBandits, module.learner).afresh()
+            regrets["afresh_regret"] = float(fresh.play(bandit, module.seed)[1].sum())
         self.rows.append({"task": bandit.name, "rounds": len(bandit), **regrets})
         module.report(regrets)
 

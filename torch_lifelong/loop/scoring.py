@@ -1,14 +1,14 @@
 """The callback that scores held-out rows, for the learner and for baselines beside it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 from torch import nn
 
-from torch_lifelong.core.batches import BatchLearner, Solutions
-from torch_lifelong.core.learner import Learner, Solution
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.solution import Solution, Solutions
 from torch_lifelong.core.task import Task
 from torch_lifelong.loop.module import LifelongModule, set_precision
 from torch_lifelong.metrics.curve import defined_mean
@@ -24,6 +24,8 @@ class Scoring(Callback):
         baselines: Other learners by name, which get the same tasks in the same order.
         matrix: Also score all earlier tasks after each step, which costs ``T^2``; and if a
             scenario is set in which no task is named, the later ones too.
+        final_scores: Gives the learner's score of each task at the end, for a caller that also
+            needs the predictions behind them.
 
     Attributes:
         board: The scores so far.
@@ -35,10 +37,12 @@ class Scoring(Callback):
         baselines: Mapping[str, Learner[Any]] | None = None,
         *,
         matrix: bool = False,
+        final_scores: Callable[[], Mapping[str, float]] | None = None,
     ) -> None:
         self.tests = {test.name: test for test in tests}
         self.baselines = dict(baselines or {})
         self.matrix = matrix
+        self.final_scores = final_scores
         self.board = Scoreboard(held_out={name: len(test) for name, test in self.tests.items()})
 
     def on_fit_start(self, trainer: Trainer, module: LifelongModule) -> None:
@@ -57,30 +61,23 @@ class Scoring(Callback):
         sizes = {task.name: len(task) for task in tasks}
         new = [name for name in sizes if name not in self.board.rows and name in self.tests]
         values = {MAIN: self._on_arrival(module.learner, solved, new)}
-        plain = list(map(module.learner.schema.plain, tasks))
+        plain = [task.without_roles() for task in tasks]
         for name, baseline in self.baselines.items():
             values[name] = {}
-            for own in _learned(baseline, plain):
-                values[name] |= self._on_arrival(baseline, own, new)
+            for solution in baseline.learn_in_steps(plain, len(plain)):
+                values[name] |= self._on_arrival(baseline, solution, new)
         for name, size in sizes.items():
             self.board.rows[name] = self.board.rows.get(name, 0) + size
         logged = {"rows": float(sum(sizes.values()))}
-        for learner, found in values.items():
-            if scores := {name: value for name, value in found.items() if not math.isnan(value)}:
+        for learner, by_task in values.items():
+            if scores := {name: value for name, value in by_task.items() if not math.isnan(value)}:
                 self.board.arrival.setdefault(learner, {}).update(scores)
                 logged[f"arrival/{learner}"] = sum(scores.values()) / len(scores)
         if self.matrix:
             self.board.matrix.append(list(self._now(module.learner).values()))
             if module.learner.scenario and not module.learner.needs_names:
-                later = [each for each in self.tests.values() if each.name not in self.board.rows]
-                scores = dict(
-                    zip(
-                        (each.name for each in later),
-                        present_scores(module.learner, later),
-                        strict=True,
-                    )
-                )
-                self.board.ahead.append(scores)
+                later = [test for test in self.tests.values() if test.name not in self.board.rows]
+                self.board.ahead.append(_scores_by_name(module.learner, later))
         module.report(logged)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LifelongModule) -> None:
@@ -90,16 +87,17 @@ class Scoring(Callback):
         module.report({f"final/{k}": defined_mean(v.values()) for k, v in self.board.final.items()})
 
     def on_fit_end(self, trainer: Trainer, module: LifelongModule) -> None:
-        """Take them after a checkpoint of the last task too, when no epoch ends."""
+        """Take the final scores after a checkpoint of the last task too, when no epoch ends."""
         if not self.board.final:
             self.on_train_epoch_end(trainer, module)
 
     def finish(self, learner: Learner[Any]) -> None:
         """Score every task with what the learner and the baselines know now."""
-        for baseline in self.baselines.values():
+        scores = self.final_scores() if self.final_scores else self._now(learner)
+        self.board.final[MAIN] = {name: scores.get(name, math.nan) for name in self.board.rows}
+        for name, baseline in self.baselines.items():
             baseline.consolidate()
-        for name, each in {MAIN: learner, **self.baselines}.items():
-            self.board.final[name] = self._now(each)
+            self.board.final[name] = self._now(baseline)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the scores and the baselines, for a checkpoint."""
@@ -118,12 +116,8 @@ class Scoring(Callback):
         if isinstance(solved, Solutions):
             batch = solved.batch
             xs = [tests[name].x if name in tests else batch.x[:0] for name in batch.names]
-            found = dict(zip(batch.names, solved.predict(xs), strict=True)) if tests else {}
-            return {
-                name: score(found[name], batch.classes, tests[name])
-                for name in found
-                if name in tests
-            }
+            pairs = zip(batch.names, solved.predict(xs), strict=True) if tests else ()
+            return {n: score(values, batch.classes, tests[n]) for n, values in pairs if n in tests}
         if (test := tests.get(solved.task.name)) is None:
             return {}
         if not learner.needs_names:
@@ -132,15 +126,8 @@ class Scoring(Callback):
 
     def _now(self, learner: Learner[Any]) -> dict[str, float]:
         tests = [self.tests[name] for name in self.board.rows if name in self.tests]
-        found = zip(tests, present_scores(learner, tests), strict=True)
-        return dict.fromkeys(self.board.rows, math.nan) | {
-            test.name: value for test, value in found
-        }
+        return dict.fromkeys(self.board.rows, math.nan) | _scores_by_name(learner, tests)
 
 
-def _learned(learner: Learner[Any], tasks: Sequence[Task]) -> Iterator[Solution[Any] | Solutions]:
-    """Teach a baseline one step's tasks, together if it can, and yield how it solved them."""
-    if isinstance(learner, BatchLearner):
-        yield from map(learner.learn_batch, learner.batches(tasks, len(tasks)))
-    else:
-        yield from map(learner.learn, tasks)
+def _scores_by_name(learner: Learner[Any], tests: Sequence[Task]) -> dict[str, float]:
+    return dict(zip([test.name for test in tests], present_scores(learner, tests), strict=True))

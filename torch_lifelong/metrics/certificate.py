@@ -25,7 +25,7 @@ class Certificate:
 
     Attributes:
         online_loss: The learner's; its expectation if predictions are sampled.
-        comparator_loss: That of the best representation in hindsight.
+        comparator_loss: The loss of the best representation in hindsight.
         comparator: What that is.
         exact: Whether it is truly the best, or only the best one found.
         bound: On the regret, or for EXP3 on its expectation; ``None`` if an assumption fails.
@@ -74,16 +74,17 @@ def certify(learner: EWALL | EXP3) -> Certificate:
         return _of_partial_feedback(learner)
     head, rounds = learner.head_for(learner.kind), learner.rounds.values()
     ensemble = learner.committee
-    extremes = torch.stack([each.extremes for each in rounds])
+    extremes = torch.stack([played.extremes for played in rounds])
     seen = _Seen(float(extremes[:, 0].min()), *extremes[:, 1:].amax(0).tolist())
     limit, n_tasks = learner.largest_loss(head), len(learner.names)
     failures = _common_failures(learner, head, seen)
 
     averaged = learner.prediction == "integrated"
     online, sizes = extremes.new_zeros(2, n_tasks)
-    for each in rounds:
-        online[int(each.task)] += each.n_rows * (each.incurred if averaged else each.expected)
-        sizes[int(each.task)] += each.n_rows
+    for played in rounds:
+        loss = played.incurred if averaged else played.expected
+        online[int(played.task)] += played.n_rows * loss
+        sizes[int(played.task)] += played.n_rows
     steps = torch.ones_like(online).cumsum(0)
 
     curve = [math.nan] * n_tasks
@@ -122,7 +123,7 @@ def certify(learner: EWALL | EXP3) -> Certificate:
 
 def _of_partial_feedback(learner: EXP3) -> Certificate:
     """The other members' losses were never seen, so the regret can only be estimated."""
-    rounds = [torch.stack(each) for each in learner.rounds.values() if each.turn >= 0]
+    rounds = [torch.stack(played) for played in learner.rounds.values() if played.turn >= 0]
     if not rounds:
         raise InputError("No task has given a loss yet.")
     members, chances, losses, turns = torch.stack(rounds).T
@@ -157,10 +158,10 @@ def _common_failures(learner: EWALL, head: Head, seen: _Seen) -> list[str]:
         )
     if learner.n_updates > len(learner.names):
         failures.append("one visit per task: some tasks returned")
-    if any(each.turn != turn for turn, each in enumerate(learner.rounds.values())):
+    if any(played.turn != turn for turn, played in enumerate(learner.rounds.values())):
         failures.append(_OUT_OF_TURN)
     # Jensen's inequality carries the bound from the expected loss to the averaged prediction.
-    worse = (each.incurred > each.expected * ROUNDING for each in learner.rounds.values())
+    worse = (played.incurred > played.expected * ROUNDING for played in learner.rounds.values())
     if learner.prediction == "integrated" and not head.criterion.convex and any(worse):
         failures.append("a convex loss: averaging did harm; use learner.prediction=sampled")
     if learner.committee.batch:

@@ -10,7 +10,7 @@ RESAMPLES = 1000
 
 
 class Estimate(NamedTuple):
-    """A figure and its 95% interval, whose ends are NaN with fewer than two seeds."""
+    """A figure and its interval, whose ends are NaN with fewer than two seeds or tasks."""
 
     value: float
     low: float
@@ -21,10 +21,12 @@ class Estimate(NamedTuple):
         return {key: None if math.isnan(value) else value for key, value in self._asdict().items()}
 
 
-def mean_estimate(values: np.ndarray) -> Estimate:
+def mean_estimate(values: np.ndarray, level: float = 0.95) -> Estimate:
     """Estimate the mean of ``(seeds,)``, such as paired differences, by Student's t."""
     mean, count = float(values.mean()), len(values)
-    half = float(stats.t.ppf(0.975, count - 1) * stats.sem(values)) if count > 1 else math.nan
+    if count < 2:
+        return Estimate(mean, math.nan, math.nan)
+    half = float(stats.t.ppf((1 + level) / 2, count - 1) * values.std(ddof=1) / math.sqrt(count))
     return Estimate(mean, mean - half, mean + half)
 
 
@@ -66,7 +68,7 @@ def saving_estimates(
     resampled = []
     for seeds in np.random.default_rng(0).integers(count, size=(RESAMPLES, count)):
         ours, theirs = (
-            Curves(each.quality[seeds], each.rows[seeds]) for each in (selector, random)
+            Curves(curves.quality[seeds], curves.rows[seeds]) for curves in (selector, random)
         )
         resampled.append(saving(steps, ours, theirs, warm_up, last))
     ends = np.quantile(resampled, [0.025, 0.975], axis=0) if count > 1 else np.full((2, 2), np.nan)

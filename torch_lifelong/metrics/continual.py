@@ -15,11 +15,11 @@ def chance_levels(classes: Sequence[Sequence[Hashable]]) -> np.ndarray:
     >>> chance_levels(["ab", "ab", "cd", "ae"]).tolist()
     [0.0, 0.5, 0.0, 0.125]
     """
-    found, seen = [], set[Hashable]()
+    chances, seen = [], set[Hashable]()
     for labels in classes:
-        found.append(len(seen & set(labels)) / len(labels) / max(len(seen), 1))
+        chances.append(len(seen & set(labels)) / len(labels) / max(len(seen), 1))
         seen.update(labels)
-    return np.array(found)
+    return np.array(chances)
 
 
 def continual_metrics(
@@ -33,16 +33,16 @@ def continual_metrics(
     may be negative. ``zero_shot_transfer`` is each later task's accuracy just before it came,
     less its ``chance`` ``(T,)``: the forward transfer of Lopez-Paz and Ranzato (2017).
 
-    >>> found = continual_metrics(np.array([[1.0, 0.75], [0.5, 1.0]]), np.array([0.5, 0.5]))
-    >>> list(found.values())
+    >>> metrics = continual_metrics(np.array([[1.0, 0.75], [0.5, 1.0]]), np.array([0.5, 0.5]))
+    >>> list(metrics.values())
     [0.75, 0.875, 0.5, 0.25]
     """
     seen = pd.DataFrame(matrix).where(np.tri(len(matrix), dtype=bool))
     before = np.diagonal(matrix, 1) - (np.nan if chance is None else chance[1:])
-    found = {
+    metrics = {
         "average_accuracy": seen.iloc[-1].mean(),
         "average_incremental_accuracy": seen.mean(axis=1).mean(),
         "average_forgetting": (seen.iloc[:-1].max() - seen.iloc[-1]).mean(),
         "zero_shot_transfer": pd.Series(before).mean(),
     }
-    return {key: None if np.isnan(value) else float(value) for key, value in found.items()}
+    return {key: None if np.isnan(value) else float(value) for key, value in metrics.items()}

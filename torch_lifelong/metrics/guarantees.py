@@ -29,8 +29,8 @@ class PortfolioRegret:
     @property
     def regrets(self) -> np.ndarray:
         """``(tasks,)``, the mean regret after each task to the member that was best by then."""
-        own = (self.weights * self.losses).sum(1).cumsum()
-        return (own - self.losses.cumsum(0).min(1)) / np.arange(1, len(own) + 1)
+        mixture = (self.weights * self.losses).sum(1).cumsum()
+        return (mixture - self.losses.cumsum(0).min(1)) / np.arange(1, len(mixture) + 1)
 
     @property
     def best(self) -> str:

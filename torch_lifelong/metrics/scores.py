@@ -51,15 +51,15 @@ def name_for(learner: Learner[Any], name: str | None) -> str | None:
 
 
 def present_score(learner: Learner[Any], test: Task) -> float:
-    """Score a task with what the learner knows today."""
+    """Score a task with what the learner knows now."""
     return present_scores(learner, [test])[0]
 
 
 def present_scores(learner: Learner[Any], tests: Sequence[Task]) -> list[float]:
-    """Score many tasks so."""
+    """Score many tasks with what the learner knows now."""
     names = [name_for(learner, test.name) for test in tests]
-    found = learner.predict_many(names, [test.x for test in tests])
-    triples = zip(found, names, tests, strict=True)
+    predictions = learner.predict_many(names, [test.x for test in tests])
+    triples = zip(predictions, names, tests, strict=True)
     return [score(values, learner.classes(name), test) for values, name, test in triples]
 
 

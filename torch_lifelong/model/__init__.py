@@ -1,8 +1,8 @@
 """From tables to predictions, and to files."""
 
-from torch_lifelong.model.backtest import Backtest
+from torch_lifelong.model.analysis.backtest import Backtest
+from torch_lifelong.model.analysis.monitoring import Check
 from torch_lifelong.model.model import Model, load
-from torch_lifelong.model.monitoring import Check
-from torch_lifelong.model.serving import Predictor
+from torch_lifelong.model.serve.predictor import Predictor
 
 __all__ = ["Backtest", "Check", "Model", "Predictor", "load"]

@@ -3,20 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch_lifelong.core.shelf import Json, Shelf
+from torch_lifelong.core.state.task_map import Json, TaskMap
 from torch_lifelong.core.task import Task
-from torch_lifelong.data import parsing
-from torch_lifelong.data.encoder import TableEncoder
+from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.parse.cells import plain_name
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import listing, warn
+from torch_lifelong.errors import listing
 from torch_lifelong.learners import Learner, Records
+from torch_lifelong.notices import warn
 from torch_lifelong.utils.limits import Limits
 
 
 def check_size(
     limits: Limits, learner: Learner[Any], encoder: TableEncoder, table: Table, n_features: int = 0
 ) -> None:
-    """Refuse a table that is beyond the limits. ``n_features`` is of any extractor's features."""
+    """Refuse a table that is beyond the limits. ``n_features`` counts an extractor's too."""
     limits.check("features", len(encoder.names), "The table makes {} features")
     n_features, columns, names = n_features or len(encoder.names), 1, table.names
     if encoder.target.likelihood.per_class:
@@ -40,27 +41,27 @@ class Spellings:
     """Finds the known task whose name differs from a new one only in case, spacing or zeros.
 
     Attributes:
-        names: The known names under their bare form, where that is another.
+        names: The known names by their bare form, for those that differ from it.
         n_read: How many of the learner's names have been looked at.
     """
 
     def __init__(self) -> None:
-        self.names: Shelf[str] = Shelf(Json())
+        self.names: TaskMap[str] = TaskMap(Json())
         self.n_read = 0
 
     def catch_up(self, learner: Learner[Any]) -> None:
-        """Take in the tasks that have come since."""
+        """Add the tasks that were learned since the last call."""
         pairs = ((_bare(name), name) for name in learner.names[self.n_read :])
         self.names.put((bare, name) for bare, name in pairs if bare != name)
         self.n_read = len(learner.names)
 
     def twins(self, learner: Learner[Any], names: Sequence[str]) -> list[str]:
-        """Return those of some names that are new, but have a twin."""
+        """Return the names that are new, but have the same bare form as a known one."""
         self.catch_up(learner)
         new = [name for name, known in zip(names, learner.knows(names), strict=True) if not known]
         bare = list(map(_bare, new))
-        found = zip(new, learner.knows(bare), self.names.lookup(bare), strict=True)
-        return [name for name, known, other in found if known or other is not None]
+        matches = zip(new, learner.knows(bare), self.names.lookup(bare), strict=True)
+        return [name for name, known, other in matches if known or other is not None]
 
 
 def warn_of_novelties(
@@ -70,18 +71,18 @@ def warn_of_novelties(
     tasks: Sequence[Task],
     names: Sequence[str],
 ) -> None:
-    """Point out new names and classes that may be slips."""
+    """Point out new names and classes that may be typing mistakes."""
     if not learner.names:
         return
     if twins := spellings.twins(learner, names):
         message = "These differ from known tasks only in case, spacing or leading zeros"
-        warn(f"{message}, and are taken as new: {listing(twins)}.")
+        warn("similar_task_names", f"{message}, and are taken as new: {listing(twins)}.")
     if encoder.target.classes and encoder.target.likelihood.per_class and learner.needs_names:
         labels = {label for task in tasks for label in task.classes}
         if added := sorted(labels - set(learner.classes(None)), key=str):
-            message = "are new classes, which a task can predict once it has had further rows"
-            warn(f"{listing(added)} {message}.")
+            message = "are new classes. A known task predicts them only after it learns more rows"
+            warn("new_classes", f"{listing(added)} {message}.")
 
 
 def _bare(name: str) -> str:
-    return parsing.plain_name(name).lstrip("0")
+    return plain_name(name).lstrip("0")

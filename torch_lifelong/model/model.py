@@ -1,73 +1,66 @@
 """A table's encoding and a learner, as one thing to train, use and save."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from copy import copy, deepcopy
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import asdict
 from pathlib import Path
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-import numpy as np
 import pandas as pd
 from torch import nn
 
-from torch_lifelong.core.capabilities import Forgets
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.task import Label, Task
-from torch_lifelong.data.batches import arrivals
-from torch_lifelong.data.chunks import Files
-from torch_lifelong.data.encoder import TableEncoder
-from torch_lifelong.data.frames import is_foreign, like, to_pandas
-from torch_lifelong.data.missing import Codes, plain_codes
-from torch_lifelong.data.roles import Columns
-from torch_lifelong.data.seen import SeenRows
-from torch_lifelong.data.split import Rule
+from torch_lifelong.data.arrivals import arrivals
+from torch_lifelong.data.dedup.seen import Digest, SeenRows
+from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.io.frames import is_foreign, like
+from torch_lifelong.data.large.chunks import Files
+from torch_lifelong.data.parse.cells import Locale
+from torch_lifelong.data.parse.missing import Codes, plain_codes
 from torch_lifelong.data.table import Table
-from torch_lifelong.data.target import Target
-from torch_lifelong.errors import (
-    InputError,
-    InputWarning,
-    require,
-    require_count,
-    suggestion,
-)
-from torch_lifelong.extractors import Extraction
+from torch_lifelong.errors import InputError, require, require_count
+from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.learners import Auto, Isolated, Pooled
+from torch_lifelong.learners import Auto
 from torch_lifelong.metrics.curve import defined_mean
-from torch_lifelong.model import (
-    description,
-    evaluation,
-    explanation,
-    history,
-    monitoring,
-    serialization,
-    storage,
-    streaming,
-)
-from torch_lifelong.model.backtest import Backtest, backtest
-from torch_lifelong.model.checks import Spellings
-from torch_lifelong.model.export import export
-from torch_lifelong.model.export_all import export_all
-from torch_lifelong.model.intake import Intake, TableLike, as_names
-from torch_lifelong.model.monitoring import Check
-from torch_lifelong.model.predictions import (
-    concat_predictions,
-    predict_prequential,
-    predict_rows,
-)
-from torch_lifelong.model.serving import Predictor
-from torch_lifelong.model.suggestions import suggest
+from torch_lifelong.model import description
+from torch_lifelong.model.analysis import evaluation, explanation, monitoring
+from torch_lifelong.model.analysis.backtest import Backtest, backtest
+from torch_lifelong.model.analysis.monitoring import Check
+from torch_lifelong.model.analysis.suggestions import suggest
+from torch_lifelong.model.large import engines
+from torch_lifelong.model.persist import serialization, storage
+from torch_lifelong.model.pipeline import Pipeline, Prepared, ReadOptions
+from torch_lifelong.model.predictions import concat_predictions, predict_prequential
+from torch_lifelong.model.serve.predictor import Predictor
+from torch_lifelong.model.serve.program import export
+from torch_lifelong.model.tables import TableLike, as_names
 from torch_lifelong.utils.limits import Limits
 
 if TYPE_CHECKING:
     from torch_lifelong.report.evaluation import Report
 
+Value = TypeVar("Value")
 
-class Model(Intake):
+
+class _OfPipeline(Generic[Value]):
+    """An attribute of a model that its pipeline holds."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: "Model | None", owner: type) -> Value:
+        return self if model is None else getattr(model.pipeline, self.name)  # type: ignore[return-value]
+
+    def __set__(self, model: "Model", value: Value) -> None:
+        setattr(model.pipeline, self.name, value)
+
+
+class Model:
     """A learner that reads tables. The first table sets the encoding, and later ones add to it.
 
     A table is a DataFrame of pandas or polars, an Arrow table, a dict of columns, a record or a
@@ -108,6 +101,14 @@ class Model(Intake):
     [3.0]
     """
 
+    learner = _OfPipeline[Learner[Any]]()
+    columns = _OfPipeline[Columns]()
+    encoding = _OfPipeline[TableEncoder | None]()
+    extraction = _OfPipeline[Extraction]()
+    limits = _OfPipeline[Limits]()
+    decimal = _OfPipeline[str | None]()
+    dates = _OfPipeline[str | None]()
+
     def __init__(
         self,
         learner: Learner[Any] | None = None,
@@ -142,8 +143,6 @@ class Model(Intake):
         require(len(tasks := as_names(task)) > 0, "task", task, "a column, or several")
         if scenario is not None:
             learner.set_scenario(scenario)
-        self.learner = learner
-        self.decimal, self.dates, self.limits = decimal, dates, limits or Limits()
         roles = {
             "input": input,
             "time": time,
@@ -151,7 +150,7 @@ class Model(Intake):
             "exposure": exposure,
             "weight": weight,
         }
-        self.columns = Columns(
+        columns = Columns(
             tasks[0] if len(tasks) == 1 else tasks,
             str(target),
             None if features is None else as_names(features),
@@ -164,23 +163,43 @@ class Model(Intake):
             missing=plain_codes(missing),
             **{role: str(name) for role, name in roles.items() if name is not None},
         )
-        self.encoding: TableEncoder | None = None
-        self.extraction = extraction or Extraction()
-        self.seen, self.spellings = SeenRows(), Spellings()
-        self.statistics: monitoring.Statistics = {}
-        self._versions: dict[Path, list[int] | None] = {}  # of the files read or written
-        self._frozen = None if extractor is None else Frozen(extractor)
+        frozen = None if extractor is None else Frozen(extractor)
+        self.pipeline = Pipeline(
+            learner, columns, frozen, extraction or Extraction(), limits or Limits(), decimal, dates
+        )
+        self._versions: dict[Path, storage.Version] = {}  # Of the files that it read or wrote.
 
-    __repr__, _repr_html_ = description.as_text, description.as_html
+    def __copy__(self) -> Self:
+        model = object.__new__(type(self))
+        vars(model).update(vars(self), pipeline=copy(self.pipeline))
+        return model
+
+    def __repr__(self) -> str:
+        return description.as_text(self.pipeline)
+
+    def _repr_html_(self) -> str:
+        return description.as_html(self.pipeline)
+
+    @property
+    def extractor(self) -> Extractor | None:
+        """The frozen extractor, if there is one."""
+        return self.pipeline.extractor
+
+    @property
+    def takes_raw_inputs(self) -> bool:
+        """Whether the model or its learner has an extractor."""
+        return self.pipeline.takes_raw_inputs
 
     def tasks(self, table: TableLike | Table, *, add: Sequence[str] | None = None) -> list[Task]:
         """Encode a table as tasks, in order of first appearance.
 
         Args:
-            table: The first one sets the encoding.
+            table: The first table sets the encoding.
             add: If it is given, the encoding grows as in ``learn``.
         """
-        return list(self.encode(self._labelled(table), add))
+        prepared = self.pipeline.encode(self.pipeline.read(table), add)
+        self.pipeline.adopt(prepared)
+        return list(prepared.tasks)
 
     def learn(
         self,
@@ -202,13 +221,13 @@ class Model(Intake):
         """
         require_count("batch_tasks", batch_tasks, optional=True)
         if isinstance(table, str | Path):
-            table = streaming.files_for(self, table, labelled=True)
-        if isinstance(table, Files) and table.is_small:
-            table = table.read()
-        if isinstance(table, Files) or streaming.is_dask(table):
-            streaming.learn(self, table, repeats, add, batch_tasks)
+            files = engines.files_for(self.pipeline, table, labelled=True)
+            table = files.read() if files.is_small else files
+        if isinstance(table, Files) or engines.is_dask(table):
+            engines.learn(self.pipeline, table, repeats, add, batch_tasks)
         else:
-            self.learn_rows(self.prepare(table, repeats=repeats, add=add), add, batch_tasks)
+            prepared = self.pipeline.prepare(table, ReadOptions(repeats, add))
+            self.pipeline.learn(prepared, batch_tasks)
         return self
 
     def prequential(
@@ -219,34 +238,24 @@ class Model(Intake):
         Returns:
             What ``predict`` would have given for each row that was learned, without intervals.
         """
-        rows = self.prepare(table, repeats=repeats)
-        if not len(rows):
+        prepared = self.pipeline.prepare(table, ReadOptions(repeats))
+        rows, parts = prepared.rows, []
+        stream = arrivals(prepared.tasks, rows.groups.rows(), batch) if len(rows) else []
+        with self.pipeline.learning(prepared) as changes:
+            for arrival in stream:
+                parts += [predict_prequential(self.learner, task) for task in arrival.tasks]
+                for task in arrival.tasks:
+                    self.learner.learn(task)
+            changes.learned = rows.groups.names
+        if not stream:
             return pd.DataFrame({"prediction": []}, rows.rows.index)
-        stream = arrivals(self.tasks(rows, add=()), rows.groups.rows(), batch)
-        self.drop_replaced(rows)
-        parts = []
-        for arrival in stream:
-            parts += [predict_prequential(self.learner, task) for task in arrival.tasks]
-            for task in arrival.tasks:
-                self.learner.learn(task)
-        self.note_learned(rows, rows.groups.names)
         self.learner.consolidate()
-        indices = [own for each in stream for own in each.indices]
+        indices = [positions for arrival in stream for positions in arrival.indices]
         return like(table, concat_predictions(parts, indices).set_axis(rows.rows.index))
-
-    replay = prequential
 
     def forget(self, *names: str) -> Self:
         """Take tasks out, and refit what the others share."""
-        learner = self.learner
-        if not isinstance(learner, Forgets):
-            raise InputError(
-                f"{type(learner).__name__} cannot forget; auto, hierarchical and ella can."
-            )
-        self._require_tasks(*names)
-        learner.forget(*names)
-        self.seen.forget(names)
-        self.spellings = Spellings()
+        self.pipeline.forget(names)
         return self
 
     def unlearn(self, table: TableLike) -> Self:
@@ -255,30 +264,16 @@ class Model(Intake):
         Args:
             table: With a key, each row's task and key. Otherwise the rows as they were learned.
         """
-        encoder = self._fitted()
-        history.check_unlearns(self.learner)
-        if encoder.has_key_column:
-            rows = self._named(self.as_frame(table))
-            history.unlearn_keys(self.seen, encoder, self.learner, rows)
-        else:
-            rows = self._labelled(table)
-            x = self._inputs(encoder, encoder.transform(rows))
-            history.unlearn_values(self.seen, encoder, self.learner, rows, x)
-        self.learner.consolidate()
-        if not all(self.learner.knows(rows.groups.names)):
-            self.spellings = Spellings()
+        self._fitted().unlearn(table)
         return self
 
     def check(self, table: TableLike | Table) -> Check:
         """Predict labelled rows, and find what is unusual in them. Nothing is learned."""
-        encoder, rows = self._fitted(), self._labelled(table)
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
-            predictions = self.predict(rows.to_frame(), monitoring.LEVEL)
-        return monitoring.checked(encoder, self.statistics, rows, predictions)
+        return monitoring.check(self._fitted(), self.pipeline.read(table))
 
     def backtest(
         self,
-        table: TableLike,
+        table: TableLike | Table,
         origins: int | Sequence[Any] = 4,
         *,
         time: str | None = None,
@@ -294,19 +289,9 @@ class Model(Intake):
             time: The column of times; by default, the model's own.
             horizon: How many of the table's times to forecast; by default, up to the next origin.
             level: The coverage of intervals.
-            baselines: Set ``isolated`` and ``pooled`` beside it, as each task's last value is.
+            baselines: Also score ``isolated`` and ``pooled``. Each task's last value always is.
         """
-        model, rule = self._afresh(), Rule(time or self.columns.time, origins=origins)
-        rows = rule.in_order(model.prepare(table))
-        steps, windows = rule.windows(rows, horizon)
-        if not (self.columns.kind or self.columns.exposure):  # lest the first rows seem binary
-            kind = Target.fit(rows, self.columns.target, None, self.columns.positive).kind
-            model.columns = replace(self.columns, kind=None if kind == "binary" else kind)
-        compared = baselines and self.learner.needs_names and not self.learner.takes_raw_inputs
-        makers: dict[str, Any] = {"isolated": Isolated, "pooled": Pooled} if compared else {}
-        others = {name: partial(model._afresh, make) for name, make in makers.items()}
-        labels = rows.column(str(rule.time)).text.str.replace(r"(\.\d{4})\d+$", r"\1", regex=True)
-        return backtest(model, others, rows, labels, steps, windows, level)
+        return backtest(self.pipeline, table, origins, time, horizon, level, baselines)
 
     def predict(
         self,
@@ -330,40 +315,35 @@ class Model(Intake):
             The column ``prediction``. Classification adds ``probability``: of the positive label
             if binary, otherwise of the predicted one. Numbers may add ``lower`` and ``upper``.
         """
-        self._fitted()
-        asked: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
-        if isinstance(table, str | Path) or streaming.is_dask(table):
-            return streaming.predictions(self, table, asked)
-        frame = self.as_frame(table)
-        found = predict_rows(self.learner, *self.inputs_of(frame), **asked)
-        return like(table, found.set_axis(frame.index))
+        outputs: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
+        if isinstance(table, str | Path) or engines.is_dask(table):
+            return engines.predict(self._fitted(), table, outputs)
+        return like(table, self._fitted().predict(table, **outputs))
 
     def predictor(self) -> Predictor:
         """Freeze the model for raw records, of any task. Later learning does not change it."""
-        self._fitted()
-        return Predictor(self)
+        return Predictor(self._fitted())
 
     def score(self, table: TableLike) -> float:
         """Return the mean over a labelled table's tasks of the RMSE, the AUC or the accuracy."""
-        self._fitted()
-        rows = self._labelled(table)
-        found = evaluation.predicted_rows(self, rows, ())
-        return defined_mean(evaluation.scores(self.learner.likelihood, found, rows.groups).tolist())
+        rows = self._fitted().read(table)
+        predicted = evaluation.predicted_rows(self.pipeline, rows, ())
+        scores = evaluation.scores(self.learner.likelihood, predicted, rows.groups)
+        return defined_mean(scores.tolist())
 
     def report(self, table: TableLike, path: str | Path | None = None) -> "Report":
-        """Set predictions against labelled rows that have not been learned, on one page.
+        """Compare predictions with labelled rows that have not been learned, on one page.
 
         Args:
             table: The rows.
             path: An HTML file to write. In a notebook, the result shows itself.
         """
-        from torch_lifelong.report.evaluation import Report  # which loads Matplotlib
+        from torch_lifelong.report.evaluation import Report  # This loads Matplotlib, which is slow.
 
-        self._fitted()
-        found = Report(self, self._labelled(table))
+        report = Report(self._fitted(), self.pipeline.read(table))
         if path is not None:
-            found.save(path)
-        return found
+            report.save(path)
+        return report
 
     def explain(self, table: TableLike) -> pd.DataFrame:
         """Split each row's prediction into its columns' contributions.
@@ -374,9 +354,9 @@ class Model(Intake):
             sums to its prediction; for a count to the logarithm, and for classes to the log odds
             of ``probability``.
         """
-        self._fitted()
-        frame = self.as_frame(table)
-        return like(table, explanation.explain(self, *self.inputs_of(frame)).set_axis(frame.index))
+        rows = self._fitted().read_unlabelled(table, named=self.learner.needs_names)
+        parts = explanation.explain(self.pipeline, *self.pipeline.inputs(rows))
+        return like(table, parts.set_axis(rows.rows.index))
 
     def effects(self, tasks: str | Sequence[str] | None = None, level: float = 0.9) -> pd.DataFrame:
         """Return a row for each task, and each column's ``effect``, ``lower`` and ``upper``.
@@ -391,8 +371,8 @@ class Model(Intake):
         self._fitted()
         names = self.learner.names if tasks is None else as_names(tasks)
         require(len(names) > 0, "tasks", tasks, "one or more names")
-        self._require_tasks(*names)
-        return explanation.effects(self, names, level)
+        self.pipeline.require_tasks(names)
+        return explanation.effects(self.pipeline, names, level)
 
     def suggest(
         self,
@@ -421,19 +401,14 @@ class Model(Intake):
             the mean squared error, or else deviance, and ``score`` is that over the ``cost``.
             ``share`` is the part of the model's uncertainty about the targets that is gone by then.
         """
-        aims: Any = to_pandas(targets) if isinstance(targets, list) and targets else targets
-        if not isinstance(aims, str | int | Sequence | np.ndarray | pd.Series | pd.Index | None):
-            aims = self.as_frame(aims)
-        found = suggest(self, self.as_frame(candidates), n, level, aims, cost, budget)
+        chosen = suggest(self.pipeline, candidates, n, level, targets, cost, budget)
         if level == "rows" and is_foreign(candidates):
-            found = found.reset_index(names="row")
-        return like(candidates, found)
+            chosen = chosen.reset_index(names="row")
+        return like(candidates, chosen)
 
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
-        features = self.encoding.features if self.encoding else ()
-        named = filter(None, [*self.columns.task_columns, self._input_name()])
-        return [*named, *(each.name for each in features if not each.is_optional)]
+        return self.pipeline.input_columns()
 
     def export(
         self, task: str | Path | EllipsisType | None = ..., path: str | Path | None = None
@@ -446,31 +421,14 @@ class Model(Intake):
             task: Its name, or ``None`` for a new one.
             path: It ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``.
         """
-        encoder = self._fitted()
-        if path is None and not (isinstance(task, str | Path) and Path(task).suffix):
-            raise InputError("export needs a path, that ends in .onnx or .pt2.")
-        is_whole = task is ... or path is None
-        path = Path(str(task if path is None else path)).expanduser()
-        suffix = path.suffix.lower()
-        require(suffix in (".onnx", ".pt2", ".pt"), "The file", str(path), "named *.onnx or *.pt2")
-        if is_whole:
-            names = self.learner.names if self.learner.needs_names else []
-            return export_all(self, names, path, is_named=True)
-        name = None if task is None else str(task)
-        if name is not None:
-            self._require_tasks(name)
-        if suffix == ".onnx":
-            return export_all(self, [] if name is None else [name], path, is_named=False)
-        learner = self.learner if self.learner.anchor.is_cpu else deepcopy(self.learner).cpu()
-        extractor = self.extractor and self.extractor.cpu()
-        return export(learner, extractor, encoder, name, path)
+        return export(self._fitted(), task, path)
 
     def save(self, path: str | Path, *, overwrite: bool = False, store: bool | None = None) -> None:
         """Write ``model.pt`` in the folder ``path``, or to a ``path`` that ends in ``.pt``.
 
         Args:
             path: If another job has changed that model since this one read or wrote it, the save
-                is refused.
+                is refused. So is a save over any other file that is not a model.
             overwrite: Save even so.
             store: Keep the tasks in a SQLite file beside ``model.pt``, of which later saves write
                 only what has changed. By default a large model does, unless its file is given
@@ -481,49 +439,61 @@ class Model(Intake):
             plain = {
                 "columns": asdict(self.columns),
                 "encoding": self.encoding and asdict(self.encoding),
-                "ledger": self.seen.plain(),
-                "statistics": self.statistics,
+                "ledger": self.pipeline.seen.plain(),
+                "statistics": self.pipeline.statistics,
                 "scenario": self.learner.scenario,
             }
             return serialization.contents(self.learner, self.extractor, **plain)
 
         file = storage.model_file(path)
+        if not overwrite:
+            storage.refuse_other_file(file)
         expected = None if overwrite else self._versions.get(file.resolve())
-        self.spellings.catch_up(self.learner)
-        written = storage.write(file, self.shelves(), contents, expected, store)
+        self.pipeline.spellings.catch_up(self.learner)
+        written = storage.write(file, self.pipeline.task_maps(), contents, expected, store)
         self._versions[file.resolve()] = written
 
-    def _afresh(self, baseline: Callable[[], Learner[Any]] | None = None) -> "Model":
-        """Return a model with these settings that has learned nothing, or a baseline for it."""
-        model, columns = copy(self), self.columns
-        model.encoding, model.seen, model.statistics = None, SeenRows(), {}
-        model.spellings = Spellings()
-        if baseline:
-            kind = "regression" if columns.kind == "count" or columns.exposure else columns.kind
-            ignored = (*columns.ignore, *filter(None, [columns.weight, columns.parent]))
-            roles: dict[str, Any] = dict.fromkeys(["parent", "exposure", "weight"])
-            model.columns = replace(columns, kind=kind, ignore=ignored, **roles)
-            model.learner = baseline()
-        elif self.learner.names:
-            config = serialization.get_config(self.learner)
-            model.learner = serialization.from_config(config, trust=True)
-            model.learner.to(self.learner.anchor.device)
-            if self.learner.scenario:
-                model.learner.set_scenario(self.learner.scenario)
-        else:
-            model.learner = deepcopy(self.learner)
-        return model
+    # The steps of ``learn``, for those who teach the learner in a loop of their own.
 
-    def _fitted(self) -> TableEncoder:
+    def as_frame(self, table: TableLike) -> pd.DataFrame:
+        """Return any table as a DataFrame. A source with no column names takes the model's."""
+        return self.pipeline.as_frame(table)
+
+    def notation(self, rows: pd.DataFrame) -> Locale:
+        """Return how a table writes numbers and dates."""
+        return self.pipeline.locale(Table.of(rows))
+
+    def prepare(
+        self,
+        table: TableLike | Table,
+        *,
+        repeats: bool = False,
+        add: Sequence[str] = (),
+        is_widening: bool = False,
+    ) -> Table:
+        """Return the rows that have a task and a target, and that are new unless ``repeats``."""
+        return self.pipeline.new_rows(table, ReadOptions(repeats, add, is_widening))
+
+    def rows_to_learn(self, table: TableLike, *, repeats: bool) -> pd.DataFrame:
+        """Return the rows that ``prepare`` keeps, as a DataFrame."""
+        return self.prepare(table, repeats=repeats).to_frame()
+
+    def drop_replaced(self, rows: pd.DataFrame | Table) -> list[Digest]:
+        """Take out the learned rows that have the same keys as these, which are learned next."""
+        return self.pipeline.drop_replaced(self.pipeline.read_unlabelled(rows))
+
+    def note_learned(
+        self, rows: pd.DataFrame | Table, names: Sequence[str], positions: Any = slice(None)
+    ) -> None:
+        """Remember that the named tasks' rows were learned: all, or those at some ``positions``."""
+        if self.encoding:
+            rows = self.pipeline.read_unlabelled(rows)
+            self.pipeline.commit(Prepared(rows, (), self.encoding, positions=positions), names)
+
+    def _fitted(self) -> Pipeline:
         if self.encoding is None or not self.learner.names:
             raise InputError("Nothing has been learned from a table yet.")
-        return self.encoding
-
-    def _require_tasks(self, *names: str) -> None:
-        for name in names:
-            if name not in self.learner:
-                hint = suggestion(str(name), self.learner.names)
-                raise InputError(f"The model has no task {name!r}. {hint}")
+        return self.pipeline
 
 
 def load(path: str | Path, *, trust: bool = False) -> Model:
@@ -539,13 +509,14 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
         model = Model(
             saved["learner"],
             extractor=saved["extractor"],
-            scenario=saved.get("scenario"),
+            scenario=saved["scenario"],
             **saved["columns"],
         )
         model.encoding = saved["encoding"] and TableEncoder.from_plain(saved["encoding"])
-        model.seen = SeenRows.from_plain(saved.get("ledger", {}))
-        model.statistics, model._versions = saved.get("statistics", {}), {file.resolve(): version}
+        model.pipeline.seen = SeenRows.from_plain(saved["ledger"])
+        model.pipeline.statistics = saved["statistics"]
+        model._versions = {file.resolve(): version}
         if snapshot:
-            storage.attach(model.shelves(), snapshot)
-            model.spellings.n_read = len(model.learner.names)
+            storage.attach(model.pipeline.task_maps(), snapshot)
+            model.pipeline.spellings.n_read = len(model.learner.names)
     return model

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import torch
 
-from torch_lifelong.core.batches import BatchLearner
-from torch_lifelong.core.capabilities import GivesIntervals, HasBank
-from torch_lifelong.core.learner import Learner, evaluate
+from torch_lifelong.core.capabilities import GivesIntervals
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.errors import InputError, require
@@ -44,33 +44,30 @@ def predict_rows(
     if likelihood.per_class:  # task by task, as each may have only a few of very many classes
         names, rows, chances = zip(*_probabilities(learner, groups, x), strict=True)
         parts = [
-            _classes(learner.classes(n), own, learner)
-            for n, own in zip(names, chances, strict=True)
+            _classes(learner.classes(name), task_chances, learner)
+            for name, task_chances in zip(names, chances, strict=True)
         ]
         return concat_predictions(parts, rows)
     if likelihood.has_classes:
-        found = _classes(learner.classes(None), means(learner, groups, x), learner, threshold)
-        return pd.DataFrame(found).infer_objects()
-    found = {}
-    for each in levels if has_intervals else ():
-        ends = ("lower", "upper") if np.isscalar(level) else (f"lower_{each:g}", f"upper_{each:g}")
-        found |= zip(("prediction", *ends), _values(learner, groups, x, each).T, strict=True)
-    found = found or {"prediction": means(learner, groups, x)[:, 0]}
-    if shares:
-        values = _quantiles(learner, groups, x, shares)
-        found |= {f"quantile_{share:g}": each for share, each in zip(shares, values, strict=True)}
-    return pd.DataFrame(found)
+        columns = _classes(learner.classes(None), means(learner, groups, x), learner, threshold)
+        return pd.DataFrame(columns).infer_objects()
+    asked, headings = Asked(levels if has_intervals else (), shares), ["prediction"]
+    for share in asked.levels:
+        suffix = "" if np.isscalar(level) else f"_{share:g}"
+        headings += [f"lower{suffix}", f"upper{suffix}"]
+    headings += [f"quantile_{share:g}" for share in shares]
+    return pd.DataFrame(dict(zip(headings, _values(learner, groups, x, asked).T, strict=True)))
 
 
 def means(learner: Learner[Any], groups: Groups, x: Any) -> np.ndarray:
     """Return ``(n, 1)`` predictions, or for multiclass the probability of each of all classes."""
     if not learner.likelihood.per_class:
-        return _values(learner, groups, x, None)[:, None]
+        return _values(learner, groups, x, Asked())
     columns = {label: index for index, label in enumerate(learner.classes(None))}
-    found = np.zeros((len(x), len(columns)))
+    chances = np.zeros((len(x), len(columns)))
     for name, rows, values in _probabilities(learner, groups, x):
-        found[rows[:, None], [columns[label] for label in learner.classes(name)]] = values
-    return found
+        chances[rows[:, None], [columns[label] for label in learner.classes(name)]] = values
+    return chances
 
 
 def _probabilities(
@@ -78,39 +75,22 @@ def _probabilities(
 ) -> Iterator[tuple[str | None, np.ndarray, np.ndarray]]:
     """Yield each group's name and rows, with the probabilities of its own classes."""
     rows = list(groups.rows().values())
-    each = learner.predict_many(groups.names, [x[own] for own in rows])
-    return zip(groups.names, rows, (values.numpy(force=True) for values in each), strict=True)
+    chances = learner.predict_many(groups.names, [x[task_rows] for task_rows in rows])
+    return zip(groups.names, rows, (values.numpy(force=True) for values in chances), strict=True)
 
 
-def _values(learner: Learner[Any], groups: Groups, x: Any, level: Any) -> np.ndarray:
-    names, sizes = groups.names, groups.sizes.tolist()
-    predictor = None
-    if isinstance(level, tuple):
-        predictor = cast(HasBank, learner).batch_predictor(names, level)
-    elif isinstance(learner, BatchLearner):
-        predictor = learner.many_predictor(names, level)
-    if predictor:
-        device = learner.anchor.device
-        found = evaluate(lambda rows: predictor(rows, sizes), x[groups.order], x.shape[1], device)
-    else:
-        xs = [x[own] for own in groups.rows().values()]
-        found = torch.cat(learner.predict_many(names, xs, level))
-    values = np.empty_like(ordered := found.numpy(force=True))
+def _values(learner: Learner[Any], groups: Groups, x: Any, asked: Asked) -> np.ndarray:
+    """Return ``(n, columns)`` in the table's order: the means, and then what is asked."""
+    by_task = learner.predict_grouped(groups.names, x[groups.order], groups.sizes.tolist(), asked)
+    ordered = by_task.numpy(force=True).reshape(len(x), asked.n_columns)
+    values = np.empty_like(ordered)
     values[groups.order] = ordered
     return values
 
 
-def _quantiles(learner: Learner[Any], groups: Groups, x: Any, shares: list[float]) -> np.ndarray:
-    if isinstance(learner, HasBank) and learner.keeps_rows:
-        return _values(learner, groups, x, tuple(shares)).T[1:]
-    levels = {share: round(abs(2 * share - 1), 15) or 0.5 for share in shares}
-    ends = {level: _values(learner, groups, x, level) for level in set(levels.values())}
-    return np.array([ends[levels[q]][:, (q != 0.5) + (q > 0.5)] for q in shares])
-
-
 def _shares(name: str, given: Any) -> list[float]:
     shares = [] if given is None else np.atleast_1d(given).tolist()
-    is_valid = all(isinstance(each, float) and 0 < each < 1 for each in shares)
+    is_valid = all(isinstance(share, float) and 0 < share < 1 for share in shares)
     require(is_valid, name, given, "between 0 and 1")
     return shares
 

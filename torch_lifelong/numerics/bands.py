@@ -55,7 +55,7 @@ class Bands(NamedTuple):
 
     def times(self, variances: Tensor, rows: Tensor) -> Tensor:
         """Multiply rows ``(n, d)`` by the covariance that has these ``variances`` ``(bands,)``."""
-        parts = [part * each for part, each in zip(self.split(rows), variances, strict=True)]
+        parts = [part * value for part, value in zip(self.split(rows), variances, strict=True)]
         return torch.addmm(parts[-1], torch.cat(parts[:-1], 1), self.axes)
 
     def refitted(self, grams: Tensor, response: Tensor, n_rows: Tensor, keep: float) -> "Bands":

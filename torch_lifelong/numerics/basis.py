@@ -7,7 +7,7 @@ With curvatures ``H_t = R_t' R_t`` and code products ``M_t = sum s s'`` over a t
 As a matrix this is ``sum_t M_t kron H_t``, which is too large to factor except when small.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,36 +15,28 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torch_lifelong.errors import InputError
 from torch_lifelong.numerics.linalg import cholesky, conjugate_gradients, whiten
+from torch_lifelong.numerics.summary import cat_padded
 
-BLOCK = 20
+BLOCK = 20  # rows; the CPU kernel needs a multiple of 4
 # Up to this many unknowns, one Cholesky factorisation beats a few iterations.
 DIRECT_SIZE = 220
+# The preconditioner is rebuilt each time the number of updates has grown by this factor.
+STALENESS = 1.5
+MOST_INVERTED = 6000  # the most unknowns in a system that information gain will invert
 
 
 class Term(NamedTuple):
-    """One task's part of the operator."""
+    """A task's quadratic in its slopes, with its codes. Fields may have a leading task axis."""
 
     factor: Tensor  # (r, d)
+    response: Tensor  # (r, columns)
     codes: Tensor  # (k, columns)
 
     def grams(self) -> tuple[Tensor, Tensor]:
         """Return ``M`` and ``H``."""
-        return torch.inner(self.codes, self.codes), self.factor.T @ self.factor
-
-
-def add_term(
-    matrix: Tensor, products: Tensor, curvature: Tensor, out: Tensor | None = None
-) -> Tensor:
-    """Return ``matrix`` ``(k, d, k, d)`` plus the Kronecker product of a task's ``grams``."""
-    k = products.shape[0]
-    return torch.addcmul(matrix, products.view(k, 1, k, 1), curvature.unsqueeze(1), out=out)
-
-
-def apply_matrix(matrix: Tensor, basis: Tensor) -> Tensor:
-    """Apply the summed Kronecker products ``(k, d, k, d)`` to a transposed basis ``(k, d)``."""
-    size = basis.numel()
-    return (matrix.view(size, size) @ basis.reshape(size)).view(basis.shape)
+        return self.codes @ self.codes.mT, self.factor.mT @ self.factor
 
 
 class FactorStack(NamedTuple):
@@ -60,23 +52,26 @@ class FactorStack(NamedTuple):
     @classmethod
     def of(cls, terms: Iterable[Term]) -> "FactorStack":
         """Stack one or more terms."""
-        rows, codes = zip(*map(_blocks, terms), strict=True)
-        return cls(torch.cat(rows), _joined(codes))
+        rows, codes = [], []
+        for term in terms:
+            rows.append(pad(term.factor, (0, 0, 0, -len(term.factor) % BLOCK)))
+            codes.append(term.codes.T.expand(len(rows[-1]) // BLOCK, -1, -1))
+        return cls(torch.cat(rows), cat_padded(codes).contiguous())
 
     @property
     def height(self) -> int:
         """The number of rows in use."""
         return self.codes.shape[0] * BLOCK
 
-    def extended(self, *terms: Term) -> "FactorStack":
+    def extended(self, terms: Iterable[Term]) -> "FactorStack":
         """Return the stack with more terms."""
-        new, codes = _blocks(terms[0]) if len(terms) == 1 else FactorStack.of(terms)
+        new, codes = FactorStack.of(terms)
         rows, end = self.rows, self.height + new.shape[0]
         if end > rows.shape[0] or rows.is_inference():
             rows = rows.new_empty(2 * end, rows.shape[1])
             rows[: self.height] = self.rows[: self.height]
         rows[self.height : end] = new
-        return FactorStack(rows, _joined([self.codes, codes]))
+        return FactorStack(rows, cat_padded([self.codes, codes]))
 
     def apply(self, basis: Tensor) -> Tensor:
         """Return ``sum_t M_t basis H_t`` for a transposed basis ``(k, d)``."""
@@ -91,67 +86,164 @@ class FactorStack(NamedTuple):
 
 
 def apply_batched(blocks: Tensor, codes: Tensor, basis: Tensor) -> Tensor:
-    """Do the work of ``FactorStack.apply`` on any device."""
+    """Return ``sum_t M_t basis H_t`` by batched products, which run on any device."""
     pulls = torch.bmm(torch.bmm(codes @ basis, blocks.mT), blocks)
     return codes.flatten(0, 1).T @ pulls.flatten(0, 1)
 
 
-class Spectrum(NamedTuple):
-    """The eigenvectors and eigenvalues of the tasks' mean curvature."""
+class System(NamedTuple):
+    """The normal equations of the basis, summed over tasks in raw units."""
 
-    vectors: Tensor  # (d, d)
-    values: Tensor  # (d,)
+    matrix: Tensor  # (k, d, k, d), or empty while the tasks' factors are smaller
+    target: Tensor  # (d, k)
+    products: Tensor  # (k, k) of the codes
+    curvature: Tensor  # (d, d)
+    vectors: Tensor  # the preconditioner's spectrum, and when it is next due
+    values: Tensor
+    due: Tensor
 
     @classmethod
-    def of(cls, curvature: Tensor) -> "Spectrum":
-        """Decompose ``(d, d)``."""
-        values, vectors = torch.linalg.eigh(curvature)
-        return cls(vectors.contiguous(), values.clamp_min(0))
+    def empty(cls, like: Tensor) -> "System":
+        """Return the system of no tasks, for a basis shaped ``like``."""
+        d, k = like.shape
+        zeros = like.new_zeros
+        matrix = zeros(k, d, k, d) if d * k <= DIRECT_SIZE else zeros(0)
+        return cls(matrix, zeros(d, k), zeros(k, k), zeros(d, d), zeros(0), zeros(0), zeros(()))
 
+    def emptied(self) -> "System":
+        """Return the system of no tasks, in the same form and with the same preconditioner."""
+        sums = ("matrix", "target", "products", "curvature")
+        return self._replace(**{name: torch.zeros_like(getattr(self, name)) for name in sums})
 
-def factorise(matrix: Tensor, scale: Tensor, penalty: Tensor) -> Tensor:
-    """Return the whole system's Cholesky factor, for features times ``scale`` ``(d,)``."""
-    system = matrix * (scale[:, None] * scale)[:, None]
-    system.diagonal(dim1=1, dim2=3).add_(penalty[:, :, None])
-    return cholesky(system.flatten(2).flatten(0, 1), 0.0)
+    @property
+    def is_dense(self) -> bool:
+        """Whether the operator is held as a matrix."""
+        return self.matrix.ndim == 4
 
+    def plus(self, tasks: Term, sign: float = 1.0) -> "System":
+        """Add the terms of a stack of tasks, or take them out with a ``sign`` of -1."""
+        matrix = self.matrix
+        if self.is_dense:
+            products, curvatures = tasks.grams()
+            if len(products) == 1:  # one task needs no temporary as large as the matrix
+                products, curvatures = products[0, :, None, :, None], curvatures[0, :, None]
+                matrix = matrix.addcmul(products, curvatures, value=sign)
+            else:
+                matrix = matrix.add(torch.einsum("tij,tab->iajb", products, curvatures), alpha=sign)
+        rows, codes = tasks.factor.flatten(0, 1), tasks.codes.mT.flatten(0, 1)
+        pulls = tasks.response.mT.bmm(tasks.factor).flatten(0, 1)
+        return self._replace(
+            matrix=matrix,
+            target=self.target.addmm(pulls.T, codes, alpha=sign),
+            products=self.products.addmm(codes.T, codes, alpha=sign),
+            curvature=self.curvature.addmm(rows.T, rows, alpha=sign),
+        )
 
-def solve_directly(matrix: Tensor, scale: Tensor, penalty: Tensor, target: Tensor) -> Tensor:
-    """Solve for the basis by that factor."""
-    factor = factorise(matrix, scale, penalty)
-    return torch.cholesky_solve(target.T.reshape(target.numel(), 1), factor).view(target.T.shape).T
+    def without(self, dropped: Tensor) -> "System":
+        """Set to zero every task's code for the components marked in ``dropped`` ``(k,)``."""
+        kept = ~dropped
+        both = kept[:, None] & kept
+        return self._replace(
+            matrix=self.matrix * both[:, None, :, None] if self.is_dense else self.matrix,
+            target=self.target * kept,
+            products=self.products * both,
+        )
 
+    def made_dense(self, tasks: Iterable[Term]) -> "System":
+        """Build the matrix from all tasks."""
+        d, k = self.target.shape
+        matrix = self.target.new_zeros(k, d, k, d)
+        for task in tasks:
+            products, curvature = task.grams()
+            matrix.addcmul_(products[:, None, :, None], curvature[:, None])
+        return self._replace(matrix=matrix)
 
-def solve_iteratively(
-    apply: Callable[[Tensor], Tensor],
-    scale: Tensor,
-    penalty: Tensor,
-    target: Tensor,
-    *,
-    start: Tensor,
-    spectrum: Spectrum,
-    products: Tensor,
-    tolerance: float,
-) -> Tensor:
-    """Solve as ``solve_directly`` does, by conjugate gradients. ``apply`` takes ``(k, d)``.
+    def covariance(self, tasks: Iterable[Term], scale: Tensor, penalty: Tensor) -> Tensor:
+        """Return the inverse of the whole system ``(k d, k d)``, for scaled features."""
+        if self.target.numel() > MOST_INVERTED:
+            raise InputError(
+                f"Information gain inverts a matrix of {self.target.numel():,} rows, and the limit "
+                f"is {MOST_INVERTED:,}. Use fewer components, or curriculum=diversity."
+            )
+        system = self if self.is_dense else self.made_dense(tasks)
+        return torch.cholesky_inverse(system._factorise(scale, penalty)).contiguous()
 
-    The preconditioner pretends that every task has the mean curvature. That system,
-    ``H L products + L penalty``, is diagonal in ``spectrum`` on one side, and on the other in
-    the generalised eigenvectors of ``products`` and ``penalty``.
-    """
-    root = whiten(cholesky(penalty.clone(), 0.0), torch.ones_like(penalty[0]).diag())
-    weights, turn = torch.linalg.eigh(root @ products @ root.T)
-    left, right = turn.T @ root, spectrum.vectors
-    gain = 1 / (torch.outer(weights.clamp_min(0), spectrum.values) + 1)
-    # All is transposed, as BLAS is several times quicker on wide matrices than on tall ones.
-    return conjugate_gradients(
-        lambda basis: torch.addmm(scale * apply(scale * basis), penalty, basis),
-        target.T.contiguous(),
-        start.T.contiguous(),
-        lambda residual: left.T @ ((left @ residual @ right) * gain) @ right.T,
-        tolerance=tolerance,
-        max_steps=min(2 * target.numel(), 500),
-    ).T
+    def solve(
+        self,
+        apply_factors: Callable[[Tensor], Tensor] | None,
+        scale: Tensor,
+        penalty: Tensor,
+        *,
+        start: Tensor,
+        n_tasks: int,
+        n_updates: int,
+        tolerance: float,
+        blur: Tensor | None = None,
+    ) -> tuple["System", Tensor]:
+        """Return the system with its preconditioner up to date, and the basis that solves it.
+
+        ``start``, ``penalty`` and the result are for features multiplied by ``scale`` ``(d,)``.
+        A system that holds no matrix needs ``apply_factors``, such as ``FactorStack.apply``.
+        If the codes are uncertain, ``blur`` ``(k, k)`` is the covariance to add to each ``M_t``.
+        """
+        # Everything is transposed, as BLAS is several times quicker on wide matrices than on tall.
+        target = (self.target.T * scale).contiguous()
+        if target.numel() <= DIRECT_SIZE:
+            factor = self._blurred(blur)._factorise(scale, penalty)
+            return self, torch.cholesky_solve(target.view(-1, 1), factor).view_as(target).T
+        system = self
+        if n_updates >= self.due:
+            mean_curvature = self.curvature * torch.outer(scale, scale / n_tasks)
+            values, vectors = torch.linalg.eigh(mean_curvature)
+            due = self.due.new_tensor(n_updates * STALENESS)
+            system = self._replace(
+                vectors=vectors.contiguous(), values=values.clamp_min(0), due=due
+            )
+        apply_tasks = apply_factors or self._apply_matrix
+
+        def apply(basis: Tensor) -> Tensor:
+            image = apply_tasks(basis)
+            return image if blur is None else image.addmm(blur @ basis, self.curvature)
+
+        products = self.products if blur is None else self.products + n_tasks * blur
+        solution = conjugate_gradients(
+            lambda basis: torch.addmm(scale * apply(scale * basis), penalty, basis),
+            target,
+            start.T.contiguous(),
+            system._replace(products=products)._preconditioner(penalty),
+            tolerance=tolerance,
+            max_steps=min(2 * target.numel(), 500),
+        )
+        return system, solution.T
+
+    def _blurred(self, blur: Tensor | None) -> "System":
+        """Add a covariance to every task's code products, in the matrix alone."""
+        if blur is None:
+            return self
+        return self._replace(matrix=self.matrix + blur[:, None, :, None] * self.curvature[:, None])
+
+    def _apply_matrix(self, basis: Tensor) -> Tensor:
+        """Apply the summed Kronecker products to a transposed basis ``(k, d)``."""
+        size = basis.numel()
+        return (self.matrix.view(size, size) @ basis.reshape(size)).view(basis.shape)
+
+    def _factorise(self, scale: Tensor, penalty: Tensor) -> Tensor:
+        """Return the whole system's Cholesky factor, for features times ``scale`` ``(d,)``."""
+        matrix = self.matrix * (scale[:, None] * scale)[:, None]
+        matrix.diagonal(dim1=1, dim2=3).add_(penalty[:, :, None])
+        return cholesky(matrix.flatten(2).flatten(0, 1), 0.0)
+
+    def _preconditioner(self, penalty: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the inverse of the system in which every task has the mean curvature.
+
+        That system, ``H L products + L penalty``, is diagonal in the eigenvectors of ``H`` on one
+        side, and on the other in the generalised eigenvectors of ``products`` and ``penalty``.
+        """
+        root = whiten(cholesky(penalty.clone(), 0.0), torch.ones_like(penalty[0]).diag())
+        weights, rotation = torch.linalg.eigh(root @ self.products @ root.T)
+        left, right = rotation.T @ root, self.vectors
+        gain = 1 / (torch.outer(weights.clamp_min(0), self.values) + 1)
+        return lambda residual: left.T @ ((left @ residual @ right) * gain) @ right.T
 
 
 def solve_batch(
@@ -161,32 +253,10 @@ def solve_batch(
 
     A large system is only improved from ``start``, which suits an alternation.
     """
-    (d, k), n_tasks = start.shape, len(codes)
-    target, scale = (response.mT @ factor)[:, 0].T @ codes, start.new_ones(d)
-    if d * k <= DIRECT_SIZE:
-        products = (codes[:, :, None] * codes[:, None]).flatten(1)
-        matrix = (products.T @ (factor.mT @ factor).flatten(1)).view(k, k, d, d)
-        return solve_directly(matrix.transpose(1, 2), scale, penalty, target)
-    rows = factor.flatten(0, 1)
-    return solve_iteratively(
-        partial(apply_batched, factor, codes[:, None]),
-        scale,
-        penalty,
-        target,
-        start=start,
-        spectrum=Spectrum.of(rows.T @ rows / n_tasks),
-        products=codes.T @ codes,
-        tolerance=0.01,
+    system = System.empty(start).plus(Term(factor, response, codes[..., None]))
+    apply = partial(apply_batched, factor, codes[:, None])
+    scale = start.new_ones(len(start))
+    _, basis = system.solve(
+        apply, scale, penalty, start=start, n_tasks=len(codes), n_updates=0, tolerance=0.01
     )
-
-
-def _blocks(term: Term) -> tuple[Tensor, Tensor]:
-    rows = pad(term.factor, (0, 0, 0, -term.factor.shape[0] % BLOCK))
-    return rows, term.codes.T.expand(rows.shape[0] // BLOCK, -1, -1)
-
-
-def _joined(codes: Sequence[Tensor]) -> Tensor:
-    columns = max(part.shape[1] for part in codes)
-    if any(part.shape[1] < columns for part in codes):
-        codes = [pad(part, (0, 0, 0, columns - part.shape[1])) for part in codes]
-    return torch.cat(list(codes)).contiguous()
+    return basis

@@ -3,23 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_lifelong.numerics.summary import cat_padded
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
-# Tasks join a batch of larger ones while that adds few rows: these many, or half as many again.
+# Tasks join a batch of larger ones while that pads at most FREE_PADDING rows, or 50%.
 FREE_PADDING = 400
 
 
 class Batch(NamedTuple):
-    """Tasks ``(B,)``, the positions ``(B, n)`` of their rows, and which are no padding."""
+    """Tasks ``(B,)``, the positions ``(B, n)`` of their rows, and which are not padding."""
 
     tasks: Tensor
     rows: Tensor
     real: Tensor
-    n_rows: int  # that are real
+    n_rows: int  # without the padding
 
 
 def batches(sizes: Sequence[int], device: torch.device, most_rows: int = 8192) -> list[Batch]:
@@ -35,28 +36,37 @@ def batches(sizes: Sequence[int], device: torch.device, most_rows: int = 8192) -
             padding = 0
         groups[-1].append(task)
     counts = torch.tensor(sizes, device=device)
-    starts, found = counts.cumsum(0) - counts, []
+    starts, layout = counts.cumsum(0) - counts, []
     for group in groups:
         tasks, steps = counts.new_tensor(group), torch.arange(sizes[group[0]], device=device)
         last = counts[tasks, None] - 1
         rows, n_rows = starts[tasks, None] + steps.minimum(last), sum(sizes[task] for task in group)
-        found.append(Batch(tasks, rows, steps <= last, n_rows))
-    return found
+        layout.append(Batch(tasks, rows, steps <= last, n_rows))
+    return layout
 
 
 def unpadded(layout: Sequence[Batch], values: Sequence[Tensor]) -> Tensor:
     """Put each batch's values ``(B, n, ...)`` back in the order of the rows."""
     n_rows = sum(batch.n_rows for batch in layout)
     flat = values[0].new_empty(n_rows + 1, *values[0].shape[2:])  # the last takes the padding
-    for batch, own in zip(layout, values, strict=True):
-        flat[batch.rows.where(batch.real, n_rows)] = own
+    for batch, padded in zip(layout, values, strict=True):
+        flat[batch.rows.where(batch.real, n_rows)] = padded
     return flat[:-1]
 
 
-def by_task(work: Callable[[Batch], Record], sizes: Sequence[int], device: torch.device) -> Record:
-    """Do some work for each batch, and join the tuples of stacked results in the tasks' order."""
+def by_task(
+    work: Callable[[Any, Any, Tensor | None], Record], sizes: Sequence[int], device: torch.device
+) -> Record:
+    """Call ``work(tasks, rows, real)`` for each batch, and stack its results in the tasks' order.
+
+    A task that comes alone needs no padding. Its ``tasks`` and ``rows`` then index it with no
+    leading dimension, and ``real`` is ``None``.
+    """
+    if len(sizes) == 1:
+        record = work(0, slice(None), None)
+        return type(record)(*(field[None] for field in record))
     layout = batches(sizes, device, _most_rows(device))
-    parts = list(map(work, layout))
+    parts = [work(batch.tasks, batch.rows, batch.real) for batch in layout]
     order = torch.cat([batch.tasks for batch in layout]).argsort()
     return type(parts[0])(*(cat_padded(field)[order] for field in zip(*parts, strict=True)))
 
@@ -73,7 +83,16 @@ def _most_rows(device: torch.device) -> int:
     return 2**12 if device.type == "cpu" else 2**20
 
 
-def totals(values: Tensor, groups: Tensor) -> Tensor:
-    """Sum ``(n, ...)`` by group, in an order that is the same in every run on a GPU too."""
-    ordered = values[groups.argsort(stable=True)]
-    return torch.segment_reduce(ordered, "sum", lengths=groups.bincount())
+def largest_task_size(sizes: Sequence[int] | np.ndarray, budget: int) -> int:
+    """Return the greatest size to which tasks can be thinned to have ``budget`` rows in all."""
+    ordered = np.sort(sizes)
+    return int(((budget - ordered.cumsum() + ordered) // np.arange(len(sizes), 0, -1)).max())
+
+
+def group_sums(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
+    """Sum ``(n, ...)`` by group, with the same rounding in every run."""
+    sums = values.new_zeros(n_groups, *values.shape[1:])
+    # Each of these two is deterministic on its own kind of device only.
+    if values.is_cpu:
+        return sums.index_add_(0, groups, values)
+    return sums.index_put_((groups,), values, accumulate=True)

@@ -17,8 +17,8 @@ def lasso(gram: Tensor, linear: Tensor, penalty: Tensor | float) -> Tensor:
         from torch_lifelong.numerics.kernels.sparse import descend
 
         codes = linear.new_zeros(linear.shape)
-        arrays = (each.contiguous().numpy() for each in (gram, linear, codes))
-        grams, linears, out = (each.reshape(-1, *each.shape[-2:]) for each in arrays)
+        arrays = (tensor.contiguous().numpy() for tensor in (gram, linear, codes))
+        grams, linears, out = (array.reshape(-1, *array.shape[-2:]) for array in arrays)
         if descend(grams, linears, float(penalty), out):
             return codes
     return pivot(gram[..., None, :, :], linear, penalty)

@@ -11,13 +11,13 @@ from torch.nn.functional import pad, softplus
 
 from torch_lifelong.numerics.linalg import cholesky, conjugate_gradients, whiten
 from torch_lifelong.numerics.moments import Moments
-from torch_lifelong.numerics.summary import Summary, merge, summarise
+from torch_lifelong.numerics.summary import Summary, summarise
 
 # The prior variance of an intercept, in logits: wide, yet finite for a task with one class.
 INTERCEPT_VARIANCE = 9.0
 # What stands in for the variance of the target when the scores are logits.
 LOGIT_VARIANCE = 8.0
-# A batch takes at most so many of Newton's steps, and tries so many lengths of each.
+# A batch takes at most BATCH_STEPS Newton steps, and tries STEP_LENGTHS lengths of each.
 BATCH_STEPS, STEP_LENGTHS = 25, 4
 
 
@@ -84,9 +84,9 @@ def posterior_modes(
     real: Tensor,
     memory: Memory | None = None,
 ) -> Tensor:
-    """Do as ``posterior_mode`` does for a batch of binary tasks, whose rows are ``(B, n, ...)``.
+    """Find the most probable weights of a batch of binary tasks, whose rows are ``(B, n, ...)``.
 
-    ``root`` is a factor ``(..., p, p)``, and ``real`` marks the rows that are no padding. Several
+    ``root`` is a factor ``(..., p, p)``, and ``real`` marks the rows that are not padding. Several
     lengths of each step are tried together, so that a GPU is never asked for a value.
     """
     features, offset, real = design @ root, design @ mean, real[..., None]
@@ -95,10 +95,8 @@ def posterior_modes(
     held, pulls = torch.diag_embed(torch.ones_like(point[..., 0])), point
     if memory is not None:
         anchors = memory.design @ root
-        held, pulls = (
-            held + anchors.mT @ anchors,
-            anchors.mT @ (memory.response - memory.design @ mean),
-        )
+        held = held + anchors.mT @ anchors
+        pulls = anchors.mT @ (memory.response - memory.design @ mean)
     lengths = 0.25 ** torch.arange(STEP_LENGTHS, dtype=point.dtype, device=point.device)
     for _ in range(BATCH_STEPS):
         logits = torch.baddbmm(offset, features, point)
@@ -126,7 +124,7 @@ def working_response(
     return logits + (targets - chances) / weight[..., None], weight
 
 
-def extend_summary(
+def summarise_labels(
     old: Summary | None,
     x: Tensor,
     targets: Tensor,
@@ -134,22 +132,25 @@ def extend_summary(
     mean: Tensor,
     root: Tensor,
     shares: Tensor | float = 1.0,
-) -> Summary:
-    """Add labelled rows to a task's summary, expanding their loss at the posterior mode.
+) -> tuple[Summary | None, Summary]:
+    """Summarise a task's new labelled rows, by expanding their loss at the posterior mode.
 
-    ``shares`` ``(n,)`` says how much of a full label's information each row holds.
+    ``mean`` and ``root`` are as for ``posterior_mode``. ``shares`` ``(n,)`` says how much of a full
+    label's information each row holds.
+
+    Returns:
+        The ``old`` summary with a column for each new class, and the summary of the new rows.
     """
     design = moments.design(x)
     memory = None if old is None else Memory(*moments.standardise(old))
     weights = posterior_mode(design, targets, mean, root, memory)
     new = summarise(x, *working_response(design @ weights, targets, shares))
     if old is None or memory is None:
-        return new
+        return None, new
     # The old rows say nothing of a new class, so they are made to agree with its weights.
     agreed = memory.design @ weights[:, memory.response.shape[1] :]
     origin = pad(old.origin, (0, agreed.shape[1]))
-    widened = Summary(origin, torch.cat([old.rows, agreed], 1), old.n_rows)
-    return merge(widened, new, targets.shape[1])
+    return Summary(origin, torch.cat([old.rows, agreed], 1), old.n_rows), new
 
 
 class _Problem(NamedTuple):

@@ -21,7 +21,13 @@ from torch_lifelong.numerics.summary import Summary, summarise
 WIDE = 100
 
 
-def weigh_variances(factor: Tensor, response: Tensor, dof: Tensor | None) -> tuple[Tensor, Tensor]:
+def weigh_variances(
+    factor: Tensor,
+    response: Tensor,
+    dof: Tensor | None,
+    usual: Tensor | float = 0.0,
+    spread: float = 2.0,
+) -> tuple[Tensor, Tensor]:
     """Average ridge solutions over a grid of prior variances, by their marginal likelihood.
 
     All may have a leading dimension over tasks.
@@ -30,6 +36,9 @@ def weigh_variances(factor: Tensor, response: Tensor, dof: Tensor | None) -> tup
         factor: ``(r, d)``, centred features or a factor of their Gram matrix.
         response: ``(r, columns)``.
         dof: The rows' degrees of freedom if the noise is unknown; ``None`` if it is 1.
+        usual: The prior mean of the logarithm of ``d`` times the variance over the noise. By
+            default, standardised features explain as much as the noise.
+        spread: The prior standard deviation of that logarithm.
 
     Returns:
         The slopes ``(d, columns)``, and the geometric mean of the variance over the noise.
@@ -43,8 +52,8 @@ def weigh_variances(factor: Tensor, response: Tensor, dof: Tensor | None) -> tup
     if dof is not None:
         misfit = misfit + (response - left @ projected).square().sum((-2, -1))[..., None]
         misfit = dof[..., None] * misfit.clamp_min(1e-300).log()
-    # A wide prior, centred where the features explain as much as the noise, settles tiny tasks.
-    evidence = response.shape[-1] * kept.log().sum(-1) - misfit - (logs / 2).square()
+    # The prior settles tiny tasks.
+    evidence = response.shape[-1] * kept.log().sum(-1) - misfit - ((logs - usual) / spread).square()
     weights = (evidence / 2).softmax(-1)
     gain = ((weights * variances)[..., None] * kept).sum(-2) * singular
     return right.mT @ (gain[..., None] * projected), (weights @ variances.log()).exp()

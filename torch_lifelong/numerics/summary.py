@@ -25,15 +25,15 @@ class Summary(NamedTuple):
         shift = pad(self.origin - origin, (1, 0))
         return torch.addcmul(self.rows, self.rows[..., :1], shift[..., None, :])
 
-    def select(self, tasks: Tensor | int | slice) -> "Summary":
-        """Return some of a batch of summaries."""
+    def select(self, tasks: Tensor | int | slice | None) -> "Summary":
+        """Index a batch of summaries. ``None`` turns a single summary into a batch of one."""
         return Summary(self.origin[tasks], self.rows[tasks], self.n_rows[tasks])
 
 
 def exact_mean(values: Tensor, real: Tensor | None = None) -> Tensor:
     """Average the rows of ``(n, m)`` so that a constant column gives exactly its value.
 
-    For a batch ``(B, n, m)``, ``real`` ``(B, n)`` marks the rows that are no padding.
+    For a batch ``(B, n, m)``, ``real`` ``(B, n)`` marks the rows that are not padding.
     """
     if real is None:
         return values[0].add((values - values[0]).sum(0), alpha=1 / values.shape[0])
@@ -89,12 +89,12 @@ def stack(summaries: Sequence[Summary]) -> Summary:
 
 def cat_padded(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their first dimension, padding the end of each other one with zeros."""
-    if all(each.shape[1:] == tensors[0].shape[1:] for each in tensors):
+    if all(tensor.shape[1:] == tensors[0].shape[1:] for tensor in tensors):
         return torch.cat(list(tensors))
     most = list(map(max, zip(*(tensor.shape for tensor in tensors), strict=True)))
     gaps = (
-        [(0, most[axis] - each.shape[axis]) for axis in range(len(most) - 1, 0, -1)]
-        for each in tensors
+        [(0, most[axis] - tensor.shape[axis]) for axis in range(len(most) - 1, 0, -1)]
+        for tensor in tensors
     )
     pads = (sum(gap, ()) for gap in gaps)
     return torch.cat([pad(t, p) if any(p) else t for t, p in zip(tensors, pads, strict=True)])

@@ -12,7 +12,8 @@ from torch_lifelong.metrics.scores import Measure
 from torch_lifelong.report import plots, text
 from torch_lifelong.report.sections import Section
 
-FEWEST_SEEDS, MOST_SEEDS_SHOWN = 20, 5
+FEWEST_SEEDS = 20  # With fewer seeds than this, no verdict is given on a curriculum's saving.
+MOST_SEEDS_SHOWN = 5  # With up to this many seeds, a scenario's table shows each seed's score.
 COVERS = {
     "seed": "The interval covers the luck of the split, not that of drawing this data set.",
     "origin": "The interval covers how the gain differs from one period to another.",
@@ -29,7 +30,7 @@ def by_task(scores: Iterable[Mapping[str, float]], entries: Iterable[str]) -> pd
 def differences(
     scores: pd.DataFrame, measure: Measure, validation: bool, costs: pd.DataFrame | None = None
 ) -> Section:
-    """Set each column of ``scores`` against the first. Its index names what the rows are."""
+    """Compare each column of ``scores`` with the first. The index's name says what a row is."""
     scores, unit = _defined(scores), scores.index.name
     first, sign = scores.columns[0], 1 if measure.higher_is_better else -1
     paired = sign * scores.sub(scores[first], axis=0) + 0.0
@@ -58,8 +59,8 @@ def differences(
     ]
     with plots.drawing(1.1 + 0.45 * len(gains)) as axes:
         for place, (name, gain) in enumerate(gains.items()):
-            each = paired[name]
-            axes.plot(each, np.full(len(each), place + 0.2), ".", color=plots.GREY, alpha=0.5)
+            values = paired[name]
+            axes.plot(values, np.full(len(values), place + 0.2), ".", color=plots.GREY, alpha=0.5)
             axes.errorbar(gain.value, place, xerr=gain.high - gain.value, fmt="o", color=plots.BLUE)
         axes.set_yticks(range(len(gains)), list(gains))
         axes.axvline(0, color="black", linewidth=0.8)
@@ -89,13 +90,13 @@ def savings(
         name: Curves(sign * scores[name].to_numpy(), rows[name].to_numpy())
         for name in points["entry"].unique()
     }
-    yardstick, *others = curves
-    steps = scores[yardstick].columns.to_numpy()
+    reference, *others = curves
+    steps = scores[reference].columns.to_numpy()
     header = ["", "tasks saved, %", "95% interval", "", "rows saved, %", "95% interval"]
     table = [[*header, "poster" if published else ""]]
     figures = {}
     for name in others:
-        tasks, labels = saving_estimates(steps, curves[name], curves[yardstick], warm_up)
+        tasks, labels = saving_estimates(steps, curves[name], curves[reference], warm_up)
         figures[name] = {"tasks": tasks.plain(), "rows": labels.plain()}
         cells = [*_cells(tasks, 100), *_cells(labels, 100)[:2]]
         table.append([name, *cells, str(published.get(name, ""))])
@@ -106,8 +107,8 @@ def savings(
         with plots.drawing(4) as axes:
             for rank, (name, curve) in enumerate(curves.items()):
                 mean = curve.quality.mean(0)
-                values = mean - curves[yardstick].quality.mean(0) if relative else sign * mean
-                colour, dashes = "black" if name == yardstick else None, "-" if rank <= 9 else "--"
+                values = mean - curves[reference].quality.mean(0) if relative else sign * mean
+                colour, dashes = "black" if name == reference else None, "-" if rank <= 9 else "--"
                 axes.plot(steps[shown], values[shown], label=name, color=colour, linestyle=dashes)
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
             ylabel = f"{metric} gained on random order" if relative else metric

@@ -4,7 +4,6 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -14,8 +13,9 @@ from torch_lifelong.data.table import Table
 from torch_lifelong.errors import require
 from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.metrics.scores import MEASURES
-from torch_lifelong.model import description, evaluation
-from torch_lifelong.model.intake import Intake
+from torch_lifelong.model import description
+from torch_lifelong.model.analysis import evaluation
+from torch_lifelong.model.pipeline import Pipeline
 from torch_lifelong.report import plots, text
 from torch_lifelong.report.page import relative_gains, render, task_table
 from torch_lifelong.report.sections import Section
@@ -34,15 +34,12 @@ class Report:
         html: The page, which needs no other file.
     """
 
-    def __init__(self, model: Intake, table: Table) -> None:
-        assert model.encoding is not None
-        self.rows = evaluation.predicted_rows(model, table)
-        self.tasks = evaluation.by_task(model, table, self.rows)
-        self.score, measure = (
-            defined_mean(self.tasks["score"]),
-            MEASURES[model.encoding.target.kind],
-        )
-        metric = text.metric_name({"metric": measure.name})
+    def __init__(self, pipeline: Pipeline, table: Table) -> None:
+        assert pipeline.encoding is not None
+        self.rows = evaluation.predicted_rows(pipeline, table)
+        self.tasks = evaluation.by_task(pipeline, table, self.rows)
+        self.score = defined_mean(self.tasks["score"])
+        metric = text.metric_name({"metric": MEASURES[pipeline.encoding.target.kind].name})
         if "as_new" in self.tasks:
             self.tasks["gain"] = relative_gains(self.tasks["score"], self.tasks["as_new"], metric)
         self._lead = (
@@ -51,10 +48,10 @@ class Report:
         )
         self.html = render(
             "model.html",
-            target=model.encoding.target.name,
+            target=pipeline.encoding.target.name,
             lead=self._lead,
-            facts=description.facts(model),
-            sections=sections_of(model, table, self.rows),
+            facts=description.facts(pipeline),
+            sections=sections_of(pipeline, table, self.rows),
             tasks=task_table(self.tasks.rename(columns={"score": metric, "as_new": "as new"})),
         )
 
@@ -71,17 +68,17 @@ class Report:
         return f'<iframe srcdoc="{escape(self.html)}" width="100%" height="700"></iframe>'
 
 
-def sections_of(model: Intake, table: Table, rows: pd.DataFrame) -> list[Section]:
+def sections_of(pipeline: Pipeline, table: Table, rows: pd.DataFrame) -> list[Section]:
     """Return the sections on rows that have been evaluated."""
-    assert model.encoding is not None
-    target, time = model.encoding.target, model.encoding.time
-    found = [_of_classes(rows, time) if "probability" in rows else _of_numbers(rows, time)]
+    assert pipeline.encoding is not None
+    target, time = pipeline.encoding.target, pipeline.encoding.time
+    sections = [_of_classes(rows, time) if "probability" in rows else _of_numbers(rows, time)]
     if target.kind == "binary" and rows["is_positive"].any():
-        found.append(_thresholds(rows, target.classes[1]))
-    if curves := evaluation.curves(model, table):
+        sections.append(_thresholds(rows, target.classes[1]))
+    if curves := evaluation.curves(pipeline, table):
         label = f"chance of {target.classes[1]}" if target.classes else target.name
-        found.append(_curves(curves, label))
-    return found
+        sections.append(_curves(curves, label))
+    return sections
 
 
 def _of_numbers(rows: pd.DataFrame, time: str | None) -> Section:
@@ -101,26 +98,22 @@ def _of_numbers(rows: pd.DataFrame, time: str | None) -> Section:
         lines[0] += f" The dots are {len(shown):,} of the {len(rows):,} rows."
     table = []
     if "lower_0.9" in rows:
-        widths = (rows[f"upper_{each}"] - rows[f"lower_{each}"] for each in evaluation.LEVELS)
-        table = [
-            ["interval", *(f"{each:.0%}" for each in evaluation.LEVELS)],
-            [
-                "rows covered",
-                *(f"{evaluation.is_covered(rows, each).mean():.0%}" for each in evaluation.LEVELS),
-            ],
-            ["median width", *(text.number(each.median()) for each in widths)],
-        ]
+        table = [["interval"], ["rows covered"], ["median width"]]
+        for level in evaluation.LEVELS:
+            widths = rows[f"upper_{level}"] - rows[f"lower_{level}"]
+            table[0].append(f"{level:.0%}")
+            table[1].append(f"{evaluation.is_covered(rows, level).mean():.0%}")
+            table[2].append(text.number(widths.median()))
     return Section("fit", "Actual against predicted", {}, lines, table, [drawing])
 
 
 def _of_classes(rows: pd.DataFrame, time: str | None) -> Section:
     is_binary, chances = "is_positive" in rows, rows["probability"]
-    hits = (rows["is_positive"] if is_binary else rows["prediction"] == rows["target"]).astype(
-        float
-    )
-    found = _binned(chances, hits)
-    with plots.panels(1 + bool(time)) as (left, *others):
-        left.errorbar(found["at"], found["mean"], 2 * found["sem"], marker="o", markersize=4)
+    hits = rows["is_positive"] if is_binary else rows["prediction"] == rows["target"]
+    hits = hits.astype(float)
+    bins = _binned(chances, hits)
+    with plots.panels(2 if time else 1) as (left, *others):
+        left.errorbar(bins["at"], bins["mean"], 2 * bins["sem"], marker="o", markersize=4)
         left.axline((chances.mean(),) * 2, slope=1, color="black", linewidth=0.8)
         for right in others:
             _trend(right, rows["time"], hits - chances)
@@ -135,11 +128,10 @@ def _of_classes(rows: pd.DataFrame, time: str | None) -> Section:
 
 
 def _thresholds(rows: pd.DataFrame, positive: object) -> Section:
-    found = evaluation.by_threshold(rows).query("flagged > 0")
+    thresholds = evaluation.by_threshold(rows).query("flagged > 0")
     table = [["threshold", "rows flagged", "precision", "recall"]]
-    table += [
-        [f"{a:g}", f"{n:,}", f"{p:.0%}", f"{r:.0%}"] for a, n, p, r in found.itertuples(False)
-    ]
+    for threshold, n_flagged, precision, recall in thresholds.itertuples(index=False):
+        table.append([f"{threshold:g}", f"{n_flagged:,}", f"{precision:.0%}", f"{recall:.0%}"])
     line = (
         f"{rows['is_positive'].mean():.1%} of the rows are {positive!r}. Precision is the share of "
         "flagged rows that are, and recall the share of those rows that are flagged. To predict "
@@ -168,15 +160,13 @@ def _curves(curves: dict[str, pd.DataFrame], label: str) -> Section:
 def _binned(along: pd.Series, values: pd.Series) -> pd.DataFrame:
     """Average over groups of neighbours, of which tied rows share one."""
     bins = (along.rank(method="min") - 1) * min(len(along) // 10 + 1, BINS) // len(along)
-    groups = pd.DataFrame({"at": along.to_numpy(), "value": values.to_numpy()}).groupby(
-        np.asarray(bins)
-    )
+    groups = pd.DataFrame({"at": along.array, "value": values.array}).groupby(bins.to_numpy())
     return groups.agg(at=("at", "mean"), mean=("value", "mean"), sem=("value", "sem"))
 
 
 def _trend(axes: Axes, along: pd.Series, errors: pd.Series) -> None:
-    found = _binned(along, errors)
-    axes.plot(found["at"], found["mean"], color=plots.ORANGE, marker="o", markersize=3)
+    bins = _binned(along, errors)
+    axes.plot(bins["at"], bins["mean"], color=plots.ORANGE, marker="o", markersize=3)
     axes.axhline(0, color="black", linewidth=0.8)
     _dated(axes, along)
 

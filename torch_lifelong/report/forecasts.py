@@ -1,19 +1,20 @@
-"""The parts of the report on rows that were predicted ahead: the check, and the back-test."""
+"""The report's sections on rows that were predicted ahead: the check, and the back-test."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from torch_lifelong.data.parsing import row_name
-from torch_lifelong.model.backtest import LAST, MODEL, Backtest
-from torch_lifelong.model.monitoring import Check
+from torch_lifelong.data.parse.cells import row_name
+from torch_lifelong.model.analysis.backtest import LAST, MODEL, Backtest
+from torch_lifelong.model.analysis.monitoring import Check
 from torch_lifelong.report import plots
 from torch_lifelong.report.sections import Section
 from torch_lifelong.report.text import number
 
-MOST_SHOWN, MOST_LISTED, MOST_HORIZONS = 5, 100, 12
+MOST_SHOWN = 5  # The most findings of each kind in the check's table.
+MOST_LISTED = 100  # The most findings of each kind in ``summary.json``.
+MOST_HORIZONS = 12  # The most horizons in the back-test's table.
 
 
 def check_section(check: Check) -> Section:
@@ -29,7 +30,7 @@ def check_section(check: Check) -> Section:
             (f"error of task {r.task}", r.error, r.expected) for r in check.tasks.itertuples()
         ],
     }
-    table = [list(map(_cell, row)) for each in findings.values() for row in each[:MOST_SHOWN]]
+    table = [list(map(_cell, row)) for part in findings.values() for row in part[:MOST_SHOWN]]
     line = (
         f"Checked {len(check.rows):,} rows before learning them. Far from their prediction: "
         f"{len(far):,}; columns that moved: {len(check.columns):,}; tasks whose errors grew: "
@@ -37,8 +38,8 @@ def check_section(check: Check) -> Section:
     )
     figures: dict[str, Any] = {"n_rows": len(check.rows)}
     parts = {"far_rows": far, "moved_columns": check.columns, "worse_tasks": check.tasks}
-    for key, each in parts.items():
-        figures |= {f"n_{key}": len(each), key: each[:MOST_LISTED].to_dict("records")}
+    for key, part in parts.items():
+        figures |= {f"n_{key}": len(part), key: part[:MOST_LISTED].to_dict("records")}
     header = [["", "found", "expected"]] if table else []
     return Section("check", "Check of the new rows", figures, [line], header + table)
 
@@ -63,12 +64,18 @@ def backtest_section(backtest: Backtest, learner: str) -> Section:
         f"beat the last value on {(tasks[MODEL] < tasks[LAST]).sum():,} of {len(tasks):,} tasks."
     )
     figures = {"metric": backtest.metric, **overall.to_dict(), "rows": len(backtest.rows)}
-    for key, each in (("by_horizon", horizons), ("by_origin", origins)):
-        figures[key] = each.reset_index().to_dict("records")
-    return Section("backtest", "Back-test", figures, [line], table, [drawing])
+    for key, part in (("by_horizon", horizons), ("by_origin", origins)):
+        figures[key] = part.reset_index().to_dict("records")
+    lines = [line]
+    if "isolated" in names:
+        lines.append(
+            "The baseline isolated is linear, so a gain over it may come from curves and seasons "
+            "as well as from sharing."
+        )
+    return Section("backtest", "Back-test", figures, lines, table, [drawing])
 
 
-def _figures(row: pd.Series) -> Sequence[str]:
+def _figures(row: pd.Series) -> list[str]:
     forms = {"rows": "{:,.0f}".format, "coverage": "{:.0%}".format}
     return [forms.get(key, number)(value) for key, value in row.items()]
 

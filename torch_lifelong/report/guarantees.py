@@ -1,4 +1,4 @@
-"""The part of the report in which a learner says what it can prove."""
+"""The report's section on a learner's guarantees: its bounds on regret or on risk."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -47,32 +47,47 @@ def _certificate(learner: EWALL, **_: bool) -> Section:
     drawing = _regret_plot(certificate.regret_curve, bounds)
     figures, table = certificate.figures(), []
     if isinstance(learner.representation, Backbones):
-        weights = dict(zip(learner.representation.widths, learner.weights().tolist(), strict=True))
-        figures["weights"] = weights
-        lines.insert(0, f"The best backbone is {max(weights, key=weights.__getitem__)}.")
-        table = [["backbone", "weight"], *([name, f"{w:.1%}"] for name, w in weights.items())]
+        names = [member.name for member in learner.representation.members()]
+        weights = dict(zip(names, learner.weights().tolist(), strict=True))
+        means = learner.committee.weights.value.totals / len(learner.names)
+        losses = dict(zip(names, means.tolist(), strict=True))
+        figures |= {"weights": weights, "losses": losses}
+        lines[:0] = _best_of_backbones(learner.representation, losses)
+        rows = ([name, number(losses[name]), f"{weights[name]:.1%}"] for name in names)
+        table = [["member", "online loss", "weight"], *rows]
     return Section("certificate", "Regret", figures, lines, table, [drawing])
+
+
+def _best_of_backbones(backbones: Backbones, losses: dict[str, float]) -> list[str]:
+    lines = [f"The best backbone alone is {min(backbones.widths, key=losses.__getitem__)}."]
+    if backbones.combine:
+        lines.append(
+            f"The best member is '{min(losses, key=losses.__getitem__)}'. A member with a learned "
+            "metric is scored on each task with the metric that it had before that task."
+        )
+    return lines
 
 
 @guarantee.register
 def _partial_feedback(learner: EXP3, **_: bool) -> Section | None:
     if not learner.totals:
         return None
-    found = certify(learner)
+    proof = certify(learner)
     lines = [
-        f"The mean loss was {number(found.online_loss)}, against {number(found.comparator_loss)} "
-        f"for {found.comparator}. That estimate is noisy, and tends to be too low."
+        f"The mean loss was {number(proof.online_loss)}, against {number(proof.comparator_loss)} "
+        f"for {proof.comparator}. That estimate is noisy, and tends to be too low."
     ]
-    if found.bound is None:
-        lines += _unclaimed(found.failures)
+    if proof.bound is None:
+        lines += _unclaimed(proof.failures)
     else:
-        lines.append(f"The expected regret is proved to be at most {number(found.bound)}.")
-        lines += [VACUOUS] * found.vacuous
+        lines.append(f"The expected regret is proved to be at most {number(proof.bound)}.")
+        if proof.vacuous:
+            lines.append(VACUOUS)
     weights = dict(zip(learner.member_names, learner.weights().tolist(), strict=True))
     draws = Counter(map(learner.member_of, learner.names))
     table = [[name, f"{draws[i]:,}", f"{w:.1%}"] for i, (name, w) in enumerate(weights.items())]
-    drawing = _regret_plot(found.regret_curve, found.bound_curve if found.bound else None)
-    figures, header = found.figures() | {"weights": weights}, ["member", "tasks", "weight now"]
+    drawing = _regret_plot(proof.regret_curve, proof.bound_curve if proof.bound else None)
+    figures, header = proof.figures() | {"weights": weights}, ["member", "tasks", "weight now"]
     return Section("certificate", "Regret", figures, lines, [header, *table], [drawing])
 
 
@@ -80,24 +95,25 @@ def _partial_feedback(learner: EXP3, **_: bool) -> Section | None:
 def _portfolio(learner: Portfolio, **_: bool) -> Section | None:
     if not learner.rounds:
         return None
-    found, weights = portfolio_regret(learner), learner.weights()
-    regret, bound = float(found.regrets[-1]), float(found.bounds[-1])
-    losses = dict(zip(found.members, found.losses.mean(0).tolist(), strict=True))
+    record, weights = portfolio_regret(learner), learner.weights()
+    regret, bound = float(record.regrets[-1]), float(record.bounds[-1])
+    losses = dict(zip(record.members, record.losses.mean(0).tolist(), strict=True))
     lines = [
-        f"The best member was {found.best}. The mean regret to it is {number(regret)}, and is "
+        f"The best member was {record.best}. The mean regret to it is {number(regret)}, and is "
         f"proved to be at most {number(bound)}.",
         "That covers the clipped loss on the rows held out within each task, not the final score.",
-        *[VACUOUS] * (bound >= 1),
     ]
-    table = [[name, number(losses[name]), f"{weights[name]:.1%}"] for name in found.members]
+    if bound >= 1:
+        lines.append(VACUOUS)
+    table = [[name, number(losses[name]), f"{weights[name]:.1%}"] for name in record.members]
     with plots.drawing(2.8) as axes:
-        tasks = np.arange(1, len(found.weights) + 2)
-        history = np.vstack([found.weights, list(weights.values())])
-        axes.stackplot(tasks - 1, history.T, labels=found.members)
+        tasks = np.arange(1, len(record.weights) + 2)
+        history = np.vstack([record.weights, list(weights.values())])
+        axes.stackplot(tasks - 1, history.T, labels=record.members)
         axes.set(ylim=(0, 1), xlim=(0, len(tasks) - 1))
         drawing = plots.svg(axes, xlabel="tasks scored", ylabel="weight")
-    drawings = [drawing, _regret_plot(found.regrets, found.bounds)]
-    figures = {"best": found.best, "regret": regret, "bound": bound, "losses": losses}
+    drawings = [drawing, _regret_plot(record.regrets, record.bounds)]
+    figures = {"best": record.best, "regret": regret, "bound": bound, "losses": losses}
     figures["weights"] = weights
     header = ["member", "clipped loss", "weight now"]
     return Section("portfolio", "Members", figures, lines, [header, *table], drawings)
@@ -114,13 +130,14 @@ def _pac_bayes(learner: PACBayes, **circumstances: bool) -> Section:
             f"mean min(error², 1) of at most {number(risk.bound)}. Their mean squared training "
             f"error, not cut off, is {number(risk.training_risk)}.",
             "This assumes that the tasks, and the rows of each, are independent draws.",
-            *[VACUOUS] * risk.vacuous,
         ]
+        if risk.vacuous:
+            lines.append(VACUOUS)
     return Section("transfer_risk", "Risk on future tasks", asdict(risk), lines)
 
 
 def _unclaimed(failures: Sequence[str]) -> list[str]:
-    return ["No bound is claimed, as these assumptions fail:", *(f"- {each}." for each in failures)]
+    return ["No bound is claimed, as these assumptions fail:", *(f"- {text}." for text in failures)]
 
 
 def _regret_plot(regret_curve: ArrayLike, bound_curve: ArrayLike | None) -> str:

@@ -7,11 +7,12 @@ import jinja2
 import pandas as pd
 from torch import Tensor
 
+from torch_lifelong.metrics.sharing import ISOLATED, SAME_LEARNER
 from torch_lifelong.report import plots, text
 from torch_lifelong.report.sections import Section
 
-MOST_FEATURES = 40
-MOST_TASKS = 5000
+MOST_FEATURES = 40  # The table of shared components shows this many features, those of most weight.
+MOST_TASKS = 5000  # The table of tasks shows at most this many: the first and the last in order.
 
 
 def render(template: str, **values: Any) -> str:
@@ -27,12 +28,13 @@ def render(template: str, **values: Any) -> str:
 
 
 def relative_gains(scores: pd.Series, others: pd.Series, metric: str) -> pd.Series:
-    """Return the share of the other RMSE that is gone, or the rise in a score from 0 to 1."""
-    return 1 - scores / others.where(others > 0) if metric == "RMSE" else scores - others
+    """Return the gain over ``others``: the relative fall in RMSE, or the rise in another score."""
+    is_error = metric.startswith("RMSE")  # A scenario may follow the name.
+    return 1 - scores / others.where(others > 0) if is_error else scores - others
 
 
 def task_table(tasks: pd.DataFrame) -> dict[str, Any]:
-    """Word the cells of ``tasks.html``, with the least gain first."""
+    """Format the cells of ``tasks.html``, with the least gain first."""
     tasks = tasks.sort_values("gain", kind="stable") if "gain" in tasks else tasks
     if n_left_out := max(len(tasks) - MOST_TASKS, 0):
         tasks = pd.concat([tasks[: MOST_TASKS // 2], tasks[-MOST_TASKS // 2 :]])
@@ -44,8 +46,8 @@ def task_table(tasks: pd.DataFrame) -> dict[str, Any]:
         "coverage": "{:.0%}",
     }
     cells = [
-        each.map(forms[key].format if key in forms else text.number).where(each.notna(), "-")
-        for key, each in tasks.items()
+        column.map(forms[key].format if key in forms else text.number).where(column.notna(), "-")
+        for key, column in tasks.items()
     ]
     return {
         "columns": list(tasks),
@@ -66,25 +68,28 @@ def run_page(
     """Write the page of one run.
 
     Args:
-        summary: As in ``summary.json``.
-        tasks: As in ``tasks.csv``.
+        summary: The contents of ``summary.json``.
+        tasks: The contents of ``tasks.csv``.
         components: The learner's shared vectors ``(d,)``.
-        features: The name of each of their entries; empty for raw inputs.
-        remarks: How the data was read, and any warnings.
-        sections: Further parts of the page.
-        held_out: The parts on the held-out rows.
+        features: The names of those vectors' entries, or none for raw inputs.
+        remarks: Notes on how the data was read, and any warnings.
+        sections: Further sections of the page.
+        held_out: The sections about the held-out rows.
     """
-    metric = text.metric_name(summary)
+    metric, reference = text.metric_name(summary), text.reference_name(summary)
     curve = gains = None
     shown = tasks.filter(["task", "rows", "held_out", "score"])
     if summary["score"] is not None:
         arrivals = {summary["learner"]: tasks["arrival"]}
         arrivals |= {name: tasks[f"{name}_arrival"] for name in summary["baselines"]}
         curve = plots.learning_curve(arrivals, metric)
-        if "gain" in tasks and not summary.get("n_known_tasks"):
-            shown["alone"] = tasks["isolated_score"]
-            shown["gain"] = relative_gains(shown["score"], shown["alone"], metric)
-            gains = plots.gains(shown.set_index("task")["gain"], metric)
+        if "gain" in tasks and ("sharing" in summary or not summary.get("n_known_tasks")):
+            shown[ISOLATED] = alone = tasks[f"{ISOLATED}_score"]
+            if sharing := summary.get("sharing"):
+                shown[f"{summary['learner']} alone"] = tasks[f"{SAME_LEARNER}_score"]
+                alone = tasks[f"{sharing['reference']}_score"].where(tasks["gain"].notna())
+            shown["gain"] = relative_gains(shown["score"], alone, metric)
+            gains = plots.gains(shown.set_index("task")["gain"], metric, reference)
     shared = pd.DataFrame({name: vector.tolist() for name, vector in components.items()})
     shared = shared.set_axis(list(features)) if len(shared) == len(features) else shared[:0]
     largest = shared.abs().max(axis=1).rank(ascending=False, method="first") <= MOST_FEATURES
@@ -94,6 +99,8 @@ def run_page(
         metric=metric,
         verdict=text.verdict(summary),
         scores=text.score_rows(summary),
+        sharing=text.sharing_rows(summary),
+        reference=reference,
         notes=text.notes(summary),
         curve=curve,
         window=plots.smoothing(len(tasks)),

@@ -16,7 +16,8 @@ from matplotlib.ticker import MaxNLocator
 
 BLUE, ORANGE, GREY = "#1f63b0", "#d9730d", "#777777"
 COLOURS = (BLUE, GREY, ORANGE, "#2e8b57", "#a0369c", "#c0392b", "#17a2b8", "#8c6d31", "#222222")
-NAMED_BARS = 30
+NAMED_BARS = 30  # Up to this many tasks, each has its own labelled bar or marker.
+LOWEST_GAIN = -100  # In percent. The chart of gains cuts off longer bars.
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "torch_lifelong",
@@ -31,7 +32,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def drawing(height: float = 3.4, columns: int = 1) -> Iterator[Axes]:
-    """Give the first axes of a row, in the report's style. Call ``svg`` before leaving."""
+    """Yield the first axes of a row, in the report's style. Call ``svg`` inside the block."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -40,7 +41,7 @@ def drawing(height: float = 3.4, columns: int = 1) -> Iterator[Axes]:
 
 @contextmanager
 def panels(count: int, across: int = 2, *, sharey: bool = False) -> Iterator[list[Axes]]:
-    """Give a grid of axes, as ``drawing`` does. Its margins are fixed, which halves the time."""
+    """Yield a grid of axes in the report's style. Fixed margins halve the time to draw it."""
     n_rows = -(-count // across)
     height = (3.3 if across == 2 else 2.5) * n_rows
     margins = {"left": 0.1, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.25 / height}
@@ -49,16 +50,15 @@ def panels(count: int, across: int = 2, *, sharey: bool = False) -> Iterator[lis
         assert figure is not None
         figure.clear()
         figure.set_layout_engine("none")
-        grid = figure.add_gridspec(
-            n_rows, across, wspace=0.12 if sharey else 0.3, hspace=0.4, **margins
-        )
-        found = [figure.add_subplot(grid[0])]
+        gaps = {"wspace": 0.12 if sharey else 0.3, "hspace": 0.4}
+        grid = figure.add_gridspec(n_rows, across, **gaps, **margins)
+        cells = [figure.add_subplot(grid[0])]
         for index in range(1, count):
-            found.append(figure.add_subplot(grid[index], sharey=found[0] if sharey else None))
-            found[-1].tick_params(labelleft=not (sharey and index % across))
-        for each in found:
-            each.locator_params(nbins=5)
-        yield found
+            cells.append(figure.add_subplot(grid[index], sharey=cells[0] if sharey else None))
+            cells[-1].tick_params(labelleft=not (sharey and index % across))
+        for cell in cells:
+            cell.locator_params(nbins=5)
+        yield cells
 
 
 def svg(axes: Axes, **settings: Any) -> str:
@@ -98,28 +98,41 @@ def learning_curve(arrivals: Mapping[str, pd.Series], metric: str) -> str:
         return svg(axes, xlabel="task, in the order learned", ylabel=f"{metric} on arrival")
 
 
-def gains(gain: pd.Series, metric: str) -> str:
-    """Plot each task's relative gain, sorted. ``gain`` is indexed by task name."""
-    gain = 100 * gain.dropna().sort_values().clip(lower=-1)
-    unit = f"% less {metric} than" if metric == "RMSE" else f"points of {metric} over"
-    label, indices = f"{unit} alone", np.arange(len(gain))
+def gains(gain: pd.Series, metric: str, reference: str) -> str:
+    """Plot each task's relative gain over ``reference``, sorted. ``gain`` is indexed by task name.
+
+    A rise in RMSE has no limit. One past ``LOWEST_GAIN`` would flatten all the other bars, so it is
+    cut off there, and the plot gives its value in words.
+    """
+    gain = 100 * gain.dropna().sort_values()
+    drawn, cut = gain.clip(lower=LOWEST_GAIN), gain[gain < LOWEST_GAIN]
+    unit = f"% less {metric} than" if metric.startswith("RMSE") else f"points of {metric} over"
+    label, indices = f"{unit} {reference} alone", np.arange(len(gain))
     if len(gain) <= NAMED_BARS:
         with drawing(1 + 0.22 * len(gain)) as axes:
-            axes.barh(indices, gain, color=np.where(gain < 0, ORANGE, BLUE).tolist())
+            axes.barh(indices, drawn, color=np.where(gain < 0, ORANGE, BLUE).tolist())
+            for index, value in enumerate(cut):
+                axes.text(LOWEST_GAIN, index, f" ◀ {value:,.0f}%, cut off", va="center")
             axes.set_yticks(indices, [short(name) for name in gain.index])
             axes.axvline(0, color="black", linewidth=0.8)
             axes.margins(y=0.01)
             return svg(axes, xlabel=label)
     with drawing() as axes:
         edges = np.arange(len(gain) + 1)
-        axes.stairs(gain.clip(lower=0), edges, fill=True, color=BLUE)
-        axes.stairs(gain.clip(upper=0), edges, fill=True, color=ORANGE)
+        axes.stairs(drawn.clip(lower=0), edges, fill=True, color=BLUE)
+        axes.stairs(drawn.clip(upper=0), edges, fill=True, color=ORANGE)
+        if len(cut):
+            remark = (
+                f"Tasks cut off at {LOWEST_GAIN}%: {len(cut):,}. The worst is {cut.min():,.0f}%."
+            )
+            axes.set_title(remark, loc="left", fontsize="medium")
+            axes.hlines(LOWEST_GAIN, 0, len(cut), color="black", linestyles="dotted")
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set_xlim(0, len(gain))
-        return svg(axes, xlabel="tasks, from most hurt to most helped", ylabel=label)
+        return svg(axes, xlabel="tasks, from the least gain to the most", ylabel=label)
 
 
 def short(name: str) -> str:
-    """Fit a name on an axis."""
+    """Shorten a name to fit on an axis, and blank its unprintable characters."""
     printable = "".join(letter if letter.isprintable() else " " for letter in name)
     return printable if len(printable) <= 32 else f"{printable[:15]}…{printable[-16:]}"

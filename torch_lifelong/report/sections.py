@@ -1,4 +1,4 @@
-"""Optional parts of the report: the transfer curve, forgetting, bandits and online scores."""
+"""Optional parts of the report: transfer, forgetting, scenarios, bandits and online scores."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,18 +10,25 @@ import pandas as pd
 import torch
 from matplotlib.ticker import MaxNLocator
 
-from torch_lifelong.data.target import Target
+from torch_lifelong.data.encode.target import Target
+from torch_lifelong.metrics.continual import continual_metrics
 from torch_lifelong.metrics.scores import area_under_curve
 from torch_lifelong.report import plots
 from torch_lifelong.report.text import metric_name, number
 
 PLAYERS = {"regret": "with the learned prior", "afresh_regret": "started afresh"}
-MOST_POINTS = 300
+KNOWN = {
+    "task": "each row's task is known, and it is classified among that task's labels",
+    "domain": "no task is known, and the tasks share their labels",
+    "class": "no task is known, and each row is classified among all labels so far",
+}
+LABELLED = 12  # With up to this many tasks, the matrix's cells show their values.
+MOST_POINTS = 300  # The most points on a curve of online scores.
 
 
 @dataclass(frozen=True)
 class Section:
-    """A part of the page, which is also printed and put in ``summary.json`` under ``key``."""
+    """A part of the page, which is also put in ``summary.json`` under ``key``."""
 
     key: str
     title: str
@@ -29,6 +36,7 @@ class Section:
     lines: Sequence[str]
     table: Sequence[Sequence[str]] = ()
     drawings: Sequence[str] = ()
+    is_printed: bool = True
 
 
 def curve_section(curve: pd.DataFrame, metric: str) -> Section:
@@ -36,9 +44,8 @@ def curve_section(curve: pd.DataFrame, metric: str) -> Section:
     first, last = (None if np.isnan(value) else value for value in curve["score"].iloc[[0, -1]])
     with plots.drawing() as axes:
         axes.plot(curve["tasks"], curve["score"], marker="o", markersize=4)
-        drawing = plots.svg(
-            axes, xlabel="tasks learned", ylabel=f"{metric} of the evaluation tasks"
-        )
+        ylabel = f"{metric} of the evaluation tasks"
+        drawing = plots.svg(axes, xlabel="tasks learned", ylabel=ylabel)
     line = (
         f"On tasks that were solved but never learned, {metric} went from {number(first)} after "
         f"task {curve['tasks'].iloc[0]:,} to {number(last)} after the last."
@@ -48,7 +55,7 @@ def curve_section(curve: pd.DataFrame, metric: str) -> Section:
 
 
 def forgetting_section(summary: Mapping[str, Any], tasks: pd.DataFrame) -> Section:
-    """Set what each task lost after its arrival beside what it lost under fine-tuning."""
+    """Compare each task's change in score since its arrival with its change under fine-tuning."""
     name, other = summary["learner"], summary["baselines"]["fine_tuning"]
     with plots.drawing() as axes:
         for label, prefix in ((name, ""), ("fine_tuning", "fine_tuning_")):
@@ -64,6 +71,30 @@ def forgetting_section(summary: Mapping[str, Any], tasks: pd.DataFrame) -> Secti
         f"{number(other['forgetting'])} under plain fine-tuning."
     )
     return Section("forgetting_by_learner", "Forgetting", figures, [line], (), [drawing])
+
+
+def scenario_section(scenario: str, matrix: pd.DataFrame, chance: np.ndarray | None) -> Section:
+    """Show the standard metrics of accuracies with a row per step and a column per task."""
+    values = matrix.to_numpy(float)
+    figures = continual_metrics(values, chance)
+    table = [[f"{scenario} scenario", ""]]
+    table += [[key.replace("_", " "), number(value)] for key, value in figures.items()]
+    size = len(values)
+    with plots.drawing(4.2) as axes:
+        edges = (0.5, size + 0.5, size + 0.5, 0.5)
+        image = axes.imshow(
+            values, cmap="Blues", vmin=0, vmax=1, extent=edges, aspect="auto", interpolation="none"
+        )
+        axes.figure.colorbar(image, label=f"accuracy, {scenario} scenario")
+        for (step, task), value in np.ndenumerate(values) if size <= LABELLED else ():
+            shown = "" if np.isnan(value) else f"{value:.2f}"
+            colour = "white" if value > 0.6 else "black"
+            axes.text(task + 1, step + 1, shown, color=colour, ha="center", va="center")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+        drawing = plots.svg(axes, xlabel="task scored", ylabel="tasks learned")
+    line = f"In the {scenario} scenario, {KNOWN[scenario]}."
+    return Section("continual", "Accuracy after each task", figures, [line], table, [drawing])
 
 
 def bandit_section(bandits: pd.DataFrame) -> Section:
@@ -84,7 +115,7 @@ def bandit_section(bandits: pd.DataFrame) -> Section:
         f"Tasks played as bandits: {len(bandits):,}, with {bandits['rounds'].sum():,} rounds. "
         "Regret is the reward of a round's best action less that of the one taken."
     )
-    table = [[PLAYERS[key], *(number(each[key]) for each in figures.values())] for key in players]
+    table = [[PLAYERS[key], *(number(part[key]) for part in figures.values())] for key in players]
     header = ["regret per round", "all", "last quarter"]
     return Section("bandits", "Bandits", figures, [line], [header, *table], [drawing])
 
@@ -92,9 +123,8 @@ def bandit_section(bandits: pd.DataFrame) -> Section:
 def online_section(rows: pd.DataFrame, target: Target, summary: Mapping[str, Any]) -> Section:
     """Score the learner and its baselines over all rows together, and along the stream."""
     rows, metric = rows[rows["prediction"].notna()], metric_name(summary)
-    prefixes = {summary["learner"]: ""} | {
-        name: f"{name}_" for name in summary["baselines"] if name != summary["learner"]
-    }
+    baselines = [name for name in summary["baselines"] if name != summary["learner"]]
+    prefixes = {summary["learner"]: ""} | {name: f"{name}_" for name in baselines}
 
     def score(part: pd.DataFrame, prefix: str) -> float:
         truth, predictions = part["target"], part[f"{prefix}prediction"]
@@ -103,20 +133,19 @@ def online_section(rows: pd.DataFrame, target: Target, summary: Mapping[str, Any
         if target.kind == "multiclass":
             return float((predictions == truth).mean())
         columns = (part[f"{prefix}probability"], truth == target.classes[1])
-        return area_under_curve(*(torch.tensor(each.to_numpy()) for each in columns))
+        return area_under_curve(*(torch.tensor(column.to_numpy()) for column in columns))
 
     scores = {}
     ends = np.unique(np.linspace(0, len(rows), MOST_POINTS + 1).astype(int))[1:]
     window = max(len(rows) // 10, 20)
     with plots.drawing() as axes:
         for name, prefix in prefixes.items():
-            own = rows[rows[f"{prefix}prediction"].notna()]
-            scores[name] = score(own, prefix)
-            recent = [score(own[max(end - window, 0) : end], prefix) for end in ends]
+            scored = rows[rows[f"{prefix}prediction"].notna()]
+            scores[name] = score(scored, prefix)
+            recent = [score(scored[max(end - window, 0) : end], prefix) for end in ends]
             axes.plot(ends, recent, label=name, zorder=2 if prefix else 3)
-        drawing = plots.svg(
-            axes, xlabel="rows seen", ylabel=f"{metric} of the last {window:,} rows"
-        )
+        ylabel = f"{metric} of the last {window:,} rows"
+        drawing = plots.svg(axes, xlabel="rows seen", ylabel=ylabel)
     defined = {name: None if math.isnan(value) else value for name, value in scores.items()}
     figures = {"n_rows": len(rows), "score": defined.pop(summary["learner"]), "baselines": defined}
     line = f"{len(rows):,} rows were each predicted before their label was learned."

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch_lifelong.data.encoder import ROLES, TableEncoder
+from torch_lifelong.data.encode.encoder import ROLES, TableEncoder
 from torch_lifelong.errors import listing
+from torch_lifelong.metrics.sharing import ISOLATED, SAME_LEARNER
 
 FIGURES = {
     "score": "final",
@@ -14,6 +15,12 @@ FIGURES = {
     "forward_transfer": "forward",
     "backward_transfer": "backward",
     "forgetting": "forgetting",
+}
+OUTCOMES = {
+    "helped": "helped",
+    "hurt": "hurt",
+    "not_helped": "did not help",
+    "unclear": "made no clear difference",
 }
 
 
@@ -25,8 +32,8 @@ def number(value: float | None) -> str:
 def learner_name(learner: object) -> str:
     """Spell a learner's class as the configs do."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=^EWA)|(?<=^GO)|(?<=^PAC)", "_", type(learner).__name__)
-    used = [learner_name(each).replace("_", "") for each in getattr(learner, "strategies", ())]
-    return words.lower() + f" ({', '.join(used)})" * bool(used)
+    used = [learner_name(part).replace("_", "") for part in getattr(learner, "strategies", ())]
+    return f"{words.lower()} ({', '.join(used)})" if used else words.lower()
 
 
 def metric_name(summary: Mapping[str, Any]) -> str:
@@ -42,6 +49,19 @@ def score_rows(summary: Mapping[str, Any]) -> list[list[str]]:
     return [[metric_name(summary), *FIGURES.values()], *rows]
 
 
+def sharing_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    """Return a header, and a row for each way to learn a task alone; or none with no verdict."""
+    if not (sharing := summary.get("sharing")):
+        return []
+    rows = [["each task alone", "tasks", "alone", "shared", "gain", "interval"]]
+    for key, name in ((ISOLATED, ISOLATED), (SAME_LEARNER, summary["learner"])):
+        figures, gain = sharing[key], sharing[key]["gain"]
+        values = map(number, (figures["score_alone"], figures["score"], gain["value"]))
+        ends = "-" if gain["low"] is None else f"{number(gain['low'])} to {number(gain['high'])}"
+        rows.append([f"by {name}", f"{figures['n_tasks']:,}", *values, ends])
+    return rows
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Lay out a table in columns: the first to the left, and the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -53,9 +73,13 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def run_text(summary: Mapping[str, Any], sections: Sequence[Any]) -> str:
     """Put a run's sections, its scores and the verdict in one text."""
-    parts = ["\n".join([*each.lines, aligned(each.table)]).rstrip() for each in sections]
+    parts = [
+        "\n".join([*section.lines, aligned(section.table)]).rstrip()
+        for section in sections
+        if section.is_printed
+    ]
     if summary["score"] is not None:
-        parts.append(aligned(score_rows(summary)))
+        parts += [aligned(rows) for rows in (score_rows(summary), sharing_rows(summary)) if rows]
     return "\n\n".join([*parts, "\n".join([verdict(summary), *notes(summary)])])
 
 
@@ -63,10 +87,10 @@ def verdict(summary: Mapping[str, Any]) -> str:
     """Say whether sharing helped."""
     if summary["score"] is None and (last := summary.get("evaluation", {}).get("last")) is not None:
         return f"Mean {metric_name(summary)} on the evaluation tasks is {number(last)}."
-    if summary["score"] is None and (found := summary.get("backtest")):
+    if summary["score"] is None and (backtest := summary.get("backtest")):
         return (
-            f"In the back-test, {found['metric']} is {number(found['model'])}, against "
-            f"{number(found['last_value'])} for each task's last value."
+            f"In the back-test, {backtest['metric']} is {number(backtest['model'])}, against "
+            f"{number(backtest['last_value'])} for each task's last value."
         )
     if summary["score"] is None and summary.get("check"):
         return (
@@ -75,26 +99,70 @@ def verdict(summary: Mapping[str, Any]) -> str:
         )
     if summary["score"] is None:
         return "No task has a held-out score to set against learning it alone."
+    if sharing := summary.get("sharing"):
+        return _verdict_on_sharing(summary, sharing)
     score = f"Mean held-out {metric_name(summary)} is {number(summary['score'])}"
-    alone = summary["baselines"].get("isolated", {}).get("score")
+    isolated = summary["baselines"].get(ISOLATED, {}).get("score")
     if tuned := summary["baselines"].get("fine_tuning"):
         return f"{score}, against {number(tuned['score'])} for plain fine-tuning."
-    if alone is None or summary["score"] == alone or summary.get("n_known_tasks"):
+    if isolated is None or summary["learner"] == ISOLATED or summary.get("n_known_tasks"):
         return f"{score}."
-    gain = (summary["score"] - alone) * (1 if summary["higher_is_better"] else -1)
-    error = summary["gain_standard_error"]
-    outcome = "helped" if gain > 0 else "hurt"
-    if error is None or abs(gain) < 2 * error:
-        outcome = "made no clear difference"
+    return f"{score}, against {number(isolated)} for a linear model of each task alone."
+
+
+def _verdict_on_sharing(summary: Mapping[str, Any], sharing: Mapping[str, Any]) -> str:
+    figures, opening = sharing[sharing["reference"]], "Mean"
+    if figures["n_tasks"] < sharing[ISOLATED]["n_tasks"]:
+        opening = f"On {_sample(summary)}, mean"
+    elif summary["n_known_tasks"]:
+        opening = "On the tasks that are new to the model, mean"
     return (
-        f"Sharing {outcome}. {score}, against {number(alone)} for each task alone. "
-        f"Tasks that did better: {summary['n_helped']:,}; worse: {summary['n_hurt']:,}."
+        f"Sharing {OUTCOMES[sharing['outcome']]}. {opening} held-out {metric_name(summary)} is "
+        f"{number(figures['score'])}, against {number(figures['score_alone'])} for each task "
+        f"alone. Tasks that did better: {summary['n_helped']:,}; worse: {summary['n_hurt']:,}."
     )
+
+
+def _sample(summary: Mapping[str, Any]) -> str:
+    size, total = (summary["sharing"][key]["n_tasks"] for key in (SAME_LEARNER, ISOLATED))
+    tasks = "new tasks" if summary["n_known_tasks"] else "tasks"
+    return f"a random sample of {size:,} of the {total:,} {tasks}"
+
+
+def reference_name(summary: Mapping[str, Any]) -> str:
+    """Name the learner whose scores of each task alone the gains are measured from."""
+    is_same = summary.get("sharing", {}).get("reference") == SAME_LEARNER
+    return str(summary["learner"]) if is_same else ISOLATED
+
+
+def _notes_on_sharing(summary: Mapping[str, Any]) -> list[str]:
+    """Say what the verdict rests on, or why there is none."""
+    learner = summary["learner"]
+    if failure := summary.get("failure_alone"):
+        return [f"No verdict on sharing is given, as {learner} failed on a task alone. {failure}"]
+    if not (sharing := summary.get("sharing")):
+        return []
+    is_sampled = sharing[SAME_LEARNER]["n_tasks"] < sharing[ISOLATED]["n_tasks"]
+    also = f"{_sample(summary)} by" if is_sampled else "by"
+    lines = [
+        f"Each task was learned alone by isolated, a linear model, and {also} {learner}. "
+        f"The verdict and forward transfer are measured from {reference_name(summary)}."
+    ]
+    if sharing["outcome"] == "not_helped":
+        lines.append(f"Here isolated beats {learner}, but sharing is not shown to be the cause.")
+    gain, negligible = (sharing[sharing["reference"]][key] for key in ("gain", "negligible"))
+    if sharing["outcome"] == "unclear" and gain["low"] and gain["low"] * gain["high"] > 0:
+        lines.append(f"A change of less than {number(negligible)} is too small to count.")
+    if n_known := summary["n_known_tasks"]:
+        lines.append(
+            f"Tasks left out of the verdict, as the model had other rows of them: {n_known:,}."
+        )
+    return lines
 
 
 def notes(summary: Mapping[str, Any]) -> list[str]:
     """Say what the figures leave out."""
-    lines = []
+    lines = _notes_on_sharing(summary)
     if summary.get("is_sampled"):
         lines.append(
             f"The table was learned in pieces, and the model has {summary['n_tasks_in_model']:,} "
@@ -103,14 +171,13 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
         )
     if summary["n_rows_held_out"]:
         lines.append(
-            f"The model has not learned the {summary['n_rows_held_out']:,} held-out rows; "
-            "to learn them, go on from it with model= and the same table."
+            f"The model has not learned the {summary['n_rows_held_out']:,} held-out rows. "
+            "To learn them, train on the same table again, with model= set to this folder."
         )
         if summary["n_unscored"]:
-            lines.append(
-                "Tasks left out of the means, having no held-out rows or only one class among "
-                f"them: {summary['n_unscored']:,}."
-            )
+            also = " or only one class among them" if summary["metric"] == "auc" else ""
+            count = summary["n_unscored"]
+            lines.append(f"Tasks left out of the means, having no held-out rows{also}: {count:,}.")
     if summary.get("keeps_rows") and summary["learner"].startswith("continual"):
         lines.append("The model holds some rows; the strategies ewc, si, lwf and lora keep none.")
     elif summary.get("keeps_rows"):
@@ -136,7 +203,7 @@ def reading(encoding: TableEncoder) -> list[str]:
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")
-    roles = [("time", encoding.time), *((each.type, each.name) for each in encoding.features)]
+    roles = [("time", encoding.time), *((column.type, column.name) for column in encoding.features)]
     lines += [f"{role.capitalize()}: {name!r}." for role, name in roles if name and role in ROLES]
     if encoding.key:
         lines.append(f"Key within a task: {listing(encoding.key.names)}.")

@@ -35,8 +35,8 @@ class Bank(nn.Module):
         """Return the features ``(n, width)`` of each of ``some`` members, in the dtype of ``x``."""
         features = []
         for index, member in list(enumerate(self.members))[some]:
-            held = chain(member.parameters(), member.buffers())
-            dtype = next((each.dtype for each in held if each.is_floating_point()), x.dtype)
+            tensors = chain(member.parameters(), member.buffers())
+            dtype = next((held.dtype for held in tensors if held.is_floating_point()), x.dtype)
             try:
                 z = member(x.to(dtype, copy=True))  # it may work in place
             except (RuntimeError, IndexError) as error:

@@ -13,7 +13,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from torch_lifelong.curricula import Curriculum, Given
-from torch_lifelong.data.write import write_table
+from torch_lifelong.data.io.write import write_table
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.model import Model
 from torch_lifelong.report import comparison, text

@@ -3,28 +3,31 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from torch_lifelong.core.task import Task
-from torch_lifelong.data.batches import Arrival, arrivals
+from torch_lifelong.data.arrivals import Arrival, arrivals
 from torch_lifelong.data.episodes import class_splits
 from torch_lifelong.data.episodes import episodes as draw_episodes
-from torch_lifelong.data.parsing import rows_by_name
 from torch_lifelong.data.split import Rule, Split, evaluation_names, split_rows
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, require
-from torch_lifelong.model import Model, streaming
-from torch_lifelong.model.intake import TableLike
-from torch_lifelong.model.monitoring import Check
+from torch_lifelong.model import Model
+from torch_lifelong.model.analysis.monitoring import Check
+from torch_lifelong.model.large import engines
+from torch_lifelong.model.pipeline import Pipeline
+from torch_lifelong.model.tables import TableLike
+from torch_lifelong.notices import collecting_notices
 
-FIFTH = 0.2
+DEFAULT_TEST_FRACTION = 0.2
 
 
 class NothingNewError(InputError):
-    """Every row of a table has been learned already, but for any ``rest`` of a large one."""
+    """Every row of a table has been learned already, except perhaps the ``rest`` of a large one."""
 
     rest: "Rest | None" = None
 
@@ -33,23 +36,39 @@ class Rest(NamedTuple):
     """The rows of a large table that are learned first, in pieces, and are not scored."""
 
     learn: Callable[[], None]
-    identity: str  # changes if the table does
+    identity: str  # This changes if the table does.
 
 
 class Splits(NamedTuple):
-    """A table, split and encoded."""
+    """A table, split and encoded.
+
+    Attributes:
+        train: The tasks to learn. If rows are replayed, these are the pieces of the ``arrivals``.
+        test: The held-out rows of each task.
+        evaluation: The training rows of tasks that are scored, but never learned.
+        rows: The rows that the tasks came from, unless they were drawn as episodes.
+        arrivals: The rows that arrive together, if rows are replayed.
+        validation: Whether ``test`` was cut from the training rows.
+        positions: Where the training and the held-out rows are among ``rows``.
+        check: What a model that had learned earlier tables found unusual in the rows.
+        backtest: The rule of the back-test that the run is to make, if any.
+        rest: The part of a large table that is learned without being scored.
+        inputs: A hash of any frozen extractor, and of the rows that it was given.
+        table: The same rows as ``rows``, with their columns already parsed.
+    """
 
     train: list[Task]
     test: list[Task]
-    evaluation: list[Task]  # the training rows of tasks that are not to be learned
-    rows: pd.DataFrame | None = None  # that they came from, unless they were drawn as episodes
-    arrivals: Sequence[Arrival] = ()  # if rows are replayed; ``train`` then holds their pieces
-    validation: bool = False  # whether ``test`` was cut from the training rows
-    positions: Split | None = None  # of the training and the held-out ones among ``rows``
-    check: Check | None = None  # of the rows, by a model that had learned others
-    backtest: Rule | None = None  # which the run is to make
+    evaluation: list[Task]
+    rows: pd.DataFrame | None = None
+    arrivals: Sequence[Arrival] = ()
+    validation: bool = False
+    positions: Split | None = None
+    check: Check | None = None
+    backtest: Rule | None = None
     rest: Rest | None = None
-    inputs: str = ""  # a hash of any frozen extractor, and of the rows that it was given
+    inputs: str = ""
+    table: Table | None = None
 
 
 def split(
@@ -114,9 +133,10 @@ def split(
         rule = replace(rule, time=rule.time or model.columns.time)
     if test_fraction is None:
         is_plain = not (rule.time or rule.unlearned or validate or evaluation_fraction) and grow
-        test_fraction = 0 if rule.origins is not None or (is_continued and is_plain) else FIFTH
+        learns_all = rule.origins is not None or (is_continued and is_plain)
+        test_fraction = 0 if learns_all else DEFAULT_TEST_FRACTION
     if model.encoding is None:
-        model.columns = replace(model.columns, ignore=(*model.columns.ignore, *rule.unlearned))
+        model.pipeline.configure(ignore=(*model.columns.ignore, *rule.unlearned))
     table = model.as_frame(table)
     cut: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target, "seed": seed}
     if ways is not None and len(model.columns.task_columns) > 1:
@@ -124,9 +144,10 @@ def split(
     if episodes is not None:
         if ways is None:
             raise InputError("data.episodes needs data.ways, the number of classes in each.")
-        drawn = draw_episodes(table, episodes, ways, shots, queries, **cut)
+        drawn = draw_episodes(table, episodes, ways, shots, queries, is_learned=grow, **cut)
         kept = model.prepare(drawn.shots, repeats=True)
-        return _encoded(model, kept, drawn.queries, kept.names, evaluation_fraction, seed, add)
+        queries_read = model.pipeline.read(drawn.queries) if queries else Table.of(drawn.queries)
+        return _encoded(model, kept, queries_read, kept.names, evaluation_fraction, seed, add)
     if ways is not None:
         is_shared = model.learner.scenario == "domain"
         table = class_splits(
@@ -162,6 +183,7 @@ def split(
     data = _encoded(model, kept, rows.take(test), names, evaluation_fraction, seed, add)
     data = data._replace(
         rows=rows.to_frame(),
+        table=rows,
         validation=validate,
         positions=Split(train, test),
         check=check,
@@ -169,31 +191,36 @@ def split(
     )
     if order == "tasks":
         return data
-    groups = rows_by_name(kept.names)
-    stream = arrivals(data.train, {name: train[own] for name, own in groups.items()}, batch)
-    return data._replace(train=[task for each in stream for task in each.tasks], arrivals=stream)
+    positions = {name: train[task_rows] for name, task_rows in kept.groups.rows().items()}
+    stream = arrivals(data.train, positions, batch)
+    pieces = [task for arrival in stream for task in arrival.tasks]
+    return data._replace(train=pieces, arrivals=stream)
 
 
 def split_large(
     model: Model, table: Any, *, batch_tasks: int | None = None, **settings: Any
 ) -> Splits:
     """Split some tasks of ``Files`` or a Dask DataFrame, and leave all the others as the rest."""
-    large = streaming.opened(model, table)
-    how = large.encode(model, settings["repeats"], settings["add"] or (), batch_tasks)
-    aside = large.set_aside(model)
-    sample = pd.util.hash_pandas_object(large.sample.astype(str), index=False).sum()
-    rest = Rest(partial(large.teach, model, how), f"{large.n_rows} {sample}")
-    left = rest if len(aside) < large.n_rows else None
+    pipeline = model.pipeline
+    source = engines.open_source(pipeline, table)
+    options = source.set_encoding(pipeline, settings["repeats"], settings["add"] or ())
+    scored = source.holdout(pipeline)
+    rest = None
+    if len(scored) < source.n_rows:
+        sample = pd.util.hash_pandas_object(source.sample.astype(str), index=False).sum()
+        rest = Rest(
+            partial(source.learn, pipeline, options, batch_tasks), f"{source.n_rows} {sample}"
+        )
+    scored = pipeline.read(scored, options).to_frame()  # The frame keeps the sample's notation.
     try:
-        with streaming.settled(model, large.sample):
-            return split(model, aside, **settings)._replace(rest=left)
+        return split(model, scored, **settings)._replace(rest=rest)
     except NothingNewError as error:
-        error.rest = left
+        error.rest = rest
         raise
 
 
 def _renumbered(model: Model, table: pd.DataFrame) -> pd.DataFrame:
-    """Name tasks that were cut from other classes after those that a model has had."""
+    """Number tasks that were cut from new classes on from the model's last such task."""
     (task,), learner = model.columns.task_columns, model.learner
     first = Table.of(table[table[task] == "split 1"]).column(model.columns.target).text
     if "split 1" not in learner or set(first) <= set(map(str, learner.classes("split 1"))):
@@ -204,7 +231,7 @@ def _renumbered(model: Model, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _encoded(
-    model: Model, train: Table, test: Any, names: pd.Series, fraction: float, seed: int, add: Any
+    model: Model, train: Table, test: Table, names: pd.Series, fraction: float, seed: int, add: Any
 ) -> Splits:
     """Encode the parts, and draw evaluation tasks from ``names``."""
     tasks = {task.name: task for task in model.tasks(train, add=add)}
@@ -216,5 +243,18 @@ def _encoded(
             f"Task {known[0]!r} was drawn for evaluation, but the model has learned it."
         )
     evaluation = [tasks.pop(name) for name in aside]
-    found = Splits(list(tasks.values()), model.tasks(test) if len(test) else [], evaluation)
-    return found._replace(inputs=model.extraction_hash(train, *[test] * bool(len(test))))
+    held_out = model.tasks(test) if len(test) else []
+    inputs = _extraction_hash(model.pipeline, [train, test])
+    return Splits(list(tasks.values()), held_out, evaluation, inputs=inputs)
+
+
+def _extraction_hash(pipeline: Pipeline, tables: Sequence[Table]) -> str:
+    """Hash any frozen extractor, its precision, and the rows that it was given."""
+    if not (pipeline.frozen and pipeline.encoding):
+        return ""
+    digest = sha256(repr((pipeline.frozen.identities(), pipeline.extraction.precision)).encode())
+    with collecting_notices():  # Encoding the rows gave these notices.
+        for rows in filter(len, tables):
+            for values in pipeline.encoding.values(rows):
+                digest.update(pd.util.hash_array(values).tobytes())
+    return digest.hexdigest()

@@ -83,8 +83,8 @@ def requested_hardware(
         raise InputError(
             f"trainer.devices needs GPU {absent[-1]}, but torch sees {n_gpus}, numbered from 0."
         )
-    found = [torch.device("cuda", index) if n_gpus else torch.device("cpu") for index in devices]
-    _check_job(hardware := Hardware(found, num_nodes, job.local_rank if job else 0), job)
+    chosen = [torch.device("cuda", index) if n_gpus else torch.device("cpu") for index in devices]
+    _check_job(hardware := Hardware(chosen, num_nodes, job.local_rank if job else 0), job)
     return hardware
 
 

@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from torch_lifelong.utils import distributed
 
 # With more labels than this, the tasks have little for one pooled model to share.
 MOST_POOLED_LABELS = 200
-# Under a scenario, up to so many tasks are all scored after each one.
+# Under a scenario, every task is scored after each step if there are at most this many.
 MOST_IN_MATRIX = 50
 # Lightning's advice for gradient training, none of which applies to this loop.
 _QUIET = (
@@ -52,6 +52,7 @@ def fit(
     given: Trainer | TrainerSettings,
     options: Options,
     record: dict[str, Any],
+    final_scores: Callable[[], dict[str, float]] | None = None,
 ) -> Scoreboard:
     """Learn the stream, going on from the folder's checkpoint if it has one."""
     stream = mixed(data.train, options.bandit, options.actions, options.seed)
@@ -61,7 +62,9 @@ def fit(
     is_continual = (
         bool(learner.scenario and scored) and len(stream) <= MOST_IN_MATRIX and not data.arrivals
     )
-    scoring = loop.Scoring(data.test, baselines, matrix=options.matrix or is_continual)
+    scoring = loop.Scoring(
+        data.test, baselines, matrix=options.matrix or is_continual, final_scores=final_scores
+    )
     checkpoint = folder / CHECKPOINT
     curve = loop.TransferCurve(data.evaluation, data.test, options.curve_points)
     online = loop.OnlinePredictions(data.arrivals, baselines)

@@ -11,7 +11,7 @@ import filelock
 import yaml
 
 from torch_lifelong.errors import InputError
-from torch_lifelong.model import storage
+from torch_lifelong.model.persist import storage
 from torch_lifelong.runs.cluster import is_restarted
 from torch_lifelong.runs.identity import difference
 from torch_lifelong.utils.files import write_text
@@ -114,10 +114,10 @@ def recorded(folder: Path) -> dict[str, Any] | None:
 
 def _another_run(folder: Path, record: dict[str, Any]) -> str | None:
     """Describe what the folder holds, unless that is nothing or this very run."""
-    found = [name for name in (*RESULTS, CONFIG) if (folder / name).exists()]
-    if not found:
+    present = [name for name in (*RESULTS, CONFIG) if (folder / name).exists()]
+    if not present:
         return None
     if not (earlier := recorded(folder)):
-        return found[0]
-    cause = found != [CONFIG] and difference(earlier, record)
+        return present[0]
+    cause = present != [CONFIG] and difference(earlier, record)
     return f"a different run ({cause} differs)" if cause else None

@@ -6,10 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from torch_lifelong._moved import present_path
 from torch_lifelong.extractors.identity import tensors_hash
 from torch_lifelong.model import Model
-from torch_lifelong.model.serialization import get_config
+from torch_lifelong.model.persist.serialization import get_config
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.options import Options
 
@@ -45,8 +44,8 @@ def fingerprints(data: Splits, model: Model) -> dict[str, str]:
     )
     for each in (start, given):
         each.update(rest.encode())
-    found = {"fingerprint": start.hexdigest(), "split_fingerprint": split_fingerprint(data)}
-    return found | ({BY_INPUTS: given.hexdigest()} if data.inputs else {})
+    hashes = {"fingerprint": start.hexdigest(), "split_fingerprint": split_fingerprint(data)}
+    return hashes | ({BY_INPUTS: given.hexdigest()} if data.inputs else {})
 
 
 def split_fingerprint(data: Splits) -> str:
@@ -84,17 +83,6 @@ def difference(earlier: dict[str, Any], record: dict[str, Any]) -> str | None:
         "fingerprint" if BY_INPUTS in earlier.keys() & record.keys() else BY_INPUTS,
     )
     for key, value in record.items():
-        if key not in unread and _normalised(earlier.get(key)) != _normalised(value):
+        if key not in unread and earlier.get(key) != value:
             return "the data or the starting model" if "fingerprint" in key else key
     return None
-
-
-def _normalised(value: Any) -> Any:
-    """Undo what differs between releases: modules move, and keys are added that default to null."""
-    if isinstance(value, dict):
-        return {
-            key: present_path(str(item)) if key == "_target_" else _normalised(item)
-            for key, item in value.items()
-            if item is not None
-        }
-    return list(map(_normalised, value)) if isinstance(value, list) else value

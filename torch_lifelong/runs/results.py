@@ -1,31 +1,31 @@
 """The files that a finished run leaves."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from torch_lifelong.core.capabilities import ShowsSharing
 from torch_lifelong.curricula import Given, Random
-from torch_lifelong.data.write import write_table
-from torch_lifelong.errors import InputWarning
+from torch_lifelong.data.io.write import write_table
 from torch_lifelong.metrics.continual import chance_levels
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.metrics.scores import MEASURES, scenario_of
 from torch_lifelong.model import Model
-from torch_lifelong.model.evaluation import predicted_rows
-from torch_lifelong.report import forecasts, sections, text
-from torch_lifelong.report.continual import scenario_section
+from torch_lifelong.notices import collecting_notices
+from torch_lifelong.report import forecasts, members, sections, text
 from torch_lifelong.report.evaluation import sections_of
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.page import run_page
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.folder import finish
+from torch_lifelong.runs.held_out import HeldOut
 from torch_lifelong.runs.options import Options
 
-# The report draws on at most so many held-out rows.
+# The most held-out rows that the report's plots are drawn from.
 MOST_SHOWN = 10_000
+HELD_OUT_COLUMNS = ("task", "target", "prediction", "probability", "lower", "upper")
 
 
 def write_results(
@@ -33,17 +33,17 @@ def write_results(
     model: Model,
     data: Splits,
     board: Scoreboard,
+    held_out: HeldOut,
     options: Options,
     remarks: list[str],
     known: set[str],
+    is_continued: bool,
 ) -> tuple[dict[str, Any], list[sections.Section]]:
     """Save the model, the tables and the report, and return the summary and the sections.
 
-    ``known`` holds the tasks that the model had before the run.
+    ``known`` holds the tasks of which the model had rows before the stream began.
     """
     assert model.encoding is not None
-    if data.rows is not None and data.positions:
-        model.note_learned(data.rows, list(board.rows), data.positions.train)
     model.save(folder / "model.pt", overwrite=True)
     kind = model.encoding.target.kind
     measure = MEASURES[kind]
@@ -51,7 +51,7 @@ def write_results(
     summary = {
         "learner": text.learner_name(model.learner),
         "data": options.name,
-        "continued": bool(known),
+        "continued": is_continued,
         "n_known_tasks": len(known & board.rows.keys()),
         **({"is_sampled": True} if data.rest else {}),
         "validation": data.validation,
@@ -71,6 +71,8 @@ def write_results(
     selected = budgeted and type(options.curriculum) not in (Given, Random)
     if section := guarantee(model.learner, scaled=model.columns.scale, selected=selected):
         parts.append(section)
+    if isinstance(model.learner, ShowsSharing) and model.learner.member_weights():
+        parts += members.sections_of(model.learner, list(board.rows))
     if "fine_tuning" in summary["baselines"] and summary["score"] is not None:
         parts.append(sections.forgetting_section(summary, tasks))
     if (
@@ -80,7 +82,8 @@ def write_results(
         and len(board.matrix) == len(tasks)
     ):
         chance = chance_levels([model.learner.classes(name) for name in board.rows])
-        parts.append(scenario_section(model.learner.scenario, board.matrix_table(), chance))
+        matrix = board.matrix_table()
+        parts.append(sections.scenario_section(model.learner.scenario, matrix, chance))
     if board.curve:
         curve = pd.DataFrame(board.curve, columns=["tasks", "rows", "score"])
         write_table(curve, folder / "curve.csv")
@@ -93,6 +96,11 @@ def write_results(
             board.online.set_axis(data.rows.index[board.online.index]), folder / "online.csv"
         )
         parts.append(sections.online_section(board.online, model.encoding.target, summary))
+    if held_out.rows is not None:
+        predicted = held_out.predicted().rename(
+            columns={"lower_0.9": "lower", "upper_0.9": "upper"}
+        )
+        _write_rows(predicted.filter(HELD_OUT_COLUMNS), folder / "held_out.csv")
     parts += _predicted_ahead(folder, model, data, options, summary)
     summary |= {section.key: section.figures for section in parts}
     write_table(tasks, folder / "tasks.csv")
@@ -103,34 +111,31 @@ def write_results(
     names, shared = names[:width], {key: each[:width] for key, each in shared.items()}
     if model.extractor or model.encoding.input:  # features with no names tell a reader nothing
         names, shared = [""] * model.learner.n_features, {}
-    page = run_page(summary, tasks, shared, names, remarks, parts, _held_out(model, data))
+    page = run_page(summary, tasks, shared, names, remarks, parts, _held_out_sections(held_out))
     finish(folder, page, summary)
     return summary, parts
 
 
-def _held_out(model: Model, data: Splits) -> list[sections.Section]:
-    """Set the held-out rows against their predictions, unless a network would run once more."""
-    if data.rows is None or data.positions is None or model.learner.takes_raw_inputs:
+def _held_out_sections(held_out: HeldOut) -> list[sections.Section]:
+    """Plot the held-out rows against their predictions, unless the learner trains a network."""
+    rows = held_out.rows
+    if rows is None or held_out.pipeline.learner.takes_raw_inputs:
         return []
-    if not len(test := np.sort(data.positions.test)):
-        return []
-    if len(test) > MOST_SHOWN:
-        test = np.random.default_rng(0).choice(test, MOST_SHOWN, replace=False)
-    with warnings.catch_warnings(action="ignore", category=InputWarning):
-        rows = model.named_rows(data.rows.take(test))
-        return sections_of(model, rows, predicted_rows(model, rows))
+    predicted = held_out.predicted()
+    if len(rows) > MOST_SHOWN:
+        shown = np.random.default_rng(0).choice(len(rows), MOST_SHOWN, replace=False)
+        rows, predicted = rows.take(shown), predicted.take(shown)
+    with collecting_notices():  # Encoding the rows gave these notices.
+        return sections_of(held_out.pipeline, rows, predicted)
 
 
 def _predicted_ahead(
     folder: Path, model: Model, data: Splits, options: Options, summary: dict[str, Any]
 ) -> list[sections.Section]:
-    """Write out the held-out rows, the check and the back-test, and return their sections."""
+    """Write out the check and the back-test, and return their sections."""
     parts = []
-    if data.rows is None or data.positions is None or model.encoding is None:
+    if data.table is None or model.encoding is None:
         return []
-    if len(data.positions.test):
-        held_out = model.check(data.rows.take(sorted(data.positions.test))).rows
-        _write_rows(held_out.drop(columns="is_far"), folder / "held_out.csv")
     if data.check:
         if not data.arrivals:
             _write_rows(data.check.rows, folder / "online.csv")
@@ -139,13 +144,13 @@ def _predicted_ahead(
                 parts.append(sections.online_section(data.check.rows, model.encoding.target, alone))
         parts.append(forecasts.check_section(data.check))
     if rule := data.backtest:
-        with warnings.catch_warnings(action="ignore", category=InputWarning):
-            found = model.backtest(
-                data.rows, rule.origins, time=rule.time, baselines=options.baselines
+        with collecting_notices():
+            result = model.backtest(
+                data.table, rule.origins, time=rule.time, baselines=options.baselines
             )
-        _write_rows(found.rows, folder / "backtest.csv")
-        write_table(found.by_task.reset_index(), folder / "backtest_tasks.csv")
-        parts.append(forecasts.backtest_section(found, summary["learner"]))
+        _write_rows(result.rows, folder / "backtest.csv")
+        write_table(result.by_task.reset_index(), folder / "backtest_tasks.csv")
+        parts.append(forecasts.backtest_section(result, summary["learner"]))
     return parts
 
 

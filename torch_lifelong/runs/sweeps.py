@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from torch_lifelong.errors import InputError, warn
+from torch_lifelong.errors import InputError
 from torch_lifelong.metrics.scores import MEASURES
+from torch_lifelong.notices import warn
 from torch_lifelong.report.comparison import by_task, differences
 from torch_lifelong.runs.comparison import Plan
 from torch_lifelong.runs.folder import CONFIG, SUMMARY
@@ -52,7 +53,7 @@ def plan_sweep(folder: Path) -> Plan:
     if table.dropna().empty:
         raise InputError(f"No seed in {str(folder)!r} has a finished run for every setting.")
     if len(finished) < len(runs) or table.isna().any(axis=None):
-        warn("Seeds that lack a finished run of some setting are left out.")
+        warn("unfinished_seeds", "Seeds that lack a finished run of some setting are left out.")
     table = table.dropna().rename_axis("seed")
     is_fixed = len(table) > 1 and len({split for _, split, _ in splits}) == 1
     compared = by_task(scored, names) if is_fixed else table

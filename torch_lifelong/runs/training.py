@@ -3,9 +3,10 @@
 import json
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +14,15 @@ import pandas as pd
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.curricula import TargetedInfoMax, TargetedVarianceReduction
-from torch_lifelong.errors import InputError, InputWarning, warn
+from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model, load
+from torch_lifelong.model.pipeline import Changes, Prepared
+from torch_lifelong.notices import collecting_notices
 from torch_lifelong.report import text
 from torch_lifelong.runs.data import Splits, split
 from torch_lifelong.runs.devices import TrainerSettings, requested_hardware, threads
 from torch_lifelong.runs.folder import CHECKPOINT, SUMMARY, Result, claimed, output_folder
+from torch_lifelong.runs.held_out import HeldOut
 from torch_lifelong.runs.identity import described, fingerprints
 from torch_lifelong.runs.options import Options
 from torch_lifelong.utils import distributed
@@ -49,14 +53,15 @@ def train(
         curriculum (Curriculum): Which task comes next; by default, the order given.
         max_tasks (int): End the run after this many tasks.
         max_rows (int): End it before the task that would take it past this many rows.
-        baselines (bool): Score simpler learners on the same split; by default true.
+        baselines (bool): Score simpler learners on the same split, and the same learner on
+            single tasks, to tell whether sharing helped; by default true.
         matrix (bool): Score all earlier tasks after each one.
-        batch_tasks (int): Learn so many tasks in a step. By default it is one with a trainer of
+        batch_tasks (int): The number of tasks in a step. By default it is one with a trainer of
             your own, and otherwise grows once 256 have been learned.
         bandit (float): The share of the tasks to play as contextual bandits.
         actions (int): The rows on offer in a bandit's round; by default 5.
         curve_points (int): The number of points of the transfer curve; by default, many.
-        seed (int): Fixes the bandits, and the split of a table.
+        seed (int): Fixes the bandits, the split of a table, and the tasks that are learned alone.
         checkpoint_every (int): Save after this many tasks.
         checkpoint_seconds (float): Save when this long has passed; by default 30.
         overwrite (bool): Replace the run in ``out``.
@@ -110,7 +115,7 @@ def run(
     if len(set(distributed.all_gather_object(record["fingerprint"]))) > 1:
         raise InputError("The ranks have read different data or models. Give all the same files.")
 
-    first, known = distributed.rank() == 0, set(model.learner.names)
+    first, is_continued = distributed.rank() == 0, bool(model.learner.names)
     narrow = data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw
     claim = claimed(folder, record, options.overwrite) if first else nullcontext()
     with claim, threads(1) if narrow else nullcontext():
@@ -124,19 +129,29 @@ def run(
                 _restore(model, data, folder)
         else:
             # Imported late, so that a mistake is reported without waiting for Lightning.
+            from torch_lifelong.runs.alone import TasksAlone
             from torch_lifelong.runs.fit import fit
             from torch_lifelong.runs.results import write_results
 
+            is_judged = first and options.baselines and TasksAlone.suits(model.learner, data)
+            alone = TasksAlone(model.learner, data, options.seed) if is_judged else None
             if data.rest:
                 data.rest.learn()
-            if data.rows is not None:
-                model.drop_replaced(data.rows)
-            board = fit(model.learner, data, folder, trainer, options, record)
+            # The rest of a large table may hold more rows of a task that is scored.
+            names = [task.name for task in data.train]
+            known = set(compress(names, model.learner.knows(names)))
+            held_out = HeldOut(model.pipeline, data)
+            scores = None if held_out.rows is None else held_out.scores
+            with _learning(model, data) as changes:
+                board = fit(model.learner, data, folder, trainer, options, record, scores)
+                changes.learned = list(board.rows)
             if not first:
                 return None
             with distributed.alone():
+                if alone:
+                    alone.add_verdict(board, known)
                 summary, sections = write_results(
-                    folder, model, data, board, options, remarks, known
+                    folder, model, data, board, held_out, options, remarks, known, is_continued
                 )
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return Result(folder, summary, text.run_text(summary, sections))
@@ -144,24 +159,32 @@ def run(
 
 def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
     """Read the stream and say how. Return it with those remarks and any warnings."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InputWarning)
+    # The warnings of libraries, such as a DataLoader's advice, are not for the user to act on.
+    with warnings.catch_warnings(action="ignore"), collecting_notices() as notices:
         data = read()
     assert model.encoding is not None
-    cautions = list(dict.fromkeys(str(w.message) for w in caught if w.category is InputWarning))
     remarks = text.reading(model.encoding)
     if model.extractor:
         remarks.append(f"The extractor ran on {model.extraction.n_computed:,} new inputs.")
     print("\n".join(remarks), flush=True)
-    for caution in cautions:
-        warn(caution)
-    return data, remarks + cautions
+    distinct = {notice.message: notice for notice in notices}
+    for notice in distinct.values():
+        notice.issue()
+    return data, [*remarks, *distinct]
+
+
+def _learning(model: Model, data: Splits) -> AbstractContextManager[Changes]:
+    """Drop the rows that a run replaces, and afterwards remember those that it learned."""
+    if data.table is None or data.positions is None or model.encoding is None:
+        return nullcontext(Changes([], []))  # Episodes are drawn afresh, and are not remembered.
+    prepared = Prepared(data.table, data.train, model.encoding, positions=data.positions.train)
+    return model.pipeline.learning(prepared)
 
 
 def _restore(model: Model, data: Splits, folder: Path) -> None:
-    if data.rows is not None:
-        model.drop_replaced(data.rows)
-    model.learner.load_state_dict(load(folder, trust=True).learner.state_dict())
-    if data.rows is not None and data.positions:
-        learned = pd.read_csv(folder / "tasks.csv", dtype=str, na_filter=False)["task"]
-        model.note_learned(data.rows, list(learned), data.positions.train)
+    """Give a model what a finished run learned."""
+    with _learning(model, data) as changes:
+        model.learner.load_state_dict(load(folder, trust=True).learner.state_dict())
+        changes.learned = list(
+            pd.read_csv(folder / "tasks.csv", dtype=str, na_filter=False)["task"]
+        )

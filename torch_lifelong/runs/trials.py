@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from torch_lifelong.core.capabilities import JudgesCandidates, TakesSteps
-from torch_lifelong.core.schema import Schema
 from torch_lifelong.curricula import Largest, Random
 from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.errors import InputError, InputWarning, require, require_count
@@ -74,9 +73,8 @@ class Trial(NamedTuple):
             for each, entry in scenarios.items()
             if each
         ]
-        return MEASURES[data.train[0].kind]._replace(
-            scenario=", ".join(named) or None
-        ), data.validation
+        measure = MEASURES[data.train[0].kind]._replace(scenario=", ".join(named) or None)
+        return measure, data.validation
 
     def final_scores(self) -> list[dict[str, Any]]:
         """Run each learner over the same split, in the order of its curriculum."""
@@ -122,18 +120,15 @@ class Trial(NamedTuple):
 
     def _opened(self) -> Iterator[tuple[dict[str, Any], Entry, Learner[Any], Splits]]:
         """Yield each entry with a fresh learner and its data, which entries share if they can."""
-        shared: dict[Any, tuple[Splits, Schema]] = {}
+        shared: dict[Any, Splits] = {}
         where = {} if self.origin is None else {"origin": self.origin + 1}
         for name, entry in self.entries.items():
             model = entry.model()
             apart = model.takes_raw_inputs or not model.learner.needs_names
             reading = (model.columns, model.decimal, model.dates, model.learner.takes_roles)
-            if apart or reading not in shared:
-                data = self.read(model)
-            else:
-                data, model.learner.schema = shared[reading]
+            data = self.read(model) if apart or reading not in shared else shared[reading]
             if not apart:
-                shared[reading] = data, model.learner.schema
+                shared[reading] = data
             if not data.test:
                 raise InputError("A comparison needs held-out rows: raise data.test_fraction.")
             yield {"seed": self.seed, **where, "entry": name}, entry, model.learner, data

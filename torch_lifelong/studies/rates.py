@@ -54,15 +54,15 @@ def dictionary_errors(name: str, counts: Sequence[int], n_rows: int, *key: int) 
     for turn, task in enumerate(old, 1):
         learner.learn(task)
         if turn in counts:
-            found = torch.stack([learner.solve(each).predict(probes) for each in new])
-            gaps = (found[:, 1:] - found[:, :1]).numpy() - truth
+            scores = torch.stack([learner.solve(unseen).predict(probes) for unseen in new])
+            gaps = (scores[:, 1:] - scores[:, :1]).numpy() - truth
             errors.append([(part**2).sum(1).mean() for part in (gaps, gaps @ outside)])
     return errors
 
 
 def slopes(errors: np.ndarray, counts: Sequence[int], sizes: Sequence[int]) -> dict[str, float]:
     """Fit ``log error = a + b log T + c log n`` to errors ``(sizes, counts)``."""
-    tasks, rows = (np.log(each).ravel() for each in np.meshgrid(counts, sizes))
+    tasks, rows = (np.log(grid).ravel() for grid in np.meshgrid(counts, sizes))
     design = np.stack([np.ones_like(tasks), tasks, rows], 1)
     _, by_tasks, by_rows = np.linalg.lstsq(design, np.log(errors).ravel())[0]
     return {"T": float(by_tasks), "n": float(by_rows)}
@@ -78,13 +78,13 @@ def rates(
     require_count("toy_repeats", toy_repeats)
     require_count("repeats", repeats)
 
-    def grid(measure: Callable[..., Any], name: str, count: int) -> np.ndarray:
+    def error_grid(measure: Callable[..., Any], name: str, count: int) -> np.ndarray:
         runs = [[measure(name, tasks, n, seed, n, run) for run in range(count)] for n in rows]
         return np.sqrt(np.mean(runs, 1))
 
-    toys = {model: grid(toy_errors, model, toy_repeats) for model in THEORY}
-    learners = {name: grid(dictionary_errors, name, repeats) for name in LEARNERS}
-    whole, off = ({name: each[..., part] for name, each in learners.items()} for part in (0, 1))
+    toys = {model: error_grid(toy_errors, model, toy_repeats) for model in THEORY}
+    learners = {name: error_grid(dictionary_errors, name, repeats) for name in LEARNERS}
+    whole, off = ({name: grid[..., part] for name, grid in learners.items()} for part in (0, 1))
     fit = partial(slopes, counts=tasks, sizes=rows)
     figures: dict[str, Any] = {model: fit(errors) for model, errors in toys.items()}
     figures["dictionary"] = {name: fit(errors) for name, errors in whole.items()}
@@ -94,7 +94,7 @@ def rates(
     for model, theory in THEORY.items():
         table += [_row(model, figures[model]), _row(f"{model}, in theory", theory)]
     for part in ("dictionary", "off_dictionary"):
-        table += [_row(f"{part}: {name}", each) for name, each in figures[part].items()]
+        table += [_row(f"{part}: {name}", slope) for name, slope in figures[part].items()]
     lines = [
         "The toy models' error is that of the shared mean, whose noise is fresh in every row "
         "(row_noise) or drawn once for a task (task_noise).",
@@ -102,12 +102,12 @@ def rates(
         "the part that lies off the true dictionary.",
     ]
     labels = {"the shared mean": toys, "the slopes": whole, "the slopes, off the dictionary": off}
-    drawings = [_plot(each, tasks, rows, f"error of {label}") for label, each in labels.items()]
+    drawings = [_plot(errors, tasks, rows, f"error of {label}") for label, errors in labels.items()]
     return Section("slopes", "Rates", figures, lines, table, drawings)
 
 
-def _row(name: str, found: Mapping[str, float]) -> list[str]:
-    return [name, *(f"{round(found[key], 2) + 0.0:.2f}" for key in "Tn")]
+def _row(name: str, slope: Mapping[str, float]) -> list[str]:
+    return [name, *(f"{round(slope[key], 2) + 0.0:.2f}" for key in "Tn")]
 
 
 def _plot(
@@ -118,8 +118,8 @@ def _plot(
         right = left.figure.add_subplot(1, 2, 2, sharey=left)
         panels = [(left, counts, "tasks, T"), (right, sizes, "rows, n")]
         for other, (axes, values, title) in enumerate(panels):
-            for name, each in errors.items():
-                axes.loglog(values, np.exp(np.log(each).mean(other)), marker="o", label=name)
+            for name, grid in errors.items():
+                axes.loglog(values, np.exp(np.log(grid).mean(other)), marker="o", label=name)
             axes.set_xticks(values, map(str, values))
             axes.set_xticks([], minor=True)
             axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

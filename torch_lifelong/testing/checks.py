@@ -58,7 +58,7 @@ def only_update_changes_state(make: Maker, kind: Kind) -> None:
     learner.predict(tasks[0].name, new.x)
     learner.predict(None, new.x)
     if isinstance(learner, JudgesCandidates):
-        probes = Probes.of([learner.schema.plain(learner.validate_task(new))])
+        probes = Probes.of([learner.validate_task(new).without_roles()])
         learner.misfit(probes)
         learner.information_gain(probes, probes)
     expect(torch.equal(first, learner.solve(new).predict(new.x)), "solving twice gave two results")
@@ -96,7 +96,7 @@ def resumes_exactly(make: Maker, kind: Kind) -> None:
     fresh.load_state_dict(saved(learner))
     rest = [*tasks[4:], tasks[0][:7]]
     expect_same(saved(taught(learner, rest)), saved(taught(fresh, rest)), "the runs differ")
-    same = torch.equal(*(each.predict(tasks[1].name, tasks[1].x) for each in (learner, fresh)))
+    same = torch.equal(*(run.predict(tasks[1].name, tasks[1].x) for run in (learner, fresh)))
     expect(same, "the runs predict differently")
 
 
@@ -137,8 +137,8 @@ def takes_any_labels(make: Maker, kind: Kind) -> None:
         return
     spellings: list[Any] = [("no", "yes", "zero"), (-4, 10, 77)]
     for spelling in spellings:
-        some = (task[task.y <= 1 + t % 2] for t, task in enumerate(related_tasks(kind, 4, 60)))
-        tasks = [Task(task.name, task.x, [spelling[i] for i in task.y], kind) for task in some]
+        subsets = (task[task.y <= 1 + t % 2] for t, task in enumerate(related_tasks(kind, 4, 60)))
+        tasks = [Task(task.name, task.x, [spelling[i] for i in task.y], kind) for task in subsets]
         learner = taught(make(), tasks)
         for task in tasks:
             classes, chances = learner.classes(task.name), learner.predict(task.name, task.x)
@@ -200,7 +200,7 @@ def beats_isolated(make: Maker, tasks: Sequence[Task]) -> None:
         return float(torch.tensor(scores).nanmean())
 
     shared, kind = mean_score(make(), tasks), tasks[0].kind
-    alone = mean_score(Isolated(), list(map(make().schema.plain, tasks)))
+    alone = mean_score(Isolated(), [task.without_roles() for task in tasks])
     better = shared > alone if MEASURES[kind].higher_is_better else shared < alone
     expect(better, f"beats_isolated ({kind}): it scored {shared:.4f} against {alone:.4f}")
 

@@ -1,4 +1,4 @@
-"""What torch must be asked, or told, before a GPU is used."""
+"""Checking and configuring torch before a GPU is used."""
 
 import os
 import warnings
@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from torch_lifelong.errors import warn
+from torch_lifelong.notices import warn
 
 
 def usable_gpus() -> tuple[int, str | None]:
     """Count the GPUs that torch can use. If it lists some that it cannot, also say why.
 
-    ``device_count`` asks the driver's management library, which answers however old it is.
+    ``device_count`` counts GPUs even if the driver is too old for this build of torch.
     """
     if not (count := torch.cuda.device_count()):
         return 0, None
@@ -22,23 +22,22 @@ def usable_gpus() -> tuple[int, str | None]:
         warnings.simplefilter("always")
         if not torch.cuda.is_available():
             return 0, str(caught[0].message) if caught else "CUDA does not start"
-        built = [
-            int(each[3:].rstrip("af")) for each in torch.cuda.get_arch_list() if each[:3] == "sm_"
-        ]
-        best = max(map(torch.cuda.get_device_capability, range(count)))
-    if 10 * best[0] + best[1] < min(built, default=0):
-        return (
-            0,
-            f"it needs compute capability {min(built) / 10}, and they have {best[0]}.{best[1]}",
-        )
+        archs = torch.cuda.get_arch_list()
+        oldest = min((int(arch[3:].rstrip("af")) for arch in archs if arch[:3] == "sm_"), default=0)
+        major, minor = max(map(torch.cuda.get_device_capability, range(count)))
+    if 10 * major + minor < oldest:
+        return 0, f"it needs compute capability {oldest / 10}, and they have {major}.{minor}"
     return count, None
 
 
 def gpus_or_none() -> int:
-    """Count them for a caller that can do without, and warn of any that are of no use."""
+    """Count the usable GPUs for a caller that can fall back to the CPU. Warn of unusable ones."""
     count, cause = usable_gpus()
     if cause:
-        warn(f"The CPU is used, as torch {torch.__version__} cannot use the GPUs: {cause}")
+        warn(
+            "unusable_gpu",
+            f"The CPU is used, as torch {torch.__version__} cannot use the GPUs: {cause}",
+        )
     return count
 
 
@@ -61,11 +60,9 @@ def as_current(device: torch.device) -> Any:
 @contextmanager
 def deterministic(mode: bool | str | None) -> Iterator[None]:
     """Use only deterministic kernels for a block; with ``"warn"``, wherever torch has one."""
-    before = torch.are_deterministic_algorithms_enabled()
-    warned, tuned = (
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-        torch.backends.cudnn.benchmark,
-    )
+    was_on = torch.are_deterministic_algorithms_enabled()
+    was_warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    was_benchmark = torch.backends.cudnn.benchmark
     if mode:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=mode == "warn")
@@ -74,5 +71,5 @@ def deterministic(mode: bool | str | None) -> Iterator[None]:
         yield
     finally:
         if mode:
-            torch.use_deterministic_algorithms(before, warn_only=warned)
-            torch.backends.cudnn.benchmark = tuned
+            torch.use_deterministic_algorithms(was_on, warn_only=was_warn_only)
+            torch.backends.cudnn.benchmark = was_benchmark

@@ -20,13 +20,11 @@ from torch_lifelong.errors import InputError
 
 Value = TypeVar("Value")
 
-# A rank may wait for hours while another extracts. A process that ends is noticed at once.
-PATIENCE = timedelta(days=2)
+# How long a rank waits for another, which may extract features for hours. A crash shows at once.
+TIMEOUT = timedelta(days=2)
 
-# Carries plain values over the CPU, whatever carries the tensors.
-_messages: Any = None
-# How many ranks may run on this one's cores.
-_sharing = 1
+_group: Any = None  # The CPU process group for Python objects, or None if no work is divided.
+_n_sharing_cores = 1  # The number of ranks, this one included, that may run on this one's cores.
 
 
 class SharedError(InputError):
@@ -44,44 +42,45 @@ class _Failure(NamedTuple):
 @contextmanager
 def together() -> Iterator[None]:
     """Divide work between the ranks of torch's default process group."""
-    global _messages, _sharing
-    if _messages is not None or not dist.is_initialized() or dist.get_world_size() == 1:
+    global _group, _n_sharing_cores
+    if _group is not None or not dist.is_initialized() or dist.get_world_size() == 1:
         yield
         return
-    _messages = dist.new_group(backend="gloo", timeout=PATIENCE)
+    _group = dist.new_group(backend="gloo", timeout=TIMEOUT)
     try:
-        host, own = place = socket.gethostname(), _allowed_cores()
-        _sharing = sum(name == host and bool(own & its) for name, its in all_gather_object(place))
+        host, allowed = socket.gethostname(), _allowed_cores()
+        ranks = all_gather_object((host, allowed))
+        _n_sharing_cores = sum(name == host and bool(allowed & theirs) for name, theirs in ranks)
         yield
     finally:
-        group, _messages = _messages, None
+        group, _group = _group, None
         dist.destroy_process_group(group)
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Divide nothing, for work that only this rank does."""
-    global _messages
-    group, _messages = _messages, None
+    """Suspend the division of work for a block that only this rank runs."""
+    global _group
+    group, _group = _group, None
     try:
         yield
     finally:
-        _messages = group
+        _group = group
 
 
 def world_size() -> int:
     """Return the number of ranks that divide the work."""
-    return 1 if _messages is None else dist.get_world_size()
+    return 1 if _group is None else dist.get_world_size()
 
 
 def rank() -> int:
-    """Return this process's place among them."""
-    return 0 if _messages is None else dist.get_rank()
+    """Return this process's rank, or 0 if no work is divided."""
+    return 0 if _group is None else dist.get_rank()
 
 
 def cores() -> int:
     """Count this rank's share of the cores that it may use, among the ranks of its own node."""
-    return len(_allowed_cores()) // (1 if _messages is None else _sharing)
+    return len(_allowed_cores()) // (1 if _group is None else _n_sharing_cores)
 
 
 def _allowed_cores() -> set[int]:
@@ -89,20 +88,20 @@ def _allowed_cores() -> set[int]:
 
 
 def share(size: int) -> slice:
-    """Return this rank's stretch of ``size`` items. It may be empty."""
+    """Return this rank's slice of ``size`` items. It may be empty."""
     return slice(size * rank() // world_size(), size * (rank() + 1) // world_size())
 
 
 def all_gather_object(value: Value) -> list[Value]:
     """Return every rank's value, or raise the error that one has sent in its place."""
-    if _messages is None:
+    if _group is None:
         return [value]
     values: list[Any] = [None] * world_size()
-    with _in_contact():
-        dist.all_gather_object(values, value, _messages)
-    for sender, each in enumerate(values):
-        if isinstance(each, _Failure):
-            raise SharedError(each.message + (f" (on rank {sender})" if sender else ""))
+    with _reporting_lost_ranks():
+        dist.all_gather_object(values, value, _group)
+    for sender, gathered in enumerate(values):
+        if isinstance(gathered, _Failure):
+            raise SharedError(gathered.message + (f" (on rank {sender})" if sender else ""))
     return values
 
 
@@ -124,9 +123,9 @@ def rank_zero_call(work: Callable[[], Value]) -> Value:
         result: Any = work() if first else None
     all_gather_object(None)
     box = [result]
-    if _messages is not None:  # an exchange would hold room for a result from every rank
-        with _in_contact():
-            dist.broadcast_object_list(box, 0, _messages)
+    if _group is not None:  # broadcast, as gathering would allocate a result for every rank
+        with _reporting_lost_ranks():
+            dist.broadcast_object_list(box, 0, _group)
     return result if first else box[0]
 
 
@@ -134,22 +133,23 @@ def divided(work: Callable[[slice], Sequence[Tensor]], size: int, like: Tensor) 
     """Return ``work(slice(0, size))``, with each rank doing only its share.
 
     Args:
-        work: Gives tensors whose first dimension follows the items. It gets no empty slice.
+        work: Returns tensors with one entry per item. It is never called with an empty slice.
         size: The number of items.
-        like: Has the dtype and device of the results.
+        like: A tensor with the dtype and device of the results.
     """
-    if _messages is None:
+    if _group is None:
         return list(work(slice(0, size)))
-    some = share(size)
+    items = share(size)
     with sharing_errors():
-        own = work(some) if some.stop > some.start else ()
-    shapes = all_gather_object([part.shape for part in own])
+        results = work(items) if items.stop > items.start else ()
+    shapes = all_gather_object([part.shape for part in results])
     lengths = [[shape.numel() for shape in theirs] for theirs in shapes]
     longest = max(map(sum, lengths))
     padding = like.new_zeros(longest - sum(lengths[rank()]))
+    local = torch.cat([*(part.detach().reshape(-1) for part in results), padding])
     flats = [like.new_empty(longest) for _ in shapes]
-    with _in_contact():
-        dist.all_gather(flats, torch.cat([*(part.detach().reshape(-1) for part in own), padding]))
+    with _reporting_lost_ranks():
+        dist.all_gather(flats, local)
     parts = [
         map(Tensor.view, flat[: sum(sizes)].split(sizes), theirs)
         for flat, sizes, theirs in zip(flats, lengths, shapes, strict=True)
@@ -161,18 +161,18 @@ def divided(work: Callable[[slice], Sequence[Tensor]], size: int, like: Tensor) 
 def all_reduce(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Add up each tensor over the ranks, in one message."""
     flat = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-    with _in_contact():
+    with _reporting_lost_ranks():
         dist.all_reduce(flat)
     parts = zip(flat.split([tensor.numel() for tensor in tensors]), tensors, strict=True)
     return [part.view(tensor.shape).to(tensor.dtype, copy=True) for part, tensor in parts]
 
 
 @contextmanager
-def _in_contact() -> Iterator[None]:
+def _reporting_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
         raise RankLostError(
-            f"Rank {rank()} lost contact with another rank. The same command goes on from the "
-            f"last checkpoint. Torch says: {str(error).splitlines()[0]}"
+            f"Rank {rank()} lost contact with another rank. Run the same command again to resume "
+            f"from the last checkpoint. Torch says: {str(error).splitlines()[0]}"
         ) from error

@@ -1,4 +1,4 @@
-"""Files that a crash cannot leave half written, and that are read without running code."""
+"""Writing files atomically, reading them without running code, and temporary folders."""
 
 import glob
 import os
@@ -22,7 +22,7 @@ from torch_lifelong.errors import InputError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file beside ``path`` that takes its place once it is safely on disk."""
+    """Open a temporary file that atomically replaces ``path`` once it is safely on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid4().hex[:12]}.partial")
     try:
@@ -43,9 +43,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """Wait for other writers of a file, and clear what any that were killed have left of it.
+    """Lock a file against other writers, and delete the partial files of any that were killed.
 
-    A thread that is already the writer may enter again.
+    The lock is re-entrant within a thread.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.resolve().with_name(f".{path.name}.lock"), is_singleton=True):
@@ -55,7 +55,7 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 
 class Scratch:
-    """A private folder in ``TMPDIR``, which goes when this object does."""
+    """A private folder in ``TMPDIR``, which is deleted when this object is garbage-collected."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="lifelong-"))
@@ -63,18 +63,18 @@ class Scratch:
 
 
 class Spill:
-    """Lists of values under keys, in a temporary folder that goes when the spill does."""
+    """Lists of values by key, kept on disk in a temporary folder."""
 
     def __init__(self) -> None:
         self._folder = Scratch()
 
     def add(self, key: int, value: Any) -> None:
-        """Put a value at the end of a list."""
+        """Append a value to the list of a key."""
         with (self._folder.path / str(key)).open("ab") as file:
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
     def take(self, key: int) -> Iterator[Any]:
-        """Go through a list, and then delete it."""
+        """Yield the values of a key's list, and then delete the list."""
         if (path := self._folder.path / str(key)).exists():
             with path.open("rb") as file:
                 while file.peek(1):
@@ -83,12 +83,12 @@ class Spill:
 
 
 def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # and not a forked child
+    if os.getpid() == owner:  # a forked child must not delete its parent's folder
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace a text file in one step."""
+    """Write a text file atomically."""
     with replacing(path) as file:
         file.write(text.encode())
 

@@ -7,13 +7,13 @@ from torch_lifelong.errors import InputError, require_positive
 
 @dataclass(frozen=True)
 class Limits:
-    """Raise any of these if your machine allows.
+    """Limits on the size of input. Raise any of them if your machine allows.
 
     Attributes:
-        features: Of a table, once its categories are expanded.
-        classes: The labels of all tasks together.
-        memory_gb: An estimate for the encoded rows and the model.
-        file_gb: The files of one table, decompressed.
+        features: The most features of a table, once its categories are expanded.
+        classes: The most labels, over all tasks together.
+        memory_gb: The most memory that the encoded rows and the model are estimated to need.
+        file_gb: The greatest decompressed size of one table's files.
     """
 
     features: int = 20_000

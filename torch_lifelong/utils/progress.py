@@ -1,4 +1,4 @@
-"""Progress bars that redraw by the clock, and rarely in a log file."""
+"""Progress bars that redraw often on a terminal, and every ten seconds in a log file."""
 
 import sys
 from typing import Any

@@ -1,4 +1,4 @@
-"""Random streams that follow from a seed and a place in the run, and so need no saving."""
+"""Random streams that are determined by a seed and a position in the run, so need no saving."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +18,9 @@ class RandomStream:
         self._random = np.random.default_rng(key)
         self._part: tuple[int, slice] | None = None
 
-    def narrow(self, size: int, some: slice) -> None:
-        """From now on, draw ``size`` along the first dimension and hand out only ``some``."""
-        self._part = (size, some)
+    def narrow(self, size: int, part: slice) -> None:
+        """From now on, draw ``size`` along the first dimension but return only a slice of it."""
+        self._part = (size, part)
 
     def normal(self, *shape: int) -> Tensor:
         """Draw standard normal numbers."""
@@ -33,12 +33,12 @@ class RandomStream:
     def _draw(self, draw: Callable[..., np.ndarray], shape: tuple[int, ...]) -> Tensor:
         if self._part is None:
             return self._like.new_tensor(draw(shape))
-        size, some = self._part
-        return self._like.new_tensor(draw((size, *shape[1:]))[some])
+        size, part = self._part
+        return self._like.new_tensor(draw((size, *shape[1:]))[part])
 
 
 def pick(weights: Tensor, uniform: Tensor) -> Tensor:
-    """Turn numbers in [0, 1) ``(..., m)`` into indices, as likely as ``weights`` ``(..., n)``."""
+    """Turn uniform numbers ``(..., m)`` into indices with the probabilities ``(..., n)``."""
     edges = weights.cumsum(-1)[..., :-1].contiguous()
     return torch.searchsorted(edges, uniform.contiguous(), right=True)
 
@@ -53,7 +53,7 @@ def lasting_normal(seed: int, *shape: int) -> np.ndarray:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU stream for a block, and then put it back as it was."""
+    """Seed torch's CPU generator for a block, and then restore its earlier state."""
     require_count("seed", seed, least=0)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

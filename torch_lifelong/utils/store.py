@@ -1,7 +1,7 @@
-"""A SQLite file of named byte strings, which readers see as it was when they opened it.
+"""The store: a SQLite file of tables that map names to byte strings.
 
-Each table keeps its names in the order of their first writing. The file is in write-ahead mode,
-so that a writer and any number of readers do not wait for each other.
+A reader sees the file as it was when the reader opened it. Each table keeps its names in insertion
+order. The file is in write-ahead log mode, so a writer and its readers never wait for each other.
 """
 
 import os
@@ -15,12 +15,11 @@ from typing import Any, NamedTuple, Self
 
 from torch_lifelong.errors import InputError
 
-# So many names go into one query, and so many rows are fetched at a time.
-CHUNK = 500
+CHUNK = 500  # The most names in one query, and the most rows that are fetched at a time.
 
 
 class Changes(NamedTuple):
-    """What happens to one table, in this order."""
+    """The changes to one table, in the order in which they are applied."""
 
     is_cleared: bool
     removed: Iterable[str]
@@ -29,20 +28,20 @@ class Changes(NamedTuple):
 
 
 class Snapshot:
-    """A store at one moment. It never changes, so copies of a model share it.
+    """A read-only view of a store at one moment. It never changes, so copies of a model share it.
 
     Args:
-        path: The file.
-        owner: Is kept alive as long as the snapshot, such as the file's temporary folder.
+        path: The store's file.
+        owner: An object to keep alive as long as the snapshot, such as a temporary folder.
 
     Attributes:
-        generation: What the last writer called its transaction.
+        generation: The identifier that the last writer gave to its transaction.
         sizes: The number of names in each table.
     """
 
     def __init__(self, path: Path, owner: object = None) -> None:
         self.path, self.owner = path.resolve(), owner
-        # A reader that cannot create the log's files cannot lock, and must watch for writers.
+        # In a read-only folder SQLite cannot lock, so writers are noticed by the file's time.
         is_unlocked = not (os.access(path.parent, os.W_OK) or Path(f"{path}-wal").exists())
         self._modified = path.stat().st_mtime_ns if is_unlocked else None
         address = f"{self.path.as_uri()}?{'immutable=1' if is_unlocked else 'mode=rw'}"
@@ -58,44 +57,42 @@ class Snapshot:
         return self
 
     def get(self, table: str, names: Sequence[str]) -> dict[str, bytes]:
-        """Return the values of those of the names that a table has."""
-        found: dict[str, bytes] = {}
+        """Return a table's values for these names. Unknown names are skipped."""
+        values: dict[str, bytes] = {}
         for start in range(0, len(names), CHUNK):
             keys = list(map(_key, names[start : start + CHUNK]))
-            found.update(self._values(table, f"name IN ({','.join('?' * len(keys))})", keys))
-        return found
+            values.update(self._values(table, f"name IN ({','.join('?' * len(keys))})", keys))
+        return values
 
     def items(self, table: str) -> Iterator[tuple[str, bytes]]:
-        """Go through a table in order."""
-        for start in range(0, self._last(table), CHUNK):
+        """Iterate over a table's names and values in order."""
+        for start in range(0, self._last_rowid(table), CHUNK):
             yield from self._values(table, "rowid > ? AND rowid <= ?", (start, start + CHUNK))
 
     def names(self, table: str, start: int = 0, stop: int | None = None) -> list[str]:
         """Return a slice of a table's names."""
         size = self.sizes[table]
         stop = size if stop is None else min(stop, size)
-        # Until a name is removed its row's number is its position, which spares a scan.
-        where = "WHERE rowid > ?1 ORDER BY rowid LIMIT ?2"
-        where = where if self._last(table) == size else "ORDER BY rowid LIMIT ?2 OFFSET ?1"
-        query = f"SELECT name FROM {_quoted(table)} {where}"
+        if self._last_rowid(table) == size:  # no name was removed, so row ids are positions
+            clause = "WHERE rowid > ?1 ORDER BY rowid LIMIT ?2"
+        else:
+            clause = "ORDER BY rowid LIMIT ?2 OFFSET ?1"
+        query = f"SELECT name FROM {_quoted(table)} {clause}"
         return [_name(key) for (key,) in self._query(query, (start, max(stop - start, 0)))]
 
     def copy_to(self, connection: sqlite3.Connection) -> None:
         """Fill an empty database with this one."""
         self._connection.backup(connection)
-        self._last(next(iter(self.sizes)))  # which notices a writer that could not be locked out
+        self._query("SELECT 1")  # any query raises if a writer changed an unlocked file
 
     def fold_log(self) -> None:
-        """Move the log into the file, as far as other readers allow. Nobody may be writing."""
-        for statement in (
-            "COMMIT",
-            "PRAGMA wal_checkpoint(PASSIVE)",
-            "BEGIN",
-            "SELECT * FROM tables",
-        ):
-            self._query(statement)
+        """Checkpoint the log into the file, as far as readers allow. No writer may be active."""
+        self._query("COMMIT")
+        self._query("PRAGMA wal_checkpoint(PASSIVE)")
+        self._query("BEGIN")
+        self._query("SELECT * FROM tables")  # the first read fixes what the transaction sees
 
-    def _last(self, table: str) -> int:
+    def _last_rowid(self, table: str) -> int:
         return int(self._query(f"SELECT max(rowid) FROM {_quoted(table)}")[0][0] or 0)
 
     def _values(self, table: str, where: str, arguments: Sequence[Any]) -> list[tuple[str, bytes]]:
@@ -116,23 +113,23 @@ class Snapshot:
         except sqlite3.Error as error:
             raise InputError(f"{str(self.path)!r} is damaged or unreadable: {error}.") from error
         finally:
-            if self._modified not in (None, self._modified and self.path.stat().st_mtime_ns):
+            if self._modified is not None and self._modified != self.path.stat().st_mtime_ns:
                 raise InputError(f"{str(self.path)!r} has been updated. Load the model again.")
 
 
 def write(
     path: Path, tables: Mapping[str, Changes], generation: str, start: Snapshot | None = None
 ) -> None:
-    """Change a store in one transaction. A new one may ``start`` as a copy of another."""
+    """Change a store in one transaction. With ``start``, a new store begins as a copy of it."""
     is_new = not path.exists()
     try:
         with closing(_connect(path.resolve().as_uri())) as connection:
-            # A new file is of no use until it is whole, so it needs no log.
+            # Nothing refers to a new file until it is complete, so it needs no log.
             connection.execute(f"PRAGMA journal_mode = {'OFF' if is_new else 'WAL'}")
             if start:
                 start.copy_to(connection)
             connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA secure_delete = ON")  # so that what is forgotten is gone
+            connection.execute("PRAGMA secure_delete = ON")  # overwrites forgotten tasks' data
             connection.execute("BEGIN IMMEDIATE")
             connection.execute("CREATE TABLE IF NOT EXISTS tables (name, size, generation)")
             for (name,) in connection.execute("SELECT name FROM tables").fetchall():

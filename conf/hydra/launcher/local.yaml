@@ -1,4 +1,4 @@
-# All the runs of a --multirun at once on this machine, through submitit.
+# Start all the runs of a --multirun at once on this machine, through submitit.
 defaults:
   - submitit_local
   - _self_

@@ -1,4 +1,5 @@
-# One Slurm job for each run of a --multirun, sized by the trainer, and requeued when time is up.
+# Submit one Slurm job for each run of a --multirun. The trainer's keys set the size of a job, and
+# a job is requeued when it reaches its time limit.
 defaults:
   - submitit_slurm
   - _self_
@@ -9,7 +10,7 @@ tasks_per_node: ${lifelong.per_node:${trainer.devices}}
 gpus_per_node: ${lifelong.per_node:${trainer.devices},${trainer.accelerator}}
 cpus_per_task: 4
 timeout_min: 240
-signal_delay_s: 120 # the warning must leave time for one task and a save
+signal_delay_s: 120 # This must leave time to finish one task and save a checkpoint.
 max_num_timeout: 20
 additional_parameters:
   requeue: true

@@ -10,7 +10,7 @@ from torch_lifelong.learners.auto.fitting import Fit
 from torch_lifelong.learners.auto.heads import Heads, Prior
 from torch_lifelong.learners.auto.links import IDENTITY, LINKS
 from torch_lifelong.learners.auto.terms import Design, Term
-from torch_lifelong.numerics.batches import batches, totals, unpadded
+from torch_lifelong.numerics.batches import batches, group_sums, unpadded
 
 pytestmark = pytest.mark.usefixtures("seeded")
 close = torch.testing.assert_close
@@ -72,7 +72,7 @@ def fitted(n_tasks, n_rows, steps=8):
 
 def test_the_shared_weights_are_those_of_generalised_least_squares():
     fit, heads = fitted(6, 4)
-    noise = (fit.prior.noise[0] * heads.factors[0] / heads.trust).flatten().diag()
+    noise = (fit.prior.noise[0] * heads.factors[0] / heads.robust_weights).flatten().diag()
     sizes = heads.factors[1, :, 0] * fit.prior.root[0, 0] ** 2
     covariance = noise + torch.block_diag(*(size * torch.ones(4, 4).to(size) for size in sizes))
     p, y = heads.p.flatten(0, 1), heads.y.flatten()
@@ -111,4 +111,4 @@ def test_batches_hold_each_row_once_and_little_padding(seed):
 def test_totals_are_sums_by_group():
     values, groups = normal(50, 2), torch.randint(1, 9, (50,))
     expected = [values[groups == group].sum(0) for group in range(groups.max() + 1)]
-    close(totals(values, groups), torch.stack(expected))
+    close(group_sums(values, groups, len(expected)), torch.stack(expected))

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto import drift, intervals, rows, stacking, trees
-from torch_lifelong.learners.auto.outliers import fences_of, weights_of
+from torch_lifelong.learners.auto.outliers import outlier_bounds_of, weights_of
 
 close = torch.testing.assert_close
 
@@ -103,7 +103,7 @@ def test_error_sizes_are_the_quantiles_of_many_rows_and_students_for_none(level,
 
 def kept(n):
     steps = torch.arange(float(n))
-    return rows.Kept(steps[:, None], steps, torch.zeros(n))
+    return rows.TaskRows(steps[:, None], steps, torch.zeros(n))
 
 
 @pytest.mark.parametrize(
@@ -123,8 +123,10 @@ def test_thinning_in_time_keeps_the_latest_rows():
     assert thinned[0] < 100
 
 
-def test_a_slip_is_beyond_the_fences_and_a_long_tail_is_not(random):
+def test_a_typing_error_is_out_of_bounds_and_a_long_tail_is_not(random):
     x = np.c_[random.normal(size=500), random.lognormal(0, 2, 500), random.random(500) < 0.004]
     x[7, 0], x[9, 2] = 1000, 1
     x = torch.tensor(x)
-    assert (weights_of(Schema(), fences_of(Schema(), x), x) == 0).nonzero().tolist() == [[7]]
+    assert (weights_of(Schema(), outlier_bounds_of(Schema(), x), x) == 0).nonzero().tolist() == [
+        [7]
+    ]

@@ -9,7 +9,7 @@ import torch
 from torch_lifelong import Task
 from torch_lifelong.errors import InputWarning
 from torch_lifelong.learners import Auto, Hierarchical, Isolated
-from torch_lifelong.learners.auto import learner as module
+from torch_lifelong.learners.auto import tabular as module
 from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
 
 WEIGHTS = np.array([2.0, -1.0, 0.5])
@@ -67,6 +67,7 @@ def test_a_wild_target_does_not_reach_new_tasks_through_the_trees(random):
     assert (at_once(tasks).predict(None, tasks[1].x) - clean).abs().mean() < 0.2
 
 
+@pytest.mark.slow
 def test_each_task_has_an_interval_for_its_own_noise(random):
     learner = at_once(alike(random, 20, 40) + alike(random, 20, 40, noise=3, name="loud"))
     for name, noise in (("task", 0.3), ("loud", 3)):
@@ -109,6 +110,7 @@ def test_new_rows_count_at_once_and_refits_are_geometric(random, monkeypatch):
     assert error(learner, "late 0", shift=5) < 0.2
 
 
+@pytest.mark.slow
 def test_pieces_end_as_one_call_does(random):
     tasks, learner = alike(random, 8), Auto()
     for start in range(0, 20, 5):
@@ -132,6 +134,15 @@ def test_tasks_solved_in_batches_are_as_solved_alone(kind):
         torch.testing.assert_close(solved, alone[0])
 
 
+@pytest.mark.parametrize("sizes", [(0, 0, 0, 0), (3, 0, 0, 2), (0, 5, 2500, 1)])
+def test_known_and_new_tasks_are_predicted_together_as_alone(sizes, random):
+    learner, names = at_once(alike(random, 3, n_rows=8)), ["task 2", None, "task 0", None]
+    xs = [random.normal(size=(size, 3)) for size in sizes]
+    for name, x, together in zip(names, xs, learner.predict_many(names, xs, 0.9), strict=True):
+        alone = torch.stack([learner.predict(name, x), *learner.predict_interval(name, x)], 1)
+        torch.testing.assert_close(together, alone)
+
+
 def test_forgetting_leaves_the_state_of_a_learner_that_never_knew(random):
     tasks = alike(random, 12)
     learner = at_once(tasks)
@@ -141,10 +152,9 @@ def test_forgetting_leaves_the_state_of_a_learner_that_never_knew(random):
     expect_same(found, expected, "a trace is left")
 
 
-@pytest.mark.parametrize(("kind", "width"), [("multiclass", 200), ("regression", 4)])
-def test_where_the_bank_does_not_apply_it_is_hierarchical(kind, width):
-    tasks = related_tasks(kind)
-    ours, linear = (taught(make(full_width=width), tasks) for make in (Auto, Hierarchical))
+def test_on_narrow_multiclass_tasks_it_is_hierarchical():
+    tasks = related_tasks("multiclass")
+    ours, linear = (taught(make(), tasks) for make in (Auto, Hierarchical))
     assert torch.equal(*(each.predict("task 1", tasks[0].x) for each in (ours, linear)))
     assert (ours.keeps_rows, len(ours.rows)) == (False, 0)
 

@@ -129,6 +129,7 @@ def test_a_skewed_target_gets_its_mean_and_nothing_negative(random):
     assert model.predict(rows.assign(x=-9), level=0.999).min().min() >= 0
 
 
+@pytest.mark.slow
 def test_rows_count_by_the_ratios_of_their_weights(random):
     rows, level = panel(random, 20, 12)
     truth, rows["w"] = level + rows.x, np.where(rows.pop("step") < 4, 100, 1)
@@ -187,6 +188,7 @@ def roles(shops):
 ROLES = {"time": "day", "parent": "town", "exposure": "size", "weight": "w"}
 
 
+@pytest.mark.slow
 def test_the_keys_give_the_model_that_the_arguments_do(roles, command):
     roles.to_csv("rows.csv", index=False)
     keys = [f"data.{role}={name}" for role, name in ROLES.items()]
@@ -200,6 +202,7 @@ def test_the_keys_give_the_model_that_the_arguments_do(roles, command):
     pd.testing.assert_frame_equal(load("run").predict(roles), expected)
 
 
+@pytest.mark.slow
 def test_an_exported_forecast_is_the_models(roles, tmp_path):
     model = Model(task="shop", target="sold", **ROLES).learn(roles)
     rows = roles[roles.shop == "york"].assign(day=lambda rows: rows.day + 10)
@@ -212,12 +215,12 @@ def test_an_exported_forecast_is_the_models(roles, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cells", "message"),
     [
-        ({"exposure": "size"}, {"size": 0}, "is no exposure"),
-        ({"exposure": "size"}, {"size": None}, "is no exposure"),
-        ({"weight": "w"}, {"w": -1}, "is no weight"),
-        ({"kind": "count"}, {"sold": -1}, "is no count"),
-        ({"kind": "count"}, {"sold": 0.5}, "is no count"),
-        ({"time": "day"}, {"day": None}, "is no time"),
+        ({"exposure": "size"}, {"size": 0}, "is not a valid exposure"),
+        ({"exposure": "size"}, {"size": None}, "is not a valid exposure"),
+        ({"weight": "w"}, {"w": -1}, "is not a valid weight"),
+        ({"kind": "count"}, {"sold": -1}, "is not a valid count"),
+        ({"kind": "count"}, {"sold": 0.5}, "is not a valid count"),
+        ({"time": "day"}, {"day": None}, "is not a valid time"),
         ({"time": "region"}, {}, "must hold numbers or dates"),
         ({"time": "week"}, {}, "week"),
         ({"time": "day", "weight": "day"}, {}, "both the time and the weight"),

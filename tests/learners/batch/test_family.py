@@ -69,6 +69,7 @@ def test_a_setting_or_kind_that_is_not_served_is_refused(command, shops):
         command("train", table, "setting=batch_within_batch")
 
 
+@pytest.mark.slow
 def test_the_pac_bayes_bound_holds_and_says_something():
     tasks = about_a_centre(2100, 60, size=0.3, width=3)
     learner = taught(PACBayes(standardize=False), [task[:40] for task in tasks[:2000]])

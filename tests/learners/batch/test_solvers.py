@@ -61,6 +61,7 @@ def test_the_constrained_lasso_matches_scipy(seed, radius, n_rows):
     assert loss(code) == pytest.approx(best, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "k"), [(4, 2), (60, 4)], ids=["direct", "iterative"])
 def test_the_batch_basis_matches_scipy(d, k):
     draw = normal(0)

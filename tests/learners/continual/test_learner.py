@@ -33,7 +33,7 @@ from torch_lifelong.learners.continual import (
 )
 from torch_lifelong.loop import AtomicCheckpointIO, LifelongModule, TaskCheckpoint
 from torch_lifelong.loop.checkpoints import Stopped
-from torch_lifelong.model.serialization import get_config
+from torch_lifelong.model.persist.serialization import get_config
 from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
 from torch_lifelong.utils.random import seeded
 
@@ -149,6 +149,7 @@ def predictions():
     return taught(made("derpp", ()), TASKS).predict(None, TASKS[0].x)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one():
     for found in on_ranks(predictions, 2):
         torch.testing.assert_close(found, predictions(), rtol=0, atol=1e-4)
@@ -207,6 +208,7 @@ def test_streamed_inputs_give_what_held_ones_do(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_images_are_learned_continued_predicted_and_exported(command, photos):
     settings = "extractor=convnet extractor.channels=8 learner.min_steps=15 learner.lr=0.01"
     command(
@@ -232,6 +234,7 @@ def test_images_are_learned_continued_predicted_and_exported(command, photos):
     assert torch.export.load("e.pt2").module()(inputs).argmax(1).tolist() == [2] * 4
 
 
+@pytest.mark.slow
 def test_each_task_of_texts_has_an_adapter_of_its_own(tiny_models, tmp_path):
     from torch_lifelong.extractors import HuggingFace
 
@@ -280,7 +283,11 @@ def test_adapters_forget_nothing_under_weight_decay_and_batch_norms():
 def test_double_precision_and_a_last_row_of_its_own(mix):
     learner = made(mix, batch_size=23)
     learner.extractor.double()
-    assert taught(learner, OTHERS).predict(None, TASKS[0].x).shape == (24, 9)
+    predictions = taught(learner, OTHERS).predict(None, TASKS[0].x)
+    assert {parameter.dtype for parameter in learner.extractor.parameters()} == {torch.float64}
+    in_single_precision = taught(made(mix, batch_size=23), OTHERS).predict(None, TASKS[0].x)
+    assert predictions.shape == (24, 9)
+    assert torch.allclose(predictions, in_single_precision, atol=0.01)
 
 
 def test_rows_of_tokens_reach_an_embedding():
@@ -298,9 +305,16 @@ def test_rows_of_tokens_reach_an_embedding():
         {"scheduler": "StepLR"},
         {"scheduler": "cosine"},
         {"optimizer": "Muon"},
+        {"optimizer": partial(torch.optim.SparseAdam)},
         {"extractor": nn.LazyLinear(2)},
     ],
 )
 def test_what_would_fail_at_the_first_step_is_refused_at_once(settings):
     with pytest.raises(InputError):
         Continual(**settings)
+
+
+@pytest.mark.parametrize("make", [Continual, Deep])
+def test_a_network_that_fails_is_named_with_the_shape_of_its_batch(make):
+    with pytest.raises(InputError, match=r"extractor failed on a batch of shape \(\d+, 8\)"):
+        make(nn.Linear(3, 2)).learn(TASKS[0])

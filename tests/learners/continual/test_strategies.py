@@ -1,5 +1,7 @@
 """Each penalty against its formula, and each strategy against forgetting."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 import torch
@@ -29,6 +31,7 @@ from torch_lifelong.learners.continual import (
 )
 from torch_lifelong.learners.continual.distillation import herd
 from torch_lifelong.learners.continual.regularisers import fisher
+from torch_lifelong.learners.continual.strategy import check_together
 from torch_lifelong.metrics.scores import present_scores
 from torch_lifelong.testing.fixtures import taught
 
@@ -315,3 +318,37 @@ def test_the_buffer_is_a_uniform_sample_whatever_the_batches():
 def test_what_cannot_work_is_refused(strategies, scenario, message):
     with pytest.raises(InputError, match=message):
         learner(*(make() for make in strategies), scenario=scenario)
+
+
+@pytest.mark.parametrize("scenario", ["task", "class"])
+def test_needs_refuse_the_pairs_that_the_manual_lists(scenario):
+    softmax = {Replay, ERACE, DERpp, AGEM, LwF}
+    rivals = {ICaRL: softmax, FirstTask: {*softmax, EWC, SI, ICaRL}}
+    if scenario == "task":
+        rivals[LoRA] = {*softmax, EWC, SI}
+    kinds = [
+        kind for kind in (*softmax, EWC, SI, ICaRL, FirstTask, LoRA) if scenario in kind.scenarios
+    ]
+    for first, second in combinations(kinds, 2):
+        if first in rivals.get(second, ()) or second in rivals.get(first, ()):
+            with pytest.raises(InputError, match="cannot be combined"):
+                check_together([first(), second()], scenario)
+        else:
+            check_together([first(), second()], scenario)
+
+
+def test_a_users_strategy_is_refused_by_its_needs_or_by_a_name_that_it_excludes():
+    needy = type("Needy", (Strategy,), {"needs": ("softmax",)})
+    picky = type("Picky", (Strategy,), {"excludes": ("EWC",)})
+    with pytest.raises(InputError, match="ICaRL cannot be combined with Needy"):
+        learner(needy(), ICaRL())
+    with pytest.raises(InputError, match="Picky cannot be combined with EWC"):
+        learner(EWC(), picky())
+
+
+def test_a_users_subclass_has_only_the_needs_that_it_declares():
+    plain = type("Plain", (Replay,), {"__module__": __name__})
+    needy = type("Needy", (Replay,), {"__module__": __name__, "needs": ("softmax",)})
+    assert len(learner(ICaRL(), plain()).strategies) == 2
+    with pytest.raises(InputError, match="ICaRL cannot be combined with Needy"):
+        learner(ICaRL(), needy())

@@ -7,7 +7,7 @@ from torch_lifelong import Task
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import MLP
 from torch_lifelong.learners import Deep, FineTuning
-from torch_lifelong.learners.deep.ridge import RidgeHead
+from torch_lifelong.learners.neural.ridge import RidgeHead
 from torch_lifelong.metrics.scores import present_score
 from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
 
@@ -22,6 +22,7 @@ def test_the_head_is_a_ridge_regression_with_true_gradients(shape):
     assert torch.autograd.gradcheck(lambda z: RidgeHead.fit(z, y, 0.3)(z), z)
 
 
+@pytest.mark.slow
 def test_replay_keeps_old_tasks_better_than_fine_tuning():
     random, tasks = np.random.default_rng(0), []
     for name in range(12):

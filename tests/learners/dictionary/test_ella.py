@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,8 @@ from torch_lifelong import Task
 from torch_lifelong.data import synthetic
 from torch_lifelong.learners import ELLA, Isolated
 from torch_lifelong.learners.dictionary.coding import Units
-from torch_lifelong.testing.fixtures import expect_same, saved, taught
+from torch_lifelong.numerics.ridge import weigh_variances
+from torch_lifelong.testing.fixtures import expect_same, related_tasks, saved, taught
 
 
 def dense_basis(learner, tasks):
@@ -36,17 +38,59 @@ def dense_basis(learner, tasks):
 SIZES = [(6, 3, 20, True), (128, 10, 25, False), (80, 2, 20, True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "k", "n_tasks", "dense"), SIZES)
 @pytest.mark.parametrize(("settings", "error"), [({}, 0.03), ({"tolerance": 1e-9}, 1e-6)])
 def test_the_basis_is_the_dense_solution_also_after_a_revisit(
     d, k, n_tasks, dense, settings, error
 ):
     tasks = synthetic.dictionary(n_tasks=n_tasks, n_features=d, n_components=k).tasks()
-    learner = taught(ELLA(k, **settings), [tasks[0][:30], *tasks[1:], tasks[0][30:]])
+    learner = taught(
+        ELLA(k, narrow_width=d, **settings), [tasks[0][:30], *tasks[1:], tasks[0][30:]]
+    )
     assert learner.system.value.is_dense == dense
     expected = dense_basis(learner, tasks)
     gap = learner.shared.value.basis.numpy() - expected
     assert np.linalg.norm(gap) < error * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("d", "k"), [(6, 3), (60, 6)])
+def test_a_batch_of_new_and_returning_tasks_gives_the_dense_solution(d, k):
+    tasks = synthetic.dictionary(n_tasks=12, n_features=d, n_components=k).tasks()
+    learner = taught(ELLA(k, tolerance=1e-9), [task[:30] for task in tasks[:8]])
+    learner.update_many(learner.solve_many([task[30:] for task in tasks[:8]] + tasks[8:]))
+    np.testing.assert_allclose(learner.shared.value.basis, dense_basis(learner, tasks), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["regression", "binary", "multiclass"])
+def test_each_task_is_fitted_as_by_the_formula_on_its_own_summary(kind):
+    tasks = [task[: 12 + 4 * index] for index, task in enumerate(related_tasks(kind, 6, 40))]
+    learner, x = taught(ELLA(2, sparsity=0), tasks), tasks[0].x
+    moments, shared = learner.frame.value, learner.shared.value
+    basis = shared.basis * moments.variance[:-1, None].sqrt()
+    variance = moments.variance[-1] if kind == "regression" else None
+    ridge = learner.ridge * Units.of(len(basis), variance, shared.residuals).slopes
+    for task, predictions in zip(tasks, learner.predict_many(learner.names, [x] * 6), strict=True):
+        design, response = moments.standardise(learner.summaries[task.name])
+        factor, parts = design[1:, 1:], basis[:, 1:]
+        gram = parts.T @ (factor.T @ factor + ridge * torch.eye(len(basis)).double()) @ parts
+        pull = parts.T @ factor.T @ (response[1:] - factor @ basis[:, :1])
+        slopes = basis[:, :1] + parts @ torch.linalg.solve(gram, pull)
+        dof = torch.tensor(len(task) - 1.0).double() if kind == "regression" else None
+        slopes += weigh_variances(factor, response[1:] - factor @ slopes, dof)[0]
+        level = (response[0] - design[0, 1:] @ slopes) / design[0, 0] + moments.mean[-1]
+        expected = learner.likelihood.mean(moments.design(x)[:, 1:] @ slopes + level)
+        torch.testing.assert_close(predictions, expected.to(predictions))
+
+
+def test_a_solution_is_coded_again_if_the_basis_changed_but_the_count_of_updates_did_not():
+    *tasks, last = related_tasks("regression", 7)
+    waiting = taught(ELLA(2), tasks[:5])
+    solution = waiting.solve(last)
+    waiting.forget(tasks[0].name)
+    prompt = taught(deepcopy(taught(waiting, tasks[5:])), [last])
+    waiting.update(solution)
+    expect_same(saved(waiting), saved(prompt), "the old codes were used")
 
 
 @pytest.mark.parametrize("stop", [3, 12])

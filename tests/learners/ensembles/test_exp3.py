@@ -44,6 +44,7 @@ ADVERSARIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ADVERSARIES)
 def test_the_regret_keeps_within_the_bound_with_one_member_for_each_task(name):
     losses, regrets = ADVERSARIES[name], []
@@ -97,6 +98,7 @@ def test_no_bound_is_claimed_for_solutions_that_waited():
     assert certify(learner).bound is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [None, Hierarchical(), OnlineRidge()])
 def test_it_finds_the_member_that_beats_each_task_alone(algorithm):
     random = np.random.default_rng(0)

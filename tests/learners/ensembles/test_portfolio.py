@@ -64,6 +64,7 @@ def test_members_must_be_fresh():
         Portfolio([taught(ELLA(), related_tasks("regression", 1))])
 
 
+@pytest.mark.slow
 def test_members_are_chosen_on_the_command_line(command):
     command(
         "train",

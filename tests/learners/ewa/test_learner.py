@@ -29,6 +29,7 @@ class Sign(Head):
         return state + 0.1 * z * (y - (state * z).sum(-1)).sign()[..., None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "learner",
     [
@@ -109,6 +110,7 @@ def test_the_samplers_match_the_posterior_on_a_grid(head, settings):
     assert (found - mass_near_the_mode(grid, torch.full_like(exact, 1 / 5000))).abs().max() > 0.2
 
 
+@pytest.mark.slow
 def test_the_default_nears_the_oracle_on_the_papers_simulation():
     runs = [
         row_losses(synthetic.dictionary(seed=s), OnlineGradient(0.1), s, False) for s in range(3)

@@ -10,6 +10,7 @@ from torch_lifelong.learners import ELLA, Hierarchical
 from torch_lifelong.testing.fixtures import WIDTH, related_tasks, taught
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [Hierarchical, ELLA])
 @pytest.mark.parametrize("kind", ["regression", "binary", "multiclass"])
 @settings(max_examples=3)
@@ -48,6 +49,7 @@ def random_coefficients(n_tasks, n_rows, seed=0):
     return [Task(str(t), x[t], y[t]) for t in range(n_tasks)]
 
 
+@pytest.mark.slow
 def test_one_pass_finds_what_batch_maximum_likelihood_does():
     tasks = random_coefficients(200, 8)
     learner = taught(Hierarchical(), tasks)
@@ -69,6 +71,7 @@ def test_one_pass_finds_what_batch_maximum_likelihood_does():
     assert np.allclose(prior.mean[:, 0], best[3:], atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0.5, 0.9])
 def test_intervals_cover_as_they_say_for_known_and_unseen_tasks(level):
     tasks = random_coefficients(500, 25)

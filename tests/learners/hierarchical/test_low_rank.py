@@ -32,6 +32,7 @@ def embeddings(n_tasks, n_rows, width=384):
     ]
 
 
+@pytest.mark.slow
 def test_the_wide_hierarchical_learner_keeps_the_rules():
     check_learner(Hierarchical(full_width=2))
 
@@ -95,12 +96,22 @@ def test_backbones_predict_each_row_as_online_ridge_does():
     x, y = random.normal(size=(12, 30)), random.normal(size=12)
     z = (x - x.mean(0)) / np.sqrt(x.var(0).sum())
     expected = OnlineRidge(0.5).run(np.column_stack([z, np.ones(12)]), y).predictions
-    learner = EWALL(Backbones({"only": 30}), OnlineRidge(0.5))
+    learner = EWALL(Backbones({"only": 30}, combine=False), OnlineRidge(0.5))
     assert torch.allclose(learner.learn(Task("a", x, y)).online_predictions, expected)
 
 
+@pytest.mark.slow
 def test_ewa_ll_over_backbones_keeps_the_rules():
     class Chooser(EWALL):
         is_baseline = True  # with every column in some member, it has nothing to find
 
     check_learner(Chooser(Backbones({"a": 1, "b": 2})))
+
+
+@pytest.mark.parametrize("make", [Hierarchical, ELLA])
+def test_a_wide_task_that_returns_adds_its_rows(make):
+    x = torch.randn(60, 210, generator=torch.Generator().manual_seed(0)).double()
+    task, learner = Task("a", x, x[:, 0] > 0, "binary"), make()
+    learner.learn(task[:30])
+    learner.learn(task[30:])
+    assert ((learner.predict("a", x) > 0.5) == (x[:, 0] > 0)).double().mean() > 0.9

@@ -19,6 +19,7 @@ from torch_lifelong.utils.random import RandomStream
 TWO = [[1.0, 0.0], [0.0, 1.0]]
 
 
+@pytest.mark.slow
 def test_the_learned_prior_more_than_halves_the_late_regret():
     totals = np.zeros(2)
     for seed in range(3):
@@ -31,6 +32,7 @@ def test_the_learned_prior_more_than_halves_the_late_regret():
     assert totals[0] < totals[1] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_supervised_tasks_help_a_bandit_which_then_helps_prediction(kind):
     tasks = related_tasks(kind, 16, 100)
@@ -147,6 +149,7 @@ def test_bad_features_are_refused(x):
         taught(Hierarchical(), [Task("a", TWO, [1, 2])]).start("b").act(x)
 
 
+@pytest.mark.slow
 def test_a_multiclass_table_is_played_in_part_as_bandits(command, shops, tmp_path):
     shops["sold"] = np.array(["low", "mid", "top"])[np.digitize(shops.price, [3.5, 6.5])]
     shops.to_csv(tmp_path / "t.csv", index=False)

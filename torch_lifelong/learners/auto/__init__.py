@@ -1,1 +1,1 @@
-"""A bank of shared representations under small heads per task."""
+"""The default learner: an ensemble of mixed models and boosted trees, with a head for each task."""

@@ -1,6 +1,7 @@
-"""The columns that all members of the bank draw on, as one refit placed them."""
+"""The basis: the columns, computed from a row, from which every member builds its design."""
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -9,140 +10,139 @@ from torch import Tensor
 from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import drift
 
-COSINES, MOST_CURVES, QUANTILES = 10, 16, 16
-MOST_PARENTS, SHARED_KNOTS, OWN_KNOTS = 200, 32, 24
-# Times that so many rows share get shocks of their own. Otherwise two processes mimic those
-# shocks, by huge weights that cancel, and then forecast wildly.
-CROWD, MOST_MOMENTS = 4, 160
-# The column of all other parents. If no row has one, it keeps the variance between parents.
-OTHER = -1
+COSINES = 10  # The number of cosine columns in the curve of one feature.
+QUANTILES = 16  # The number of equally likely intervals into which a curved feature is cut.
+MAX_PARENTS = 200  # The number of the commonest parents that get an indicator column.
+SHARED_KNOTS = 32  # The most knots of a process in time that all tasks share.
+OWN_KNOTS = 24  # The most knots of a task's own process in time.
+# With this many rows per time on average, the latest MAX_MOMENTS times each get an indicator.
+# Otherwise two processes mimic such shocks by huge weights that cancel, and then forecast wildly.
+ROWS_PER_MOMENT, MAX_MOMENTS = 4, 160
+OTHER = -1  # The code of any other parent. Its column gives a new parent the prior variance.
 
 
 class Parts(NamedTuple):
-    """Which of the basis's columns are what. Column 0 is the constant."""
+    """The positions of each kind of column in the basis. Column 0 is the constant."""
 
     linear: range
-    curves: range  # ``COSINES`` for each curved column
+    curves: range  # a logarithm and ``COSINES`` cosines for each curved feature
     parents: range
     seasons: range
     shared_time: range  # three processes of equal width
     own_time: range
-    moments: range
+    moments: range  # indicators of single times
 
 
 class Basis(NamedTuple):
-    """Maps rows to standardised columns, cosines of them, groups, seasons and processes in time."""
+    """Maps rows to standardised features, their curves, parents, seasons and processes in time."""
 
-    used: Tensor  # (k,) the columns of x that are features, and not constant
+    used: Tensor  # (k,) the columns of x that are features and are not constant
     is_time: Tensor  # (k,)
-    sources: Tensor  # (k,) equal for the indicators of one category
-    varies: Tensor  # (k,) whether a column varies within tasks
-    fences: Tensor  # (2, d) beyond which a cell is taken for a slip
-    mean_weight: Tensor
-    units: Tensor  # (2, k) the mean and the standard deviation
-    curved: Tensor  # (c,) positions among the used columns
-    quantiles: Tensor  # (c, QUANTILES + 1) of those, standardised
-    logarithms: Tensor  # (3, c) where one starts, its mean, and its scale or 0 if it is not skewed
-    parents: Tensor  # (g,) codes, of which the last is ``OTHER``
-    clock: Tensor  # (3,) the first time, the span and the memory of shocks; or none
-    knots: Tensor
-    no_knots: Tensor  # zeros, in place of a new task's own
-    frequencies: Tensor
-    moments: (
-        Tensor  # the latest times, if there are more than knots, and last infinity for new ones
-    )
+    sources: Tensor  # (k,) the table's column; the indicators of one category share a source
+    varies: Tensor  # (k,) whether a feature varies within tasks
+    outlier_bounds: Tensor  # (2, d) a cell outside these is treated as a data-entry error
+    mean_weight: Tensor  # the mean of the rows' weights
+    units: Tensor  # (2, k) each feature's mean and standard deviation
+    curved: Tensor  # (c,) the positions in ``used`` of features with over two distinct values
+    quantiles: Tensor  # (c, QUANTILES + 1) of those features, standardised
+    logarithms: Tensor  # (3, c) the origin, mean and factor of their logs; 0 factor if not skewed
+    parents: Tensor  # (g,) the parents' codes, of which the last is ``OTHER``
+    clock: Tensor  # (3,) the first time, the span and the decay time of shocks; empty if no time
+    knots: Tensor  # of the shared processes
+    no_knots: Tensor  # zeros, which stand in for the knots of a new task
+    frequencies: Tensor  # of the seasons
+    moments: Tensor  # the times that have an indicator, and then infinity for any new time
 
     @classmethod
     def fit(
-        cls, schema: Schema, x: Tensor, times: Tensor, tasks: Tensor, values: Tensor, fences: Tensor
+        cls,
+        schema: Schema,
+        x: Tensor,
+        times: Tensor,
+        tasks: Tensor,
+        values: Tensor,
+        outlier_bounds: Tensor,
     ) -> "Basis":
-        """Place the columns for rows that come task by task. ``values`` show any seasons."""
+        """Fit a basis to rows that are sorted by task. Seasons are looked for in ``values``."""
         d, is_given = x.shape[1], x != MISSING
         x = x.where(is_given, x.sum(0) / is_given.sum(0).clamp_min(1))
-        time, *roles = (None if each is None else each % d for each in schema.roles)
+        time, *roles = (-1 if column is None else column % d for column in schema.roles)
         sources = [*range(-1, len(schema.sources) - d - 1, -1), *schema.sources]
-        moving = (x.amax(0) - x.amin(0) > 1e-12 * x.abs().amax(0)).tolist()
-        used = tasks.new_tensor([j for j in range(d) if moving[j] and j not in roles])
+        has_spread = (x.amax(0) - x.amin(0) > 1e-12 * x.abs().amax(0)).tolist()
+        used = tasks.new_tensor([j for j in range(d) if has_spread[j] and j not in roles])
         ordered = x[:, used].sort(0).values
         mean = ordered.mean(0)
         std = (ordered - mean).square().mean(0).sqrt()
         std = std.where(std > 0, 1.0)
         ordered = (ordered - mean) / std
-        distinct = (ordered.diff(dim=0) > 0).sum(0) + 1
-        curved = (distinct > 2).nonzero()[:, 0]
+        n_distinct = (ordered.diff(dim=0) > 0).sum(0) + 1
+        curved = (n_distinct > 2).nonzero()[:, 0]
         ranks = torch.linspace(0, len(x) - 1, QUANTILES + 1, device=x.device).round().long()
         quantiles = ordered[ranks][:, curved].T
         low, middle, high = quantiles[:, [1, QUANTILES // 2, -2]].T
-        skewed = (high - middle > 1.7 * (middle - low)) & (used[curved] != _or(time))
-        # Where a log-normal with these quantiles starts, as standardising has hidden zero.
-        floors = (low * high - middle.square()) / (low + high - 2 * middle).clamp_min(1e-9)
+        is_skewed = (high - middle > 1.7 * (middle - low)) & (used[curved] != time)
+        # Standardising has hidden zero, so take the origin of a log-normal with these quantiles.
+        origins = (low * high - middle.square()) / (low + high - 2 * middle).clamp_min(1e-9)
         lowest = quantiles[:, 0]
-        floors = floors.minimum(
-            lowest - (0.003 * (high - lowest)).clamp_min(0.02 * (middle == lowest) + 1e-6)
-        )
-        logs = (ordered[:, curved] - floors).log()
-        inside = tasks.diff() == 0
-        changes = (x[:, used].diff(dim=0) != 0) & inside[:, None]
+        margins = (0.003 * (high - lowest)).clamp_min(0.02 * (middle == lowest) + 1e-6)
+        origins = origins.minimum(lowest - margins)
+        logs = (ordered[:, curved] - origins).log()
+        log_factors = is_skewed / (logs - logs.mean(0)).square().mean(0).sqrt()
+        is_same_task = tasks.diff() == 0
+        changes = (x[:, used].diff(dim=0) != 0) & is_same_task[:, None]
 
         codes, counts = schema.column("parent", x, 0).unique(return_counts=True)
         codes = codes[counts.argsort(descending=True, stable=True)]
-        codes = codes[codes != 0][:MOST_PARENTS]
+        codes = codes[codes != 0][:MAX_PARENTS]
         clock = knots = no_knots = frequencies = moments = times[:0]
         first, span = times.min(), times.max() - times.min()
         if span > 0:
             times = (times - first) / span
-            most = min(int(tasks.bincount().max()), len(times.unique()))
+            distinct = times.unique()
+            times_per_task = min(int(tasks.bincount().max()), len(distinct))
             memory = drift.typical_step(times) ** 0.5 / 2
             clock = times.new_tensor([float(first), float(span), memory])
-            no_knots = times.new_zeros(min(most + 1, OWN_KNOTS) + 1)
-            knots = drift.knots_of(times, min(len(times.unique()) + 1, SHARED_KNOTS))
+            no_knots = times.new_zeros(min(times_per_task + 1, OWN_KNOTS) + 1)
+            knots = drift.knots_of(times, min(len(distinct) + 1, SHARED_KNOTS))
             frequencies = drift.find_seasons(times, tasks, values)
-            if SHARED_KNOTS <= len(distinct := times.unique()) <= len(times) / CROWD:
-                moments = torch.cat([distinct[-MOST_MOMENTS:], times.new_tensor([math.inf])])
+            if SHARED_KNOTS <= len(distinct) <= len(times) / ROWS_PER_MOMENT:
+                moments = torch.cat([distinct[-MAX_MOMENTS:], times.new_tensor([math.inf])])
         return cls(
-            used,
-            used == _or(time),
-            tasks.new_tensor(sources)[used],
-            changes.any(0) | ~inside.any(),
-            fences,
-            schema.column("weight", x).mean().clamp_min(1e-300),
-            torch.stack([mean, std]),
-            curved,
-            quantiles,
-            torch.stack(
-                [floors, logs.mean(0), skewed / (logs - logs.mean(0)).square().mean(0).sqrt()]
-            ),
-            torch.cat([codes, torch.full_like(codes[:1], OTHER)]),
-            clock,
-            knots,
-            no_knots,
-            frequencies,
-            moments,
+            used=used,
+            is_time=used == time,
+            sources=tasks.new_tensor(sources)[used],
+            varies=changes.any(0) | ~is_same_task.any(),
+            outlier_bounds=outlier_bounds,
+            mean_weight=schema.column("weight", x).mean().clamp_min(1e-300),
+            units=torch.stack([mean, std]),
+            curved=curved,
+            quantiles=quantiles,
+            logarithms=torch.stack([origins, logs.mean(0), log_factors]),
+            parents=torch.cat([codes, torch.full_like(codes[:1], OTHER)]),
+            clock=clock,
+            knots=knots,
+            no_knots=no_knots,
+            frequencies=frequencies,
+            moments=moments,
         )
 
     @property
     def n_knots(self) -> int:
-        """How many a task has."""
+        """The number of knots of a task's own processes."""
         return len(self.no_knots)
 
     def parts(self) -> Parts:
-        """Say where each kind of column is."""
+        """Return the positions of each kind of column."""
         widths = [len(self.used), len(self.curved) * (COSINES + 1), len(self.parents)]
-        widths += [
-            2 * len(self.frequencies),
-            3 * len(self.knots),
-            3 * self.n_knots,
-            len(self.moments),
-        ]
-        ends = [1 + sum(widths[:index]) for index in range(len(widths) + 1)]
+        in_time = [2 * len(self.frequencies), 3 * len(self.knots), 3 * self.n_knots]
+        ends = list(accumulate([*widths, *in_time, len(self.moments)], initial=1))
         return Parts(*map(range, ends, ends[1:]))
 
     def widened(self, positions: Tensor, width: int) -> "Basis":
-        """Return the same basis for wider rows, in which its columns lie at ``positions``."""
-        fences = self.fences.new_tensor([[-math.inf], [math.inf]]).expand(-1, width)
-        return self._replace(
-            used=positions[self.used], fences=fences.index_copy(1, positions, self.fences)
-        )
+        """Return the same basis for wider rows, in which the old columns are at ``positions``."""
+        bounds = self.outlier_bounds.new_tensor([[-math.inf], [math.inf]]).expand(-1, width)
+        bounds = bounds.index_copy(1, positions, self.outlier_bounds)
+        return self._replace(used=positions[self.used], outlier_bounds=bounds)
 
     def own_knots(self, times: Tensor) -> Tensor:
         """Return the knots ``(B, m)`` of tasks whose rows have these times ``(B, n)``."""
@@ -151,48 +151,38 @@ class Basis(NamedTuple):
         return drift.knots_of((times - self.clock[0]) / self.clock[1], self.n_knots - 1)
 
     def flattened(self, base: Tensor, seen: Tensor) -> Tensor:
-        """Return the columns with curves that are flat beyond the range of some rows."""
-        parts, lines = self.parts(), 1 + self.curved
-        curves = self._curves(base[..., lines].clamp(*seen[:, lines].aminmax(dim=0)))
-        curves[..., :: COSINES + 1] = base[
-            ..., parts.curves.start : parts.curves.stop : COSINES + 1
-        ]
-        return torch.cat(
-            [base[..., : parts.curves.start], curves, base[..., parts.curves.stop :]], -1
-        )
+        """Return ``base`` with its cosines held constant outside the range of the rows ``seen``."""
+        linear, span = 1 + self.curved, self.parts().curves
+        curves = self._curves(base[..., linear].clamp(*seen[:, linear].aminmax(dim=0)))
+        curves[..., :: COSINES + 1] = base[..., span.start : span.stop : COSINES + 1]  # the logs
+        return torch.cat([base[..., : span.start], curves, base[..., span.stop :]], -1)
 
     def __call__(self, x: Tensor, parents: Tensor, times: Tensor, knots: Tensor) -> Tensor:
         """Return ``(B, n, columns)`` for rows ``(B, n, d)``, with their parents and times."""
-        given = x[..., self.used]
-        linear = ((given - self.units[0]) / self.units[1]).where(given != MISSING, 0.0)
-        found = [torch.ones_like(times)[..., None], linear, self._curves(linear[..., self.curved])]
+        features = x[..., self.used]
+        linear = ((features - self.units[0]) / self.units[1]).where(features != MISSING, 0.0)
+        parts = [torch.ones_like(times)[..., None], linear, self._curves(linear[..., self.curved])]
         parents = parents.where((parents[..., None] == self.parents).any(-1), OTHER)
-        found.append((parents[..., None] == self.parents).to(x))
+        parts.append((parents[..., None] == self.parents).to(x))
         if self.clock.shape[0]:
             times, memory = (times - self.clock[0]) / self.clock[1], self.clock[2]
-            found.append(drift.seasons(times, self.frequencies))
-            found += [drift.processes(times, each, memory) for each in (self.knots, knots)]
+            parts.append(drift.seasons(times, self.frequencies))
+            parts += [drift.processes(times, at, memory) for at in (self.knots, knots)]
             hits = (times[..., None] - self.moments).abs() < 1e-9
             is_new = ~hits.any(-1, keepdim=True) & (times[..., None] > self.moments[:1].sum())
-            found.append((hits | is_new & self.moments.isinf()).to(x))
-        return torch.cat(found, -1)
+            parts.append((hits | is_new & self.moments.isinf()).to(x))
+        return torch.cat(parts, -1)
 
     def _curves(self, values: Tensor) -> Tensor:
-        """Return a logarithm and cosines of each, on a scale halfway between rank and value."""
+        """Return each feature's logarithm, and its cosines on a scale between rank and value."""
         starts, steps = self.quantiles[:, :-1], self.quantiles.diff(dim=1)
-        moved = values[..., None] - starts
-        # Tied quantiles are passed halfway at the tie itself.
-        ramps = torch.where(steps > 0, moved / steps.clamp_min(1e-300), moved * 1e9 + 0.5)
+        beyond = values[..., None] - starts
+        # An interval between tied quantiles is a step, which is half passed at the tie itself.
+        ramps = torch.where(steps > 0, beyond / steps.clamp_min(1e-300), beyond * 1e9 + 0.5)
         share = (steps / steps.sum(1, keepdim=True) + 1 / QUANTILES) / 2
-        scale = (ramps.clamp(0, 1) * share).sum(-1, keepdim=True)
+        position = (ramps.clamp(0, 1) * share).sum(-1, keepdim=True)
         order = torch.arange(1, COSINES + 1, device=values.device).to(values)
-        floors, centres, scales = self.logarithms
-        logs = (
-            (values - floors).maximum((self.quantiles[:, 0] - floors) / 2).log() - centres
-        ) * scales
-        cosines = (math.pi * scale * order).cos() * order**-1.3
-        return torch.cat([logs[..., None], cosines], -1).flatten(-2)
-
-
-def _or(index: int | None) -> int:
-    return -1 if index is None else index
+        cosines = (math.pi * position * order).cos() * order**-1.3
+        origins, means, factors = self.logarithms
+        logs = (values - origins).maximum((self.quantiles[:, 0] - origins) / 2).log()
+        return torch.cat([((logs - means) * factors)[..., None], cosines], -1).flatten(-2)

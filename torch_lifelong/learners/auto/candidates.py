@@ -1,4 +1,4 @@
-"""Fit each representation to a sample, and have it predict the sample's rows as if unseen."""
+"""Fitting each candidate member to a sample, and predicting the sample's rows out of fold."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.learners.auto.bank import ALONE, KNOWN, LATER, NEW
+from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, LATER, NEW
 from torch_lifelong.learners.auto.fitting import TASK_FOLDS, Fit
 from torch_lifelong.learners.auto.links import IDENTITY, LINKS, LOG, LOG_NORMAL, LOGIT
 from torch_lifelong.learners.auto.member import Member
@@ -14,59 +14,57 @@ from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.stacking import log_density
 from torch_lifelong.learners.auto.terms import Design, Designs, pairs_of, without_curves
 
-ROWS_FOR_CURVES = 30
-# Steps of a fit and of a quick one, and those that a fit goes on for once rows are hidden from it.
-STEPS, QUICK_STEPS, FURTHER_STEPS = 8, 5, 1
-# The gain of logarithms, in nats a row, at which the plain scale gets no interactions.
-CLEAR_GAIN = 0.2
+ROWS_FOR_CURVES = 30  # With fewer rows than this, no curves or logarithms are tried.
+STEPS, QUICK_STEPS = 8, 5  # The iterations of a full fit, and of a quick one.
+FOLD_STEPS = 1  # The further iterations of a full fit once a fold's rows are hidden from it.
+CLEAR_GAIN = 0.2  # If logs gain this many nats a row, the plain scale gets no interactions.
 
 
 class Candidate(NamedTuple):
-    """A fitted member, and the evidence on it."""
+    """A fitted member, with its out-of-fold predictions."""
 
     member: Member
-    held_out: Tensor  # (3, n, 2) the means and variances of the sample's rows, in each case
-    effects: Tensor  # of the shared terms that are single columns of the basis
-    curves: dict[int, list[Tensor]]  # the shared scores that went with the held-out cases
+    held_out: Tensor  # (3, n, 2) each row's mean and variance in the cases KNOWN, LATER and NEW
+    effects: Tensor  # the shared weights of the terms that are single columns of the basis
+    curves: dict[int, list[Tensor]]  # the shared scores in LATER, in NEW and then in each row fold
     design: Design
 
 
 def candidates(sample: Sample) -> dict[str, Candidate]:
-    """Fit all that apply. The one that shares nothing is last."""
+    """Fit every candidate that suits the sample. ``ALONE``, which shares nothing, is last."""
     y, likelihood = sample.y, sample.likelihood
     link = IDENTITY if likelihood.is_gaussian else LOGIT if likelihood.has_classes else LOG
-    found = {"linear": _fit(sample, _designs(sample, link).linear(), link)}
-    gain = -math.inf  # of logarithms, in nats a row
+    fitted = {"linear": _fit(sample, _designs(sample, link).linear(), link)}
+    gain = -math.inf  # of modelling the target's logarithm, in nats a row
     if len(y) >= ROWS_FOR_CURVES:
         if link == IDENTITY and y.min() >= 0 and y.max() > 2 * y.min():
             logs = _fit(sample, _designs(sample, LOG_NORMAL).linear(), LOG_NORMAL)
-            gain = _log_density(sample, logs) - _log_density(sample, found["linear"])
-        found |= _curved(sample, link, found["linear"], interact=gain < CLEAR_GAIN)
-    # Growth in proportion shows in a forecast more than between the rows seen.
+            gain = _log_density(sample, logs) - _log_density(sample, fitted["linear"])
+        fitted |= _curved(sample, link, fitted["linear"], interact=gain < CLEAR_GAIN)
+    # With a time, accept a small loss: proportional growth matters more in a forecast.
     if gain > (-0.5 if sample.later.any() else 0.0):
-        family = {"linear": logs} | _curved(sample, LOG_NORMAL, logs, interact=True)
-        found |= {f"{name} in logs": each for name, each in family.items()}
+        in_logs = {"linear": logs} | _curved(sample, LOG_NORMAL, logs, interact=True)
+        fitted |= {f"{name} in logs": candidate for name, candidate in in_logs.items()}
     if link == IDENTITY:
-        found[ALONE] = _fit(sample, _designs(sample, link).alone(), link)
-    return found
+        fitted[ALONE] = _fit(sample, _designs(sample, link).alone(), link)
+    return fitted
 
 
 def _designs(sample: Sample, link: int) -> Designs:
     return Designs(sample.basis, in_logs=link != IDENTITY)
 
 
-def _curved(
-    sample: Sample, link: int, linear: Candidate, *, interact: bool
-) -> dict[str, Candidate]:
+def _curved(sample: Sample, link: int, linear: Candidate, interact: bool) -> dict[str, Candidate]:
+    """Fit the candidates that build on the linear one: curves, interactions and drift."""
     designs = _designs(sample, link)
     curves = _fit(sample, designs.curves(designs.ranked(sample.base, linear.effects)), link)
-    found = {"curves": curves}
+    fitted = {"curves": curves}
     if interact:
         design = designs.interactions(designs.ranked(sample.base, curves.effects), curves.design)
-        found["interactions"] = _fit(sample, design, link, curves)
+        fitted["interactions"] = _fit(sample, design, link, curves)
     if sample.later.any() and (lines := without_curves(curves.design)) != curves.design:
-        found["drift"] = _fit(sample, lines, link)
-    return found
+        fitted["drift"] = _fit(sample, lines, link)
+    return fitted
 
 
 def _log_density(sample: Sample, candidate: Candidate) -> float:
@@ -74,15 +72,16 @@ def _log_density(sample: Sample, candidate: Candidate) -> float:
 
 
 def _unfitted(sample: Sample, link: int, earlier: Candidate | None) -> tuple[Member, Tensor]:
-    """Return a member with only its units and bounds, and the variance of its scores."""
+    """Return a member with only its units, curve and bounds, and the variance of its scores."""
     y, base = sample.y, sample.base
-    centre, scale, level, variance, highest = 0.0, 1.0, 0.0, 1.0, math.inf
+    centre, scale = 0.0, 1.0  # of the target
+    level, variance, highest = 0.0, 1.0, math.inf  # of the scores
     if link == IDENTITY:
         centre = float(y.median())
-        apart = (y - centre).abs()
-        # One wild target must not set the scale.
-        scale = float(apart.clamp_max(10 * apart.quantile(0.9)).square().mean().sqrt())
-        scale = scale or float(apart.max()) or abs(centre) or 1.0
+        distances = (y - centre).abs()
+        # Clip the distances, so that one extreme target does not set the scale.
+        scale = float(distances.clamp_max(10 * distances.quantile(0.9)).square().mean().sqrt())
+        scale = scale or float(distances.max()) or abs(centre) or 1.0
     elif link != LOGIT:
         if link == LOG_NORMAL and y.min() == 0:
             centre = -float(y[y > 0].quantile(0.1))
@@ -96,77 +95,70 @@ def _unfitted(sample: Sample, link: int, earlier: Candidate | None) -> tuple[Mem
     low, high = torch.cat([base, (base @ curve)[:, None]], 1).aminmax(dim=0)
     margin = torch.full_like(low, math.inf)
     margin[-1] = 0
-    if link in (LOG, LOG_NORMAL):  # where a line that goes on would be raised to a power
+    if link in (LOG, LOG_NORMAL):  # limit extrapolation, which would be exponentiated
         lines = 1 + (~sample.basis.is_time).nonzero()[:, 0]
         margin[lines] = 0.1 * (high - low)[lines]
-    units, bounds = (
-        y.new_tensor([centre, scale, level, highest]),
-        torch.stack([low - margin, high + margin]),
-    )
+    units = y.new_tensor([centre, scale, level, highest])
+    bounds = torch.stack([low - margin, high + margin])
     return Member(y.new_zeros(link), units, curve, bounds, *[y[:0]] * 9), y.new_tensor(variance)
 
 
-def _laid_out(member: Member, design: Design) -> Member:
+def _with_design(member: Member, design: Design) -> Member:
     shared, own = design.shared, design.correlated + design.own
     return member._replace(shared=pairs_of(shared, member.units), own=pairs_of(own, member.units))
 
 
-def _adopted(member: Member, fit: Fit) -> Member:
+def _with_fit(member: Member, fit: Fit) -> Member:
+    """Return the member with the design, shared weights and prior of a fit."""
     factors = [torch.stack([heads.noise, heads.factors[1]]) for heads in fit.heads]
     typical = torch.cat(factors, 1).log().mean((1, 2)).exp()
-    member = _laid_out(member, fit.design)
-    return member._replace(
-        beta=fit.beta, beta_root=fit.root, typical=typical, **fit.prior._asdict()
-    )
+    member = _with_design(member, fit.design)._replace(**fit.prior._asdict())
+    return member._replace(beta=fit.beta, beta_root=fit.root, typical=typical)
 
 
 def _fit(sample: Sample, design: Design, link: int, earlier: Candidate | None = None) -> Candidate:
+    """Fit one design. The shared score of an ``earlier`` candidate becomes the column ``CURVE``."""
     member, variance = _unfitted(sample, link, earlier)
-    exposures, layout = sample.padded(sample.exposure), sample.layout
-    weights = [sample.weights[each.rows] * each.real for each in layout]
-    heads = map(
-        _laid_out(member, design).heads, sample.bases, sample.padded(sample.y), exposures, weights
-    )
+    targets, exposures = sample.padded(sample.y), sample.padded(sample.exposure)
+    weights = [sample.weights[batch.rows] * batch.real for batch in sample.layout]
+    heads = map(_with_design(member, design).heads, sample.bases, targets, exposures, weights)
     fit = Fit(design, list(heads), variance).run(QUICK_STEPS if sample.is_quick else STEPS)
-    member = _adopted(member, fit)
-    single = (member.shared[1] == 0) & (member.shared[0] >= 0)
-    effects = torch.zeros_like(member.curve).index_put(
-        (member.shared[0, single],), fit.beta[single]
-    )
+    member = _with_fit(member, fit)
+    is_single = (member.shared[1] == 0) & (member.shared[0] >= 0)
+    effects = torch.zeros_like(member.curve)
+    effects[member.shared[0, is_single]] = fit.beta[is_single]
 
     def columns(case: int) -> list[tuple[Tensor, Tensor]]:
-        """Return ``P`` and ``Z``, with a curve that knows nothing of the rows that are held out."""
+        """Return each batch's ``P`` and ``Z``, with a curve fitted without the held-out rows."""
         bases = sample.past_bases if case == LATER else sample.bases
-        if not earlier:
-            return (
-                list(map(member.columns, bases))
-                if case == LATER
-                else [(h.p, h.z) for h in fit.heads]
-            )
-        std, mean = torch.std_mean(sample.base @ earlier.effects, correction=0)
-        curves = [(each - mean) / std.clamp_min(1e-6) for each in earlier.curves[case]]
-        return list(map(member.columns, bases, curves))
+        if earlier:
+            std, mean = torch.std_mean(sample.base @ earlier.effects, correction=0)
+            curves = [(scores - mean) / std.clamp_min(1e-6) for scores in earlier.curves[case]]
+            return list(map(member.columns, bases, curves))
+        if case == LATER:
+            return list(map(member.columns, bases))
+        return [(heads.p, heads.z) for heads in fit.heads]
 
-    def hidden(rows: Tensor, case: int) -> Tensor:
-        past = fit.without(
-            sample.padded(rows), columns(case), 0 if sample.is_quick else FURTHER_STEPS
-        )
-        then, curves[case] = _adopted(member, past), [heads.p @ past.beta for heads in past.heads]
-        return sample.unpadded(
-            [
-                then.predict(heads.p, heads.z, exposure, heads.posterior(past.root))
-                for heads, exposure in zip(past.heads, exposures, strict=True)
-            ]
-        )
+    def predict_without(rows: Tensor, case: int) -> Tensor:
+        """Refit without the marked rows, record the shared scores, and predict every row."""
+        rest = fit.without(sample.padded(rows), columns(case), 0 if sample.is_quick else FOLD_STEPS)
+        curves[case] = [heads.p @ rest.beta for heads in rest.heads]
+        refitted = _with_fit(member, rest)
+        predictions = [
+            refitted.predict(heads.p, heads.z, exposure, heads.posterior(rest.root))
+            for heads, exposure in zip(rest.heads, exposures, strict=True)
+        ]
+        return sample.unpadded(predictions)
 
-    unseen = columns(NEW)
-    folds = [sample.task_lots[each.tasks] % TASK_FOLDS for each in layout]
-    scores = fit.for_new_tasks(folds, [p for p, _ in unseen])
-    curves = {NEW: [each[0] for each in scores]}
-    new = list(map(member.for_new_task, scores, [z for _, z in unseen], exposures))
+    new_columns = columns(NEW)
+    folds = [sample.task_fold_ids[batch.tasks] % TASK_FOLDS for batch in sample.layout]
+    scores = fit.for_new_tasks(folds, [p for p, _ in new_columns])
+    curves = {NEW: [moments[0] for moments in scores]}
+    new = list(map(member.for_new_task, scores, [z for _, z in new_columns], exposures))
+    # Start from the leave-one-out formula, and replace it for the rows of each refitted fold.
     known = sample.unpadded(list(map(member.left_out, fit.heads, exposures)))
     for case, fold in enumerate(sample.folds, NEW + 1):
-        known = hidden(fold, case).where(fold[:, None], known)
-    later = hidden(sample.later, LATER) if sample.later.any() else known
+        known = predict_without(fold, case).where(fold[:, None], known)
+    later = predict_without(sample.later, LATER) if sample.later.any() else known
     held_out = torch.stack([known, later, sample.unpadded(new)])
     return Candidate(member, held_out, effects, curves, fit.design)

@@ -1,51 +1,52 @@
-"""What a change of inputs does to a task's scores, under the bank's mixed models."""
+"""The effect of a change of inputs on a task's scores, under the ensemble's mixed models."""
 
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.schema import Schema
-from torch_lifelong.learners.auto.bank import ALONE, KNOWN, Bank, Solved
+from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, Ensemble, TaskPosteriors
 from torch_lifelong.learners.auto.heads import Posterior
 from torch_lifelong.learners.auto.links import IDENTITY, LINKS
 from torch_lifelong.learners.auto.member import Member
-from torch_lifelong.learners.auto.rows import Kept
+from torch_lifelong.learners.auto.rows import TaskRows
 
-N_ROWS = 16
+N_ROWS = 16  # The number of a task's rows over which its effects are averaged.
 
 
-def spread_rows(task: Kept, schema: Schema) -> Tensor:
-    """Return ``(N_ROWS, d)`` of a task's rows, over which its effects are averaged."""
+def spread_rows(task: TaskRows, schema: Schema) -> Tensor:
+    """Return ``(N_ROWS, d)`` of a task's rows, spread evenly over its sorted rows."""
     x = task.in_order(schema).x
     return x[(2 * torch.arange(N_ROWS, device=x.device) + 1) * len(x) // (2 * N_ROWS)]
 
 
-def contrast(bank: Bank, solved: Solved, x: Tensor, era: float) -> tuple[Tensor, Tensor]:
-    """Return the mean rise ``(B,)`` between pairs of rows ``(B, 2n, d)``, and its variance.
+def contrast(ensemble: Ensemble, posteriors: TaskPosteriors, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean rise ``(B,)`` within adjacent pairs of rows ``(B, 2n, d)``, and its variance.
 
     The members' errors are taken as fully correlated, and their disagreement adds to the variance.
     """
-    times = bank.schema.column("time", x, era)
-    base = bank.basis(x, solved.parents[:, :1].expand_as(times), times, solved.knots)
-    pairs = zip(bank.members.values(), solved.posteriors, strict=True)
-    each = [_of_member(*pair, base, bank.likelihood.is_gaussian) for pair in pairs]
-    means, deviations = torch.stack(each, -1)
-    weights = bank.stack.weights[KNOWN, :-1] / bank.stack.weights[KNOWN, :-1].sum()
-    if ALONE in bank.members:
+    times = ensemble.schema.column("time", x, ensemble.regime)
+    base = ensemble.basis(x, posteriors.parents[:, :1].expand_as(times), times, posteriors.knots)
+    pairs = zip(ensemble.members.values(), posteriors.by_member, strict=True)
+    rises = [_rise(*pair, base, ensemble.likelihood.is_gaussian) for pair in pairs]
+    means, deviations = torch.stack(rises, -1)
+    weights = ensemble.stack.weights[KNOWN, :-1] / ensemble.stack.weights[KNOWN, :-1].sum()
+    if ALONE in ensemble.members:
         alone = torch.cat([weights[1:] * 0, weights.new_ones(1)])
-        weights = torch.lerp(weights, alone, solved.unlike)
+        weights = torch.lerp(weights, alone, posteriors.unlike)
     mean = (means * weights).sum(-1)
     between = ((means - mean[..., None]).square() * weights).sum(-1)
     return mean, (deviations * weights).sum(-1).square() + between
 
 
-def _of_member(member: Member, posterior: Posterior, base: Tensor, is_gaussian: bool) -> Tensor:
+def _rise(member: Member, posterior: Posterior, base: Tensor, is_gaussian: bool) -> Tensor:
+    """Return ``(2, B)``: one member's mean rise and its standard deviation."""
     p, z = member.columns(base)
     values = member.scores(p, z, posterior)[0]
     slopes = torch.ones_like(values)
-    if is_gaussian:  # whose effects are in the target's units, even for a member in logs
+    if is_gaussian:  # effects are in the target's units, even for a member that is in logs
         values = member.predict(p, z, slopes, posterior)[..., 0]
         centre, scale = member.units[:2]
         slopes = slopes * scale if member.link is LINKS[IDENTITY] else values - centre
     p, z = p * slopes[..., None], z * slopes[..., None]
-    p, z, rises = ((each[:, 1::2] - each[:, ::2]).mean(1, True) for each in (p, z, values))
+    p, z, rises = ((rows[:, 1::2] - rows[:, ::2]).mean(1, True) for rows in (p, z, values))
     return torch.stack([rises, member.scores(p, z, posterior)[1].sqrt()])[..., 0]

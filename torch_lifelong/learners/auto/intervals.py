@@ -1,4 +1,4 @@
-"""Intervals from a mean and a variance, calibrated on rows that were predicted unseen.
+"""Intervals from a mean and a variance, calibrated on out-of-fold predictions.
 
 An error is measured in predicted standard deviations. For a target that cannot be negative it is
 first made symmetric by a cube root, which is close to exact for a gamma distribution (Wilson and
@@ -10,11 +10,9 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
-# Errors' sizes are kept at the levels at which a standard normal's are these.
-NORMAL_SIZES = np.linspace(0, 4, 17)
-LEVELS = 2 * special.ndtr(NORMAL_SIZES) - 1
-# How many rows the belief in Student's distribution counts for.
-BELIEF = 10
+NORMAL_SIZES = np.linspace(0, 4, 17)  # Half-widths of normal intervals, in standard deviations.
+LEVELS = 2 * special.ndtr(NORMAL_SIZES) - 1  # Their coverages, at which error quantiles are kept.
+PRIOR_ROWS = 10  # The weight, in rows, of the prior that errors follow Student's t distribution.
 
 
 def errors(y: Tensor, mean: Tensor, variance: Tensor, floor: Tensor) -> Tensor:
@@ -36,6 +34,7 @@ def ends(size: Tensor, mean: Tensor, variance: Tensor, floor: Tensor) -> tuple[T
 
 
 def _shape(mean: Tensor, std: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean's height above the floor, and the coefficient of variation."""
     above = (mean - floor).maximum(std / 10)
     return above, std / above
 
@@ -45,25 +44,24 @@ def _skew(ratio: Tensor) -> Tensor:
 
 
 def error_sizes(standardised: Tensor, evidence: float) -> Tensor:
-    """Return the errors' sizes at ``LEVELS``.
+    """Return the quantiles of the absolute errors at ``LEVELS``.
 
-    They are drawn toward Student's as far as ``evidence``, a number of rows, is slight, and go
-    on in proportion to those where the errors end.
+    They are shrunk toward those of Student's t, the more so the fewer the effective rows,
+    ``evidence``. Beyond the largest error, they grow in proportion to the normal's quantiles.
     """
     n = len(standardised)
     student = standardised.new_tensor(stats.t.ppf((1 + LEVELS) / 2, max(n - 1, 2)))
     if n < 2:
         return student
-    inside = np.minimum(LEVELS, n / (n + 1))
-    seen = standardised.abs().quantile(
-        student.new_tensor(((n + 1) * inside - 1).clip(0) / (n - 1)).clamp_max(1)
-    )
-    beyond = NORMAL_SIZES / special.ndtri((1 + inside) / 2).clip(1e-9)
-    return torch.lerp(student, seen * seen.new_tensor(beyond), evidence / (evidence + BELIEF))
+    levels = np.minimum(LEVELS, n / (n + 1))
+    ranks = student.new_tensor(((n + 1) * levels - 1).clip(0) / (n - 1)).clamp_max(1)
+    growth = student.new_tensor(NORMAL_SIZES / special.ndtri((1 + levels) / 2).clip(1e-9))
+    observed = standardised.abs().quantile(ranks) * growth
+    return torch.lerp(student, observed, evidence / (evidence + PRIOR_ROWS))
 
 
 def at_level(sizes: Tensor, level: float) -> Tensor:
-    """Interpolate ``(..., LEVELS)``."""
+    """Interpolate error sizes ``(..., LEVELS)`` at one level."""
     place = float(special.ndtri((1 + level) / 2)) / NORMAL_SIZES[1]
     below = min(int(place), len(LEVELS) - 2)
     return torch.lerp(sizes[..., below], sizes[..., below + 1], place - below)

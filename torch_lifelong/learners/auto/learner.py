@@ -1,62 +1,64 @@
 """The default learner: a bank of shared representations, under small heads per task."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.batches import MOST_TASKS, BatchPredictor, Solutions, TaskBatch
-from torch_lifelong.core.beliefs import Beliefs, Inquiry
-from torch_lifelong.core.learner import Predictor, Solution, evaluate, no_grad_or_autocast
+from torch_lifelong.core.batch import MOST_TASKS, TaskBatch
+from torch_lifelong.core.capabilities import Loan
+from torch_lifelong.core.contrasts import Changes, predictor_contrasts
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Likelihood
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
+from torch_lifelong.core.predictor import Asked, BatchPredictor, no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.schema import Schema
-from torch_lifelong.core.state import Records, Rows, Slot, transaction
+from torch_lifelong.core.serving import Served
+from torch_lifelong.core.state.records import Records, Rows, transaction
 from torch_lifelong.core.task import Label, Task
-from torch_lifelong.errors import InputError, warn
-from torch_lifelong.learners.auto import effects, solving
-from torch_lifelong.learners.auto.bank import Asked, Bank, Solved, Stack
-from torch_lifelong.learners.auto.basis import Basis
-from torch_lifelong.learners.auto.member import Member
-from torch_lifelong.learners.auto.refit import refit
-from torch_lifelong.learners.auto.rows import Kept, choose, drawn
-from torch_lifelong.learners.auto.schedule import MOST_REVIEWED_TASKS, Schedule, have_moved
-from torch_lifelong.learners.auto.selection import beliefs_of
-from torch_lifelong.learners.auto.serving import SolvedTasks
-from torch_lifelong.learners.auto.trees import Forest
+from torch_lifelong.errors import InputError, require_count
+from torch_lifelong.learners.auto.bank import Bank, RowKeeper
+from torch_lifelong.learners.auto.rows import TaskRows
+from torch_lifelong.learners.auto.schedule import Schedule
+from torch_lifelong.learners.auto.tabular import Tabular
+from torch_lifelong.learners.auto.wide import Wide
 from torch_lifelong.learners.hierarchical.learner import Hierarchical
 from torch_lifelong.learners.hierarchical.posterior import Posterior
 from torch_lifelong.learners.hierarchical.thompson import ThompsonSampling
+from torch_lifelong.learners.wide.explanation import member_weights
 
-CACHED_HEADS = 256
+WIDE_BATCH = 64  # More wide tasks in a batch would only take more memory.
 
 
 @dataclass
-class _Derived:
-    """What follows from the state, and so is not saved. Each entry names what it was made from."""
+class _LinearCache:
+    """A linear model of the kept rows, and the records that it has learned. It is not saved."""
 
-    heads: OrderedDict[str, tuple[Stack, Kept, Solved]] = field(default_factory=OrderedDict)
-    guide: Hierarchical | None = None
-    guided_by: list[Kept] = field(default_factory=list)
+    model: Hierarchical | None = None
+    rows: list[TaskRows] = field(default_factory=list)
 
 
-class Auto(ThompsonSampling[Kept | Solution[Any]]):
-    """Mixed models with curves, time and groups, and boosted trees, weighed on unseen rows.
+class Auto(ThompsonSampling[Any], RowKeeper):
+    """A bank of shared models with a head per task, weighed on rows that they have not seen.
 
     Start here: there is nothing to tune. It gives intervals, predicts for tasks that it has never
     seen, and takes counts. A ``Model`` tells it of a time, a parent, an exposure and weights.
 
-    Cost: it keeps every row. A task is solved when it is asked for. What is shared is refitted
-    on a bounded sample whenever the rows have grown by a factor, so the time per row does not
-    grow. For multiclass tasks, wide ones and an extractor's features, it is ``Hierarchical``.
+    The first task chooses the bank. For a table it has mixed models with curves, time and groups,
+    and boosted trees. For an extractor's features, or more than ``full_width``, it has a ridge for
+    each task, a learned metric, borrowing between like classes, and shared task models. Narrow
+    multiclass tasks go to ``Hierarchical``.
+
+    Cost: both banks keep every row. A task is solved when it is asked for. What is shared is
+    refitted on a bounded sample whenever the rows have grown by a factor, so the time per row does
+    not grow.
 
     Args:
         refresh: As for ``Hierarchical``.
-        full_width: The most features that the bank takes. Otherwise as for ``Hierarchical``.
+        full_width: The most features that count as narrow; for multiclass tasks, half of it.
 
     >>> x, learner = torch.linspace(-2, 2, 21)[:, None], Auto()
     >>> learner.learn_many(Task(str(level), x, level + x.square()) for level in range(5))
@@ -72,139 +74,114 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
     def __init__(self, refresh: int = 16, full_width: int = 200) -> None:
         super().__init__()
         self.refresh, self.full_width = refresh, full_width
-        self.linear = Hierarchical(refresh, full_width)  # learns only where the bank does not
-        self.rows, self.schedule = Records(Kept), Schedule()
-        self.basis, self.stack = Slot(Basis), Slot(Stack)
-        self.members, self.forests = Records(Member, shared=True), Records(Forest, shared=True)
-        self._derived = _Derived()
+        self.linear = Hierarchical(refresh, full_width)  # learns only if neither bank does
+        self.rows, self.schedule = Records(TaskRows), Schedule()
+        self.tabular, self.wide = Tabular(), Wide()
+        self._linear_cache = _LinearCache()
 
     @property
     def schema(self) -> Schema:
-        """The roles of the columns, which can be set until something is learned."""
+        """The roles of the columns, which the first task that is learned fixes."""
         return self.schedule.schema
 
     @schema.setter
     def schema(self, schema: Schema) -> None:
-        if self.names and schema.roles != self.schema.roles:
-            raise InputError(
-                "This learner has learned with another time, parent, exposure or weight."
-            )
-        if not self.names:
-            self.schedule.schema = schema
+        self.schedule.schema = self.schema_for(schema)
 
     @property
     def keeps_rows(self) -> bool:  # type: ignore[override]
-        """True, unless it has turned out to be ``Hierarchical``."""
+        """True, unless it uses ``Hierarchical``."""
         return not self.linear.names
 
-    def fit_task(self, task: Task) -> tuple[Predictor, Kept | Solution[Any]]:
-        """Join the rows to the task's earlier ones. Its heads are solved on first use."""
-        if not self._suits_the_bank(task.likelihood, task.width):
-            solution = self.linear.solve(task)
-            return solution.predict, solution
-        new, era = self._kept(task), self.schedule.era
-        rows, bank = self._with_earlier(task.name, new), self._bank() if self.stack else None
-        first = partial(refit, self.schema, task.likelihood, quick=True)
-
-        @cache
-        def predictor() -> Predictor:
-            own = bank or first(drawn(self.schema, [rows]))
-            return partial(_means, own, next(solving.solve(own, [rows]))[1], era)
-
-        return lambda x: predictor()(x), new
-
-    def absorb(self, task: Task, statistics: Kept | Solution[Any]) -> None:
-        """Keep the rows, and refit if that is due."""
-        if isinstance(statistics, Solution):
-            self.linear.update(statistics)
-            return
-        schedule, before = self.schedule, self.rows.get(task.name)
-        self.rows[task.name] = self._with_earlier(task.name, self._kept(task))
-        schedule.note(task.name, len(before.y) if before else 0, len(task))
-        if not self._is_deferring:
-            self._catch_up(task.likelihood, final=False)
+    def schema_for(self, given: Schema) -> Schema:
+        """Keep to the first task's schema, and refuse one with other roles."""
+        schema = super().schema_for(given)
+        if not self.names:
+            return schema
+        if schema.roles != self.schema.roles:
+            raise InputError(
+                "This learner has learned with another time, parent, exposure or weight. Give "
+                "the same columns those roles, or start a new learner."
+            )
+        return self.schema
 
     def suits_batches(self, likelihood: Likelihood, n_features: int) -> bool:
-        """Tell whether the bank takes such tasks, or else ``Hierarchical`` batches them."""
-        if self._suits_the_bank(likelihood, n_features):
-            return self._takes_batches
-        return self._takes_batches and self.linear.suits_batches(likelihood, n_features)
+        """Tell whether several such tasks go together, which multiclass ones never do."""
+        if self.linear.names:
+            return self.linear.suits_batches(likelihood, n_features)
+        return not likelihood.per_class
 
-    def batch_size(self, n_learned: int, likelihood: Likelihood, n_features: int) -> int:
+    def tasks_per_batch(self, n_learned: int, likelihood: Likelihood, n_features: int) -> int:
         """Take many at once if refits are deferred, as the order then makes no difference."""
         if self._is_deferring and self.names and self.keeps_rows:
-            return MOST_TASKS
-        return self.linear.batch_size(n_learned, likelihood, n_features)
+            return WIDE_BATCH if self.schedule.is_wide else MOST_TASKS
+        return self.linear.tasks_per_batch(n_learned, likelihood, n_features)
 
-    def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, Kept | Solutions]:
-        """Do as ``fit_task`` does."""
-        if not self._suits_the_bank(batch.likelihood, batch.width):
-            solutions = self.linear.solve_many(batch)
-            return lambda x, sizes: torch.cat(
-                solutions.predict(x.split(list(sizes)))
-            ), solutions.portable()
-        new, era, earlier = self._kept(batch), self.schedule.era, self.rows.part(batch.names)
-        bank = self._bank() if self.stack else None
+    def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, Any]:
+        """Return the new rows. The tasks' heads are solved only if they are asked to predict."""
+        if (bank := self._bank_for(batch)) is None:
+            return self.linear.fit_batch(batch)
+        new = TaskRows.of(batch, self.schedule.regime)
+        earlier = self.rows.task_map.part(batch.names) if any(self.knows(batch.names)) else None
 
-        def predict(x: Tensor, sizes: Sequence[int]) -> Tensor:
-            tasks = new.split(batch.sizes)
-            for index, name in enumerate(batch.names):
-                if name in earlier:
-                    tasks[index] = Kept.join([earlier[name], tasks[index]])
-            own = bank or refit(
-                self.schema, batch.likelihood, drawn(self.schema, tasks), quick=True
-            )
-            return torch.cat(solving.solve_and_predict(own, tasks, x.split(list(sizes)), era, 0.5))[
-                :, 0
+        def tasks() -> list[TaskRows]:
+            return [
+                TaskRows.join([earlier[name], rows]) if earlier and name in earlier else rows
+                for name, rows in zip(batch.names, new.split(batch.sizes), strict=True)
             ]
 
-        return predict, new
+        predictor = cache(bank.on_arrival(self, batch, tasks))
+        return lambda x, sizes: predictor()(x, sizes), new
 
-    def absorb_batch(self, batch: TaskBatch, statistics: Kept | Solutions) -> None:
+    def absorb_batch(self, batch: TaskBatch, statistics: Any) -> None:
         """Keep the rows, and refit if that is due."""
-        if isinstance(statistics, Solutions):
-            self.linear.update_many(statistics)
+        visits = self._task_list.visits(batch.names)
+        if not isinstance(statistics, TaskRows):
+            self.linear.absorb_batch(batch, statistics)
+            self.linear._enter(batch, batch.names, visits)
             return
-        rows = statistics._replace(era=torch.full_like(statistics.y, self.schedule.era))
-        before = self.rows.extend_many(batch.names, rows, batch.sizes)
+        schedule, bank = self.schedule, self._bank_for(batch)
+        assert bank is not None
+        schedule.is_wide = bank is self.wide
+        rows = statistics._replace(regime=torch.full_like(statistics.y, schedule.regime))
+        before = bank.keep(self, batch, rows)
         for name, n_before, n_new in zip(batch.names, before, batch.sizes, strict=True):
-            self.schedule.note(name, n_before, n_new)
+            schedule.note(name, n_before, n_new)
+        if not (self.needs_names or all(label in self.labels for label in batch.classes)):
+            # With no task named, only what is shared classifies a row. So it is refitted at once.
+            schedule.n_fitted = 0
+        self._enter(batch, batch.names, visits)
         if not self._is_deferring:
-            self._catch_up(batch.likelihood, final=False)
+            bank.catch_up(self, final=False)
 
-    def batch_predictor(self, names: Sequence[str | None], level: Asked | None) -> BatchPredictor:
-        """Return the bank's predictions, solving the heads of some tasks at a time."""
+    def batch_predictor(self, names: Sequence[str | None]) -> BatchPredictor:
+        """Return the bank's means under the tasks' heads, or for a new task."""
+        return self.batch_posterior(names, Asked())
+
+    def batch_posterior(self, names: Sequence[str | None], asked: Asked) -> BatchPredictor:
+        """Return the means with intervals and quantiles, solving some tasks' heads at a time."""
         if self.linear.names:
-            assert not isinstance(level, tuple)
-            return self.linear.batch_predictor(names, level)
-        bank, settings = self._bank(), (self.schedule.era, level or 0.5)
+            return self.linear.batch_posterior(names, asked)
+        return self._bank.batch_posterior(self, names, asked)
 
-        def predict(x: Tensor, sizes: Sequence[int]) -> Tensor:
-            xs = x.split(list(sizes))
-            found: dict[int, Tensor] = {}
-            known = [(index, name) for index, name in enumerate(names) if name is not None]
-            for start in range(0, len(known), MOST_TASKS):
-                indices, some = zip(*known[start : start + MOST_TASKS], strict=True)
-                rows, counts = self.rows.joined(some)
-                asked = [xs[index] for index in indices]
-                values = solving.solve_and_predict(bank, rows.split(counts), asked, *settings)
-                found.update(zip(indices, values, strict=True))
-            if new := [index for index in range(len(names)) if index not in found]:
-                values = solving.predict(bank, None, [xs[index] for index in new], *settings)
-                found.update(zip(new, values, strict=True))
-            ordered = torch.cat([found[index] for index in range(len(names))])
-            return ordered if level else ordered[:, 0]
+    def predict_interval(
+        self, name: str | None, x: Any, level: float = 0.9
+    ) -> tuple[Tensor, Tensor]:
+        """Return the lower and upper ends ``(n,)`` of a predictive interval.
 
-        return predict
+        It holds a new row's target with probability ``level``. For a binary task it holds the
+        probability of the positive class.
+        """
+        return self._posterior_interval(name, x, level)
 
     def consolidate(self) -> None:
         """Refit in full, unless the rows have hardly grown since that was last done."""
         if self.rows:
             with no_grad_or_autocast(self.anchor.device):
-                self._catch_up(self.likelihood, final=True)
+                self._bank.catch_up(self, final=True)
 
     def forget(self, *names: str) -> None:
-        """Drop the tasks' rows, and refit on the others'."""
+        """Drop the tasks' rows, and refit on the other tasks."""
         for name in names:
             self._require(name)
         with transaction(self):
@@ -218,8 +195,9 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
     def rows_of(self, name: str) -> Task:
         """Return a task's kept rows."""
         x, y, _ = self.rows[name]
-        rows = Rows(x, y.long() if self.likelihood.has_classes else y)
-        return rows.as_task(name, self.likelihood.name, self.classes(name))
+        rows = Rows(x.double(), y.long() if self.likelihood.has_classes else y)
+        task = rows.as_task(name, self.likelihood.name, self.classes(name))
+        return task.replace(schema=self.schema)
 
     def drop_rows(self, marks: Mapping[str, Tensor]) -> None:
         """Drop some rows, and any task that is left with none."""
@@ -230,232 +208,137 @@ class Auto(ThompsonSampling[Kept | Solution[Any]]):
             self._leave(emptied)
         for name in emptied:
             del self.rows[name]
-        self._derived = _Derived()
-        self.schedule.outdate()
-        if not self.rows:
-            for each in (self.basis, self.stack, self.members, self.forests):
-                each.clear()
+        self._outdate()
 
     def can_widen(self, n_features: int) -> bool:
-        """Tell whether it can: the bank always does."""
+        """Tell whether it can take ``n_features``. The banks always can."""
         return not self.linear.names or self.linear.can_widen(n_features)
 
     def widen(self, positions: Tensor, blank: Tensor, schema: Schema) -> None:
-        """Widen the kept rows. The bank reads the new features from its next refit on."""
+        """Widen the kept rows. What is shared follows at ``consolidate``."""
         if self.linear.names:
             self.linear.widen(positions, blank, schema)
         for name, rows in self.rows.items():
-            x = blank.expand(len(rows.y), -1).index_copy(1, positions, rows.x)
+            x = blank.expand(len(rows.y), -1).index_copy(1, positions, rows.x.to(blank))
             self.rows[name] = rows._replace(x=x)
-        if self.basis:
-            self.basis.put(self.basis.value.widened(positions, len(blank)))
-        self.n_features, self.schedule.schema, self._derived = len(blank), schema, _Derived()
-        self.schedule.outdate()
-
-    def predictor(self, name: str | None) -> Predictor:
-        """Return the bank's prediction under the task's heads, or for a new task."""
-        if self.linear.names:
-            return self.linear.predictor(name)
-        bank = self._bank()
-        return partial(_means, bank, self._heads(bank, name), self.schedule.era)
-
-    def predict_interval(
-        self, name: str | None, x: Any, level: float = 0.9
-    ) -> tuple[Tensor, Tensor]:
-        """Return the lower and upper ends ``(n,)`` of a predictive interval.
-
-        It holds a new row's target with probability ``level``. For a binary task it holds the
-        probability of the positive class.
-        """
-        if self.linear.names:
-            return self.linear.predict_interval(name, x, level)
-        self._check_level(level)
-        self._require(name)
-
-        def ends(rows: Tensor) -> Tensor:
-            bank = self._bank()
-            heads = self._heads(bank, name)
-            return solving.predict(bank, heads, [rows], self.schedule.era, level)[0].T[1:]
-
-        lower, upper = evaluate(ends, x, self.n_features, self.anchor.device)
-        return lower, upper
+        self.n_features, self.schedule.schema = len(blank), schema
+        self._outdate(positions)
 
     def many_solver(
         self, tasks: Sequence[Task], xs: Sequence[Tensor]
     ) -> Callable[[], list[Tensor]] | None:
         """Solve new tasks in batches."""
-        if not self._suits_the_bank(tasks[0].likelihood, tasks[0].width):
+        trains = list(map(self.validate_task, tasks))
+        if (bank := self._bank_for(trains[0])) is None:
             return self.linear.many_solver(tasks, xs)
-        kept = [self._kept(self.validate_task(task)) for task in tasks]
-        rows = [x.to(kept[0].x) for x in xs]
+        tests = [x.to(trains[0].x) for x in xs]
 
         def solve_all() -> list[Tensor]:
             with no_grad_or_autocast(self.anchor.device):
-                found = solving.solve_and_predict(self._bank(), kept, rows, self.schedule.era, 0.5)
-            return [values[:, 0].to(x) for values, x in zip(found, xs, strict=True)]
+                predictions = bank.solve_new(self, trains, tests)
+            return [values.to(x) for values, x in zip(predictions, xs, strict=True)]
 
         return solve_all
 
     def components(self) -> dict[str, Tensor]:
-        """Return how a new task's prediction rises over one standard deviation, on average."""
-        if self.linear.names:
-            return self.linear.components()
-        bank, tasks = self._bank(), self._sample()
-        x = Kept.join(tasks).x
-        x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
-        steps[bank.basis.used] = bank.basis.units[1] / 2
-        moved = x + torch.stack([steps.diag(), -steps.diag()])[:, :, None]
-        means = _means(bank, None, self.schedule.era, moved.flatten(0, 2)).view(moved.shape[:3])
-        above, below = (means.logit() if self.likelihood.has_classes else means).mean(2)
-        return {"mean": above - below}
+        """Describe what is shared as named vectors over standardised features."""
+        return self.linear.components() if self.linear.names else self._bank.components(self)
 
-    def served(self, names: Sequence[str]) -> SolvedTasks:
+    def member_weights(self) -> dict[str, float]:
+        """Return each member's share of a known task's prediction, if the features are wide."""
+        if not (self.rows and self.schedule.is_wide):
+            return {}
+        with no_grad_or_autocast(self.anchor.device):
+            return member_weights(self.wide.fitted(self))
+
+    def borrowed(self, name: str, count: int = 3) -> list[Loan]:
+        """Return what a task with wide features borrows from, nearest first.
+
+        That is up to ``count`` classes of other tasks for each of its classes or, where tasks share
+        through factors, the ``count`` tasks that are most like it.
+        """
+        self._require(name)
+        require_count("count", count)
+        with no_grad_or_autocast(self.anchor.device):
+            return self.wide.loans(self, name, count) if self.member_weights() else []
+
+    def freeze(self, names: Sequence[str]) -> Served | None:
         """Solve the heads of some tasks, once and for all."""
-        return SolvedTasks(self._bank(), [self.rows[name] for name in names], self.schedule.era)
+        return self.linear.freeze(names) if self.linear.names else self._bank.freeze(self, names)
 
-    def contrasts(self, names: Sequence[str], kept: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-        """Return those of the mixed models. The trees' corrections are left out."""
-        bank, tasks = self._bank(), [self.rows[name] for name in names]
-        rows = torch.stack([effects.spread_rows(each, self.schema) for each in tasks])[:, :, None]
-        found, era = ends.new_empty(2, len(names), len(ends)), self.schedule.era
-        for indices, solved in solving.solve(bank, tasks):
-            for column, (own, pair) in enumerate(zip(kept, ends, strict=True)):
-                x = (rows[indices] * own + pair).flatten(1, 2)
-                found[:, indices, column] = torch.stack(effects.contrast(bank, solved, x, era))
-        return found[0], found[1]
+    def contrasts(self, names: Sequence[str], changes: Changes) -> tuple[Tensor, Tensor]:
+        """Return the means and variances of the rises in the tasks' scores."""
+        if self.linear.names:
+            return predictor_contrasts(self.linear, names, changes)
+        return self._bank.contrasts(self, names, changes)
 
     def shared_size(self, n_features: int, columns: int) -> int:
-        """Count as ``Hierarchical`` does. A refit works on a bounded sample."""
+        """Return the size of ``Hierarchical``. The banks are refitted on a bounded sample."""
         return self.linear.shared_size(n_features, columns)
 
     def misfit(self, probes: Probes) -> Tensor:
-        """Return the misfit under a linear model of the kept rows."""
-        return self._guide().misfit(probes)
+        """Return the misfit under the wide bank, or under a linear model of the kept rows."""
+        if self.rows and self.schedule.is_wide:
+            return self.wide.misfit(self, probes)
+        return self._linear_model().misfit(probes)
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
-        """Return the gain under a linear model of the kept rows."""
-        return self._guide().information_gain(probes, targets)
+        """Return the gain under the wide bank, or under a linear model of the kept rows."""
+        if self.rows and self.schedule.is_wide:
+            return self.wide.information_gain(self, probes, targets)
+        return self._linear_model().information_gain(probes, targets)
 
-    def beliefs(self, inquiry: Inquiry) -> Beliefs:
-        """Return those of the bank's plainest member, with curvatures at the whole bank's means."""
+    def beliefs(self, candidates: Candidates) -> MixedModelPosterior:
+        """Return a linear mixed model in which the candidates' labels can be valued."""
         if self.linear.names:
-            return self.linear.beliefs(inquiry)
-        kept, unlabelled = list(map(self.rows.get, inquiry.names)), inquiry.x.split(inquiry.sizes)
-        xs = [*unlabelled, *(each.x for each in kept if each)]
-        if self.likelihood.is_gaussian:  # whose curvature is the same everywhere
-            return beliefs_of(self._bank(), inquiry, kept, inquiry.x.new_ones(sum(map(len, xs))))
-        names = [name if each else None for name, each in zip(inquiry.names, kept, strict=True)]
-        predictor = self.batch_predictor(
-            [*names, *(name for name in names if name is not None)], None
-        )
-        return beliefs_of(self._bank(), inquiry, kept, predictor(torch.cat(xs), list(map(len, xs))))
+            return self.linear.beliefs(candidates)
+        return self._bank.beliefs(self, candidates)
 
     def belief(
         self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None
     ) -> Posterior:
         """Return a task's posterior under a linear model of the kept rows."""
-        return self._guide().belief(name, likelihood, classes, new and self.schema.plain(new))
+        plain = new and new.replace(schema=self.schema_for(new.schema)).without_roles()
+        return self._linear_model().belief(name, likelihood, classes, plain)
 
     def afresh(self) -> Self:
-        """Return a learner with these settings that has learned nothing."""
+        """Return a learner with these settings and roles that has learned nothing."""
         fresh = super().afresh()
-        fresh.schema = self.schema
+        fresh.schedule.schema = self.schema
         return fresh
 
-    def _suits_the_bank(self, likelihood: Likelihood, width: int) -> bool:
-        if self.names:
-            return self.keeps_rows
-        if likelihood.per_class:
-            return False
-        is_needed = likelihood.name == "count" or any(
-            each is not None for each in self.schema.roles[1:]
-        )
-        return is_needed or not (self.schema.extracted or width > self.full_width)
-
-    def _kept(self, task: Task | TaskBatch) -> Kept:
-        y = task.y.to(task.x)
-        return Kept(task.x, y, torch.full_like(y, self.schedule.era))
-
-    def _with_earlier(self, name: str, new: Kept) -> Kept:
-        return Kept.join([self.rows[name], new] if name in self.rows else [new])
-
-    def _sample(self) -> list[Kept]:
-        """Draw the rows for a refit, with only their tasks in memory at a time."""
-        ranks = {name: rows.rank() for name, rows in self.rows.items()}
-        names = sorted(ranks, key=ranks.__getitem__)
-        chosen, most = choose([int(ranks[name][0]) for name in names])
-        return [
-            self.rows[names[at]].in_order(self.schema).thinned(self.schema, most) for at in chosen
-        ]
-
+    @property
     def _bank(self) -> Bank:
-        if not self.stack:  # as the first ``learn_many`` was interrupted
-            self.consolidate()
-        parts = dict(self.members.items()), dict(self.forests.items()), self.stack.value
-        return Bank(self.schema, self.likelihood, self.basis.value, *parts)
+        return self.wide if self.schedule.is_wide else self.tabular
 
-    def _heads(self, bank: Bank, name: str | None) -> Solved | None:
-        if name is None:
-            return None
-        heads, rows = self._derived.heads, self.rows[name]
-        entry = heads.pop(name, None)
-        if entry is None or entry[0] is not bank.stack or entry[1] is not rows:
-            entry = bank.stack, rows, next(solving.solve(bank, [rows]))[1]
-        heads[name] = entry
-        if len(heads) > CACHED_HEADS:
-            heads.popitem(last=False)
-        return entry[2]
+    def _bank_for(self, tasks: Task | TaskBatch) -> Bank | None:
+        """Return the bank that serves checked tasks, or ``None`` if ``Hierarchical`` does."""
+        if self.names:
+            return self._bank if self.keeps_rows else None
+        schema, per_class = tasks.schema, tasks.likelihood.per_class
+        # The wide bank has no counts and none of these roles. It reads a time as one more feature.
+        roles = schema.parent, schema.exposure, schema.weight
+        is_needed = tasks.kind == "count" or any(role is not None for role in roles)
+        if (schema.extracted or self.is_wide(tasks.width, per_class)) and not is_needed:
+            return self.wide
+        return None if per_class else self.tabular
 
-    def _catch_up(self, likelihood: Likelihood, *, final: bool) -> None:
-        """Review the new rows of known tasks, and refit if they or the rows' growth call for it."""
-        schedule = self.schedule
-        is_due = schedule.refit_is_due(final=final)
-        if schedule.review_is_due(final=final):
-            latest = list(schedule.unreviewed.items())[-MOST_REVIEWED_TASKS:]
-            tasks = [(self.rows[name], start) for name, start in latest]
-            if have_moved(self._bank(), tasks, schedule.era):
-                self._begin_era()
-                is_due = True
-            schedule.reviewed()
-        if not is_due:
-            return
-        bank = refit(self.schema, likelihood, self._sample(), quick=not final)
-        self.basis.put(bank.basis)
-        self.stack.put(bank.stack)
-        self.members.reset(bank.members)
-        self.forests.reset(bank.forests)
-        schedule.n_fitted, schedule.is_quick = schedule.n_rows, not final
-        schedule.reviewed()
+    def _outdate(self, positions: Tensor | None = None) -> None:
+        """Call for a refit, as the kept rows have changed."""
+        self._linear_cache = _LinearCache()
+        self.schedule.outdate()
+        self._bank.outdate(self, positions)
 
-    def _begin_era(self) -> None:
-        """Set the unreviewed rows apart from the earlier ones, where no time does so."""
-        schedule = self.schedule
-        warn(
-            f"The targets of the latest {schedule.n_unreviewed:,} rows are far from what their "
-            "tasks' earlier rows predict. The model follows that as a lasting change."
-        )
-        schedule.era += 1
-        for name, start in schedule.unreviewed.items():
-            rows = self.rows[name]
-            era = torch.cat([rows.era[:start], torch.full_like(rows.era[start:], schedule.era)])
-            self.rows[name] = rows._replace(era=era)
-
-    def _guide(self) -> Hierarchical:
+    def _linear_model(self) -> Hierarchical:
         """Return a ``Hierarchical`` that has learned the kept rows, task by task."""
         if not self.rows:
             return self.linear
-        derived = self._derived
-        is_stale = any(
-            a is not b for a, b in zip(derived.guided_by, self.rows.values(), strict=False)
-        )
-        if derived.guide is None or is_stale or len(derived.guided_by) > len(self.rows):
-            derived.guide, derived.guided_by = self.linear.afresh(), []
-        for name in self.names[len(derived.guided_by) :]:
-            derived.guide.learn(self.schema.plain(self.rows_of(name)))
-            derived.guided_by.append(self.rows[name])
-        return derived.guide
-
-
-def _means(bank: Bank, solved: Solved | None, era: float, x: Tensor) -> Tensor:
-    parts = [x] if torch.compiler.is_exporting() else x.split(solving.CHUNK)
-    return torch.cat([bank.moments(part[None], era, solved)[0][0] for part in parts])
+        cached = self._linear_cache
+        pairs = zip(cached.rows, self.rows.values(), strict=False)
+        is_stale = any(learned is not kept for learned, kept in pairs)
+        if cached.model is None or is_stale or len(cached.rows) > len(self.rows):
+            cached.model, cached.rows = self.linear.afresh(), []
+        for name in self.names[len(cached.rows) :]:
+            cached.model.learn(self.rows_of(name).without_roles())
+            cached.rows.append(self.rows[name])
+        return cached.model

@@ -1,34 +1,33 @@
-"""How a member's scores become means: the scale on which it models the target."""
+"""Link functions: how a member's scores become the mean and variance of the target."""
 
 import math
 
 import torch
 from torch import Tensor
 
-# A mean grows with the variance of a log score only so far: beyond it, the tail is a guess.
-MOST_VARIANCE = 2.0
+MAX_LOG_VARIANCE = 2.0  # The cap on a log score's variance in a mean, as a wider tail is a guess.
 
 
 class Link:
-    """The identity.
+    """The identity link, and the base class of the others.
 
     Attributes:
-        is_linear: Whether the working response does not depend on the scores.
+        is_linear: Whether the working response is independent of the scores.
         has_noise: Whether the noise variance is estimated.
     """
 
     is_linear = has_noise = True
 
     def admits(self, y: Tensor) -> Tensor:
-        """Mark the targets that it can give."""
+        """Mark the targets that are possible under this link."""
         return torch.ones_like(y, dtype=torch.bool)
 
-    def telling(self, scores: Tensor, y: Tensor) -> Tensor:
-        """Return how much each row tells of the noise, where a Gaussian one tells 1."""
+    def noise_information(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Return each row's information on the noise variance, relative to a Gaussian row's."""
         return torch.ones_like(y)
 
     def start(self, y: Tensor) -> Tensor:
-        """Return scores that fit the targets about exactly."""
+        """Return initial scores, which fit the targets almost exactly."""
         return y
 
     def expand(self, scores: Tensor, variance: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,7 +35,7 @@ class Link:
         return self.start(y), torch.stack([torch.ones_like(y), torch.zeros_like(y)], -1)
 
     def moments(self, scores: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Return a new target's mean and variance, given the factors ``(..., 2)`` of the parts."""
+        """Return a new target's mean and variance. ``noise`` ``(..., 2)`` scales the two parts."""
         return scores, variance + noise[..., 0]
 
 
@@ -51,7 +50,7 @@ class LogNormal(Link):
 
     def moments(self, scores: Tensor, variance: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         total = variance + noise[..., 0]
-        mean = (scores + total.clamp_max(MOST_VARIANCE) / 2).clamp(-60, 60).exp()
+        mean = (scores + total.clamp_max(MAX_LOG_VARIANCE) / 2).clamp(-60, 60).exp()
         return mean, mean.square() * total
 
 
@@ -60,7 +59,7 @@ class Log(Link):
 
     is_linear = False
 
-    def telling(self, scores: Tensor, y: Tensor) -> Tensor:
+    def noise_information(self, scores: Tensor, y: Tensor) -> Tensor:
         # The squared Pearson residual of a Poisson count has the variance 2 + 1 / mean.
         return (scores + math.log(2)).sigmoid()
 
@@ -76,11 +75,11 @@ class Log(Link):
         return mean, mean * noise[..., 0] + mean.square() * (variance + noise[..., 1])
 
     def _mean(self, scores: Tensor, variance: Tensor) -> Tensor:
-        return (scores + variance.clamp_max(MOST_VARIANCE) / 2).clamp(-20, 60).exp()
+        return (scores + variance.clamp_max(MAX_LOG_VARIANCE) / 2).clamp(-20, 60).exp()
 
 
 class Logit(Link):
-    """Yes or no. Its variance is that of the logit, since the mean fixes the target's."""
+    """A binary target. The variance returned is the logit's, as the mean fixes the target's."""
 
     is_linear = has_noise = False
 

@@ -1,4 +1,4 @@
-"""One member of the bank, as a refit left it: its columns, shared weights and prior."""
+"""One mixed model of the ensemble: its columns, its shared weights and the prior of its heads."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior
 from torch_lifelong.learners.auto.links import LINKS, LOG, Link
 from torch_lifelong.learners.auto.scales import Evidence
 
-MOST_STEPS, SETTLED = 12, 0.1
-# On a log scale, how far a prediction may lie above every target seen.
-HEADROOM = 1.0
-# Counts that need weights of so many times the usual variance have jumped, as at a launch.
-# A trend through the jump would go on, so they are held to the highest that they have been.
-JUMPED = 25.0
+MAX_STEPS = 12  # The most iterations in solving a task's head.
+TOLERANCE = 0.1  # A head has converged once ``Heads.adapt`` would change it by less than this.
+HEADROOM = 1.0  # On a log scale, how far a prediction may lie above the highest target seen.
+# A count task whose prior covariance has a factor above this has jumped, as at a product's launch.
+# A trend through the jump would keep rising, so its scores are capped at its highest so far.
+JUMP_FACTOR = 25.0
 
 
 class Member(NamedTuple):
@@ -23,28 +23,28 @@ class Member(NamedTuple):
     Batches are ``(B, n, ...)``: ``B`` tasks of ``n`` rows.
     """
 
-    link_index: Tensor  # its length, so that reading it needs no value from the device
+    link_index: Tensor  # its length is the index in LINKS, so no value is read from the device
     units: Tensor  # (4,) the target's centre and scale, and the scores' level and highest value
-    curve: Tensor  # weights on the basis, which give it one more column
-    bounds: Tensor  # (2, columns + 1) within which it reads those columns
-    shared: Tensor  # (2, p) pairs of columns
-    own: Tensor  # (2, q)
-    beta: Tensor  # (p,)
-    beta_root: Tensor  # (p, p) of its covariance
-    root: Tensor  # these four are the ``Prior``
+    curve: Tensor  # weights on the basis, whose result is appended as the column CURVE
+    bounds: Tensor  # (2, columns + 1) to which the columns are clipped
+    shared: Tensor  # (2, p) the pairs of columns whose products are P
+    own: Tensor  # (2, q) the pairs of columns whose products are Z
+    beta: Tensor  # (p,) the mean of the shared weights
+    beta_root: Tensor  # (p, p) a square root of their covariance
+    root: Tensor  # this field and the next three make up the ``Prior``
     deviations: Tensor
     noise: Tensor
     shares: Tensor
-    typical: Tensor  # (2,) the factors of a new task's noise and size
+    typical: Tensor  # (2,) a new task's factors on the noise and on the prior covariance
 
     @property
     def link(self) -> Link:
-        """The scale of its scores."""
+        """The member's link function."""
         return LINKS[self.link_index.shape[0]]
 
     @property
     def prior(self) -> Prior:
-        """That of a task's head."""
+        """The prior of a task's head."""
         return Prior(self.root, self.deviations, self.noise, self.shares)
 
     def columns(self, base: Tensor, curve: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -65,27 +65,29 @@ class Member(NamedTuple):
         return Heads(self.link, *self.columns(base), (y - centre) / scale, offset, weights)
 
     def solve(self, base: Tensor, y: Tensor, exposure: Tensor, weights: Tensor) -> Heads:
-        """Solve the heads of some tasks."""
+        """Solve the heads of some tasks, with the shared weights and the prior held fixed."""
         heads, prior = self.heads(base, y, exposure, weights), self.prior
         shared = heads.p @ self.beta
-        for step in range(MOST_STEPS):
+        for step in range(MAX_STEPS):
             heads.condition(prior)
             heads.solve(shared)
             factors = Evidence(heads.squares, heads.dof).factors(self.shares)
-            if step == MOST_STEPS - 1 or not heads.adapt(factors, SETTLED):
+            if step == MAX_STEPS - 1 or not heads.adapt(factors, TOLERANCE):
                 break
         return heads
 
     def predict(
         self, p: Tensor, z: Tensor, exposure: Tensor, posterior: Posterior | None
     ) -> Tensor:
-        """Return ``(B, n, 2)``: the means and variances of known tasks' rows, or of new ones'."""
+        """Return means and variances ``(B, n, 2)``. Without a posterior, the tasks are new."""
         if posterior is None:
             shared = p @ self.beta, (p @ self.beta_root).square().sum(-1)
             return self.for_new_task(torch.stack(shared), z, exposure)
         scores, variance = self.scores(p, z, posterior)
         if self.link is LINKS[LOG]:
-            scores = scores.minimum(posterior.highest.where(posterior.size > JUMPED, torch.inf))
+            scores = scores.minimum(
+                posterior.highest.where(posterior.size > JUMP_FACTOR, torch.inf)
+            )
         return self.moments(scores, variance, posterior.noise, exposure, posterior.highest)
 
     def scores(self, p: Tensor, z: Tensor, posterior: Posterior) -> tuple[Tensor, Tensor]:
@@ -98,13 +100,13 @@ class Member(NamedTuple):
         return p @ self.beta + (z * posterior.mean).sum(-1), variance
 
     def for_new_task(self, shared: Tensor, z: Tensor, exposure: Tensor) -> Tensor:
-        """Do as ``predict`` does, from the shared scores and their variances ``(2, B, n)``."""
+        """Predict ``(B, n, 2)`` for new tasks, from shared scores and variances ``(2, B, n)``."""
         noise, size = self.typical
-        own = size * self.prior.whitened(z).square().sum(-1)
-        return self.moments(shared[0], shared[1] + own, noise, exposure)
+        head_variance = size * self.prior.whitened(z).square().sum(-1)
+        return self.moments(shared[0], shared[1] + head_variance, noise, exposure)
 
     def left_out(self, heads: Heads, exposure: Tensor) -> Tensor:
-        """Predict each row of solved heads from all the others."""
+        """Return leave-one-out predictions ``(B, n, 2)`` of the rows of solved heads."""
         return self.moments(*heads.left_out(), heads.noise, exposure, heads.highest)
 
     def moments(
@@ -115,7 +117,7 @@ class Member(NamedTuple):
         exposure: Tensor,
         highest: Tensor | None = None,
     ) -> Tensor:
-        """Turn scores into ``(B, n, 2)``, in the target's units. ``noise`` is a task's factor."""
+        """Turn scores into the target's means and variances. ``noise`` is a task's factor."""
         centre, scale, level, ceiling = self.units
         ceiling = (ceiling if highest is None else ceiling.maximum(highest)) + HEADROOM
         scores, offset = scores.minimum(ceiling), level + exposure.log()

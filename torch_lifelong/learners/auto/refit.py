@@ -1,4 +1,4 @@
-"""Make a bank from a sample of tasks: weigh the candidates, add trees, and calibrate intervals."""
+"""Fitting an ensemble to a sample: weigh the candidates, add trees, and calibrate intervals."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,78 +12,78 @@ from torch.utils._pytree import tree_map_only
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto import intervals, stacking, trees
-from torch_lifelong.learners.auto.bank import (
+from torch_lifelong.learners.auto.candidates import candidates
+from torch_lifelong.learners.auto.ensemble import (
     ALONE,
     ERRORS,
     KNOWN,
     LATER,
     NEW,
     POOLED,
-    Bank,
+    Ensemble,
     Stack,
     deviation,
     tree_inputs,
 )
-from torch_lifelong.learners.auto.candidates import candidates
-from torch_lifelong.learners.auto.outliers import fences_of
-from torch_lifelong.learners.auto.rows import Kept
+from torch_lifelong.learners.auto.outliers import outlier_bounds_of
+from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.trees import Forest
 
-ROWS_FOR_TREES = 200
-# The rows of a backtest share one period's surprises, so they count as few, and forecasts get
-# intervals that are wider by a factor, which was set on public panels.
-BACKTEST_ROWS, FORECAST_WIDENING = 20, 1.15
-# Trees are kept if they lower the sum of squared errors by this many times the mean square.
-LEAST_GAIN = 8
+ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
+BACKTEST_ROWS = 20  # The effective rows of a backtest: few, as they share one period's shocks.
+FORECAST_WIDENING = 1.15  # The factor on the width of forecast intervals, set on public panels.
+MIN_TREE_GAIN = 8  # Error trees must cut the sum of squares by this many mean squared errors.
 
 
 def refit(
-    schema: Schema, likelihood: Likelihood, tasks: Sequence[Kept], *, quick: bool = False
-) -> Bank:
-    """Fit a bank to some tasks' rows. The result depends on nothing else.
+    schema: Schema, likelihood: Likelihood, tasks: Sequence[TaskRows], *, quick: bool = False
+) -> Ensemble:
+    """Fit an ensemble to some tasks' rows. The result depends on nothing else.
 
-    A quick refit takes fewer steps, leaves rows out by a formula alone, and grows no trees.
+    A quick refit takes fewer steps, uses leave-one-out in place of row folds, and has no trees.
     """
-    with torch.inference_mode():  # which spares each of very many small calls some work
-        bank = _weighed(Sample(schema, likelihood, tasks, quick))
-    return tree_map_only(Tensor, torch.clone, bank)
+    with torch.inference_mode():  # which lowers the overhead of the many small tensor operations
+        ensemble = _stacked(Sample(schema, likelihood, tasks, quick))
+    return tree_map_only(Tensor, torch.clone, ensemble)
 
 
-def _weighed(sample: Sample) -> Bank:
-    found, y, limits = candidates(sample), sample.y, _limits(sample)
-    held_out = torch.stack([each.held_out for each in found.values()], -1)
-    inputs, forests = tree_inputs(sample.basis, sample.base), {}
+def _stacked(sample: Sample) -> Ensemble:
+    """Fit the candidates, and choose their weights and the intervals' sizes for each case."""
+    fitted, y, limits = candidates(sample), sample.y, _limits(sample)
+    held_out = torch.stack([candidate.held_out for candidate in fitted.values()], -1)
+    inputs = tree_inputs(sample.basis, sample.base)
     has_trees = len(y) >= ROWS_FOR_TREES and inputs.shape[1] > 0 and not sample.is_quick
-    weights, sizes = y.new_zeros(3, len(found) + 1), []
-    for case, each in enumerate(held_out):
-        means, (rows, rule, evidence, widening) = each[:, 0], _trial(sample, case)
+    weights = y.new_zeros(3, len(fitted) + 1)
+    forests, sizes = {}, []
+    for case, moments in enumerate(held_out):
+        rows, rule, evidence, widening = _validation(sample, case)
+        means = moments[:, 0]
         if case == NEW and has_trees and sample.n_tasks >= 2 * trees.FOLDS:
             forests[POOLED], pooled = _pooled_trees(sample, inputs)
             means = torch.cat([means, pooled[:, None]], 1)
         means = means.clamp(*limits[:2])
-        judged = means[rows], y[rows], sample.weights[rows], sample.tasks[rows]
-        share = stacking.simplex_weights(*judged, sample.likelihood, rule)
-        weights[case, : len(share)] = share
-        mean, variance = stacking.mixed(each, weights[case, :-1])
+        scored = means[rows], y[rows], sample.weights[rows], sample.tasks[rows]
+        weights[case, : means.shape[1]] = stacking.simplex_weights(*scored, sample.likelihood, rule)
+        mean, variance = stacking.mixed(moments, weights[case, :-1])
         mean = torch.lerp(mean.clamp(*limits[:2]), means[:, -1], weights[case, -1])
         if case == KNOWN:
             std = deviation(sample.likelihood, mean, variance)
-            most = std.quantile(0.95)
-            if has_trees and (corrected := _error_trees(sample, inputs, mean, std.minimum(most))):
+            cap = std.quantile(0.95)
+            if has_trees and (corrected := _error_trees(sample, inputs, mean, std.minimum(cap))):
                 forests[ERRORS], mean = corrected
         errors = intervals.errors(y, mean, variance, limits[2])[rows]
         sizes.append(widening * intervals.error_sizes(errors, evidence))
     if not weights[NEW, -1]:
         forests.pop(POOLED, None)
-    kept = {j: name for j, name in enumerate(found) if weights[:, j].any() or name == ALONE}
-    stack = Stack(weights[:, [*kept, -1]], torch.stack(sizes), limits, most, sample.times.max())
-    members = {name: found[name].member for name in kept.values()}
-    return Bank(sample.schema, sample.likelihood, sample.basis, members, forests, stack)
+    kept = {j: name for j, name in enumerate(fitted) if weights[:, j].any() or name == ALONE}
+    stack = Stack(weights[:, [*kept, -1]], torch.stack(sizes), limits, cap, sample.times.max())
+    members = {name: fitted[name].member for name in kept.values()}
+    return Ensemble(sample.schema, sample.likelihood, sample.basis, members, forests, stack)
 
 
-def _trial(sample: Sample, case: int) -> tuple[Tensor, Callable[..., Any], float, float]:
-    """Return the rows that judge a case, the rule, their worth, and a factor for intervals."""
+def _validation(sample: Sample, case: int) -> tuple[Tensor, Callable[..., Any], float, float]:
+    """Return a case's rows, its stacking rule, its effective rows and its factor on intervals."""
     if case == LATER and sample.later.any():
         return sample.later, stacking.by_own_error, BACKTEST_ROWS, FORECAST_WIDENING
     rows = torch.ones_like(sample.later)
@@ -95,7 +95,7 @@ def _trial(sample: Sample, case: int) -> tuple[Tensor, Callable[..., Any], float
 
 
 def _limits(sample: Sample) -> Tensor:
-    """Return ``Stack.limits``."""
+    """Return the least and greatest prediction, and the floor for ``intervals``."""
     y, likelihood = sample.y, sample.likelihood
     if likelihood.has_classes:
         return y.new_tensor([1e-4, 1 - 1e-4, -math.inf])
@@ -104,12 +104,12 @@ def _limits(sample: Sample) -> Tensor:
 
 
 def _pooled_trees(sample: Sample, inputs: Tensor) -> tuple[Forest, Tensor]:
-    """Fit trees to the rows of all tasks. Also predict each from the other folds' tasks."""
+    """Fit trees to the rows of all tasks. Also predict each row from the other folds' tasks."""
     rates, weights = sample.y / sample.exposure, sample.weights * sample.exposure
-    rates = rates.clamp(*fences_of(Schema(), rates[:, None]))
-    folds = sample.task_lots[sample.tasks] % trees.FOLDS
-    forest, found = trees.boost(inputs, rates, weights / weights.mean(), folds)
-    return forest, found * sample.exposure
+    rates = rates.clamp(*outlier_bounds_of(Schema(), rates[:, None]))
+    folds = sample.task_fold_ids[sample.tasks] % trees.FOLDS
+    forest, held_out = trees.boost(inputs, rates, weights / weights.mean(), folds)
+    return forest, held_out * sample.exposure
 
 
 def _error_trees(
@@ -117,6 +117,7 @@ def _error_trees(
 ) -> tuple[Forest, Tensor] | None:
     """Fit trees to the standardised errors. Return them and the corrected means, if they help."""
     errors = ((sample.y - mean) / std).clamp(-6, 6)
-    forest, found = trees.boost(inputs, errors, sample.weights, sample.row_lots % trees.FOLDS)
-    gain = 1 - (errors - found).square().mean() / errors.square().mean()
-    return (forest, mean + found * std) if gain * len(errors) > LEAST_GAIN else None
+    folds = sample.row_fold_ids % trees.FOLDS
+    forest, held_out = trees.boost(inputs, errors, sample.weights, folds)
+    gain = 1 - (errors - held_out).square().mean() / errors.square().mean()
+    return (forest, mean + held_out * std) if gain * len(errors) > MIN_TREE_GAIN else None

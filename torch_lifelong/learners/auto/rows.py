@@ -8,52 +8,60 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_lifelong.core.batch import TaskBatch
 from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.task import Task
 from torch_lifelong.learners.auto.basis import Basis
+from torch_lifelong.numerics.batches import largest_task_size
 
-SAMPLE_ROWS, SAMPLE_TASKS = 20_000, 2_000
-# Tasks are left out of the sample before any is thinned to fewer rows than this.
-LEAST_THINNED = 200
+SAMPLE_ROWS, SAMPLE_TASKS = 20_000, 2_000  # The most rows, and the most tasks, that a refit reads.
+MIN_THINNED_ROWS = 200  # The sample leaves tasks out, and never thins one below this many rows.
 
 
-class Kept(NamedTuple):
-    """A task's rows. ``era`` counts the sudden changes that came before each."""
+class TaskRows(NamedTuple):
+    """A task's rows. ``regime`` counts the sudden changes that came before each."""
 
     x: Tensor
     y: Tensor
-    era: Tensor
+    regime: Tensor
 
     @classmethod
-    def join(cls, parts: Sequence["Kept"]) -> "Kept":
-        """Put rows one after another, in tensors of their own."""
+    def of(cls, tasks: Task | TaskBatch, regime: int) -> "TaskRows":
+        """Return the rows of checked tasks, all in one regime."""
+        y = tasks.y.to(tasks.x)
+        return cls(tasks.x, y, torch.full_like(y, regime))
+
+    @classmethod
+    def join(cls, parts: Sequence["TaskRows"]) -> "TaskRows":
+        """Concatenate the rows of several parts into new tensors."""
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
-    def select(self, rows: Tensor | slice) -> "Kept":
-        """Return some of the rows, in the shape of ``rows``."""
-        return Kept(self.x[rows], self.y[rows], self.era[rows])
+    def select(self, rows: Tensor | slice) -> "TaskRows":
+        """Index the rows by a mask, a slice or positions of any shape."""
+        return TaskRows(self.x[rows], self.y[rows], self.regime[rows])
 
-    def split(self, sizes: Sequence[int]) -> list["Kept"]:
-        """Undo ``join``."""
-        return [Kept(*own) for own in zip(*(each.split(list(sizes)) for each in self), strict=True)]
+    def split(self, sizes: Sequence[int]) -> list["TaskRows"]:
+        """Split the rows into consecutive parts of these sizes."""
+        fields = (field.split(list(sizes)) for field in self)
+        return [TaskRows(*part) for part in zip(*fields, strict=True)]
 
     def times(self, schema: Schema) -> Tensor:
-        """Return the time column, or the eras where there is none."""
-        return self.era if schema.time is None else self.x[..., schema.time]
+        """Return the time column, or the regimes where there is none."""
+        return self.regime if schema.time is None else self.x[..., schema.time]
 
     def rank(self) -> tuple[float, ...]:
-        """Return a key to sort tasks by, in which neither names nor the order of arrival count."""
+        """Return a key for sorting tasks that depends on neither their names nor their arrival."""
         y = self.y.numpy(force=True)
         return len(y), math.fsum(y.tolist()), math.fsum((y * y).tolist())
 
-    def in_order(self, schema: Schema) -> "Kept":
+    def in_order(self, schema: Schema) -> "TaskRows":
         """Sort the rows by their values, so that the order in which they came does not matter."""
-        keys = torch.cat(
-            [schema.features(self.x).T.flip(0), self.y[None], self.times(schema)[None]]
-        )
+        features = schema.features(self.x).T.flip(0)
+        keys = torch.cat([features, self.y[None], self.times(schema)[None]])
         return self.select(torch.from_numpy(np.lexsort(keys.numpy(force=True))).to(self.y.device))
 
-    def thinned(self, schema: Schema, most: int) -> "Kept":
-        """Return at most so many rows: evenly spread, or more of the latest if time passes."""
+    def thinned(self, schema: Schema, most: int) -> "TaskRows":
+        """Return up to ``most`` rows: evenly spread, or denser toward the latest if times vary."""
         n = len(self.y)
         if n <= most:
             return self
@@ -67,9 +75,9 @@ class Kept(NamedTuple):
         return basis(self.x, schema.column("parent", self.x, 0), self.times(schema), knots)
 
 
-def drawn(schema: Schema, tasks: Sequence[Kept]) -> list[Kept]:
-    """Return all the rows if they are few. Otherwise thin the largest tasks, and draw some."""
-    chosen, most = choose([len(each.y) for each in tasks])
+def drawn(schema: Schema, tasks: Sequence[TaskRows]) -> list[TaskRows]:
+    """Return a refit's sample: all rows if they are few, or else a draw of thinned tasks."""
+    chosen, most = choose([len(task.y) for task in tasks])
     return [tasks[index].in_order(schema).thinned(schema, most) for index in chosen]
 
 
@@ -77,9 +85,6 @@ def choose(n_rows: Sequence[int]) -> tuple[list[int], int]:
     """Return the positions of the tasks that are drawn, and the size to thin them to."""
     order = np.random.default_rng(0).permutation(len(n_rows))[:SAMPLE_TASKS]
     sizes = np.array(n_rows)[order]
-    ordered = np.sort(sizes)
-    # The greatest size to which the tasks can be cut within the budget.
-    room = (SAMPLE_ROWS - ordered.cumsum() + ordered) // np.arange(len(sizes), 0, -1)
-    most = max(int(room.max()), LEAST_THINNED)
+    most = max(largest_task_size(sizes, SAMPLE_ROWS), MIN_THINNED_ROWS)
     chosen = order[sizes.clip(max=most).cumsum() <= SAMPLE_ROWS]
     return np.sort(chosen).tolist(), most

@@ -9,36 +9,36 @@ import math
 from torch import Tensor
 
 _POWERS = [power for power in range(-8, 9) if power]
-_DOF = (400.0, 30.0, 8.0, 2.5, *[2.5] * len(_POWERS))
-_CENTRES = (1.0, 1.0, 1.0, 1.0, *(10.0**power for power in _POWERS))
-_SUMS = [dof * centre for dof, centre in zip(_DOF, _CENTRES, strict=True)]
-_CONSTANTS = [
+_DOF = (400.0, 30.0, 8.0, 2.5, *[2.5] * len(_POWERS))  # each component's degrees of freedom
+_CENTRES = (1.0, 1.0, 1.0, 1.0, *(10.0**power for power in _POWERS))  # each component's scale
+_SUMS = [dof * centre for dof, centre in zip(_DOF, _CENTRES, strict=True)]  # as sums of squares
+_LOG_NORMALISERS = [
     dof / 2 * math.log(total) - math.lgamma(dof / 2) for dof, total in zip(_DOF, _SUMS, strict=True)
 ]
-_COMPONENTS = (_DOF, _SUMS, _CONSTANTS)
-# What is believed of the components' shares, as a number of tasks.
+# The prior on the components' shares of the mixture, as pseudo-counts of tasks.
 _COUNTS = (1.0, 1.0, 0.5, 0.2, *(0.01 / abs(power) for power in _POWERS))
 
 
 def initial_shares(like: Tensor) -> Tensor:
-    """Return the components' shares before any task."""
+    """Return the components' shares of the mixture before any task is seen."""
     counts = like.new_tensor(_COUNTS)
     return counts / counts.sum()
 
 
 class Evidence:
-    """What sums of squares ``(2, T)`` with these degrees of freedom say of each component."""
+    """Each component's likelihood of ``T`` tasks' sums of squares and their ``dof`` ``(2, T)``."""
 
     def __init__(self, squares: Tensor, dof: Tensor) -> None:
-        prior, sums, constant = squares.new_tensor(_COMPONENTS)
-        total, logs = prior + dof[..., None], (sums + squares[..., None]).log()
-        self.log_likelihood = constant + (total / 2).lgamma() - total / 2 * logs
-        self.log_factors, self.is_informed = logs - total.log(), dof > 0
+        prior_dof, prior_sums, log_normalisers = squares.new_tensor([_DOF, _SUMS, _LOG_NORMALISERS])
+        total_dof, logs = prior_dof + dof[..., None], (prior_sums + squares[..., None]).log()
+        self.log_likelihood = log_normalisers + (total_dof / 2).lgamma() - total_dof / 2 * logs
+        self.log_factors = logs - total_dof.log()
+        self.is_informed = dof > 0
 
     def factors(self, shares: Tensor) -> Tensor:
-        """Return ``(2, 1)``: the geometric mean of what the components make of each task."""
-        chances = (self.log_likelihood + shares.log()[:, None]).softmax(-1)
-        return ((chances * self.log_factors).sum(-1) * self.is_informed).exp()[..., None]
+        """Return ``(2, T, 1)``: the posterior-weighted geometric mean of the components' scales."""
+        posterior = (self.log_likelihood + shares.log()[:, None]).softmax(-1)
+        return ((posterior * self.log_factors).sum(-1) * self.is_informed).exp()[..., None]
 
     def shares(self, shares: Tensor) -> Tensor:
         """Improve the shares ``(2, components)`` by a few steps of EM."""

@@ -1,70 +1,68 @@
-"""The beliefs by which the default learner values labels: those of its plainest member."""
+"""The mixed model by which curricula value labels for the default learner: its simplest member."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.beliefs import Beliefs, Inquiry
-from torch_lifelong.learners.auto.bank import ALONE, Bank
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
+from torch_lifelong.learners.auto.ensemble import Ensemble
 from torch_lifelong.learners.auto.links import IDENTITY, LINKS
-from torch_lifelong.learners.auto.rows import Kept
+from torch_lifelong.learners.auto.rows import TaskRows
 
-# The prior variances of the shared level, and of all slopes together, over those of a task's own.
-LEVEL, SLOPES = 100.0, 4.0
+LEVEL_RATIO = 100.0  # The shared level's prior variance, over that of a task's level and noise.
+SLOPES_RATIO = 4.0  # The factor on a task's slope variances in the prior of the shared slopes.
+CHUNK_ROWS = 4096  # The number of rows for which the whole basis is in memory at a time.
 
 
-def beliefs_of(bank: Bank, inquiry: Inquiry, kept: Sequence[Kept | None], means: Tensor) -> Beliefs:
-    """Return a member's straight lines and parents as a mixed model, on its own link.
+def beliefs_of(
+    ensemble: Ensemble, candidates: Candidates, kept: Sequence[TaskRows | None], means: Tensor
+) -> MixedModelPosterior:
+    """Return the first member's linear terms and parents as a mixed model, on the member's link.
 
-    ``means`` are the bank's predictions for the unlabelled rows, and then for the kept ones.
+    ``means`` are the ensemble's predictions for the unlabelled rows, and then for the kept ones.
     """
-    member = next(
-        each for name, each in bank.members.items() if name != ALONE or len(bank.members) == 1
-    )
-    schema, basis, parts = bank.schema, bank.basis, bank.basis.parts()
-    x = torch.cat([inquiry.x, *(each.x for each in kept if each)])
+    member = next(iter(ensemble.members.values()))  # which is ALONE only if there is no other
+    schema, basis, parts = ensemble.schema, ensemble.basis, ensemble.basis.parts()
+    x = torch.cat([candidates.x, *(rows.x for rows in kept if rows)])
     columns = [0, *parts.linear, *parts.parents]
-    times, knots = schema.column("time", x, 0)[None], basis.no_knots[None]
-    design = torch.cat(
-        [
-            basis(x[None, at], schema.column("parent", x[None, at], 0), times[:, at], knots)[0][
-                :, columns
-            ]
-            for at in (slice(start, start + 4096) for start in range(0, len(x), 4096))
-        ]
-    )
-    # Of the member's terms, those that are one of these columns.
+    chunks = []
+    for chunk in x[None].split(CHUNK_ROWS, 1):
+        parents, times = schema.column("parent", chunk, 0), schema.column("time", chunk, 0)
+        chunks.append(basis(chunk, parents, times, basis.no_knots[None])[0][:, columns])
+    design = torch.cat(chunks)
+    # Match the member's columns of P and of Z to those of the design, by matrices of 0 and 1.
     lines = design.new_tensor(columns)
-    shared, own = (
+    in_p, in_z = (
         ((pairs[0, :, None] == lines) & (pairs[1, :, None] == 0)).to(x)
         for pairs in (member.shared, member.own)
     )
-    root = member.prior.whitened(own.T)
+    root = member.prior.whitened(in_z.T)
     noise, size = member.typical
-    own = size * root @ root.T
-    squares = (member.beta.square() + member.beta_root.square().sum(1)) @ shared
-    slopes = squares[1:].sum() + SLOPES * own.diagonal()[1:].sum()
+    head_covariance = size * root @ root.T
+    squares = (member.beta.square() + member.beta_root.square().sum(1)) @ in_p
+    slopes = squares[1:].sum() + SLOPES_RATIO * head_covariance.diagonal()[1:].sum()
     variances = (slopes / max(len(columns) - 1, 1)).repeat(len(columns))
-    variances[0] = LEVEL * (own[0, 0] + member.noise[0])
+    variances[0] = LEVEL_RATIO * (head_covariance[0, 0] + member.noise[0])
 
-    scores = means.logit() if bank.likelihood.has_classes else means.clamp_min(1e-9).log()
+    scores = means.logit() if ensemble.likelihood.has_classes else means.clamp_min(1e-9).log()
     variance = member.link.expand(scores, torch.zeros_like(scores), means)[1] @ member.noise * noise
     dispersion, scale = x.new_ones(()), x.new_ones(())
-    if member.link is LINKS[IDENTITY]:  # whose errors are in the target's own units
+    if member.link is LINKS[IDENTITY]:  # report errors in the target's units
         scale = member.units[1].square()
         dispersion, variance = variance[0] * scale, torch.ones_like(variance)
-    n, heights = len(inquiry.x), [len(each.y) if each else 0 for each in kept]
+    n = len(candidates.x)
+    sizes = [len(rows.y) if rows else 0 for rows in kept]
     weights = schema.column("weight", x[n:]) / basis.mean_weight / variance[n:]
-    return Beliefs(
+    return MixedModelPosterior(
         design[:n],
         1 / variance[:n],
         design[n:] * weights.sqrt()[:, None],
-        heights,
-        x.new_tensor(heights),
+        sizes,
+        x.new_tensor(sizes),
         dispersion.expand(len(kept)),
         scale * variances.diag()[None],
         x.new_ones(len(kept), 1),
-        scale * own,
+        scale * head_covariance,
         dof=8.0 * len(columns),
     )

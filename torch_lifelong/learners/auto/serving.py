@@ -1,4 +1,4 @@
-"""The bank with every task's heads solved in advance."""
+"""The ensemble with every task's posterior solved in advance, for serving and export."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,46 +9,48 @@ from torch.nn.functional import pad
 from torch.utils._pytree import tree_map, tree_map_only
 
 from torch_lifelong.learners.auto import solving
-from torch_lifelong.learners.auto.bank import Bank, Solved
-from torch_lifelong.learners.auto.rows import Kept
+from torch_lifelong.learners.auto.ensemble import Ensemble, TaskPosteriors
+from torch_lifelong.learners.auto.rows import TaskRows
 
 
 class SolvedTasks:
-    """Holds none of the tasks' rows, but about as many numbers as their designs."""
+    """The tasks' posteriors. They take about as much memory as the tasks' design matrices."""
 
-    def __init__(self, bank: Bank, tasks: Sequence[Kept], era: float) -> None:
-        heads = {
+    def __init__(self, ensemble: Ensemble, tasks: Sequence[TaskRows]) -> None:
+        by_task = {
             task: solved.select([place])
-            for indices, solved in (solving.solve(bank, tasks) if tasks else ())
+            for indices, solved in (solving.solve(ensemble, tasks) if tasks else ())
             for place, task in enumerate(indices)
         }
-        ordered: list[Solved | None] = [heads[task] for task in range(len(tasks))]
-        self.bank, self.heads = tree_map_only(Tensor, Tensor.cpu, (bank, [*ordered, None]))
-        self.era = era
+        ordered: list[TaskPosteriors | None] = [by_task[task] for task in range(len(tasks))]
+        self.ensemble, self.posteriors = tree_map_only(
+            Tensor, Tensor.cpu, (ensemble, [*ordered, None])
+        )
 
     def row(self, task: int, x: np.ndarray) -> np.ndarray:
-        """Return the bank's mean."""
+        """Return the ensemble's mean for one row."""
         with torch.inference_mode():
             row = torch.from_numpy(x[None, None])
-            return self.bank.moments(row, self.era, self.heads[task])[0].numpy()[0]
+            return self.ensemble.moments(row, self.posteriors[task])[0].numpy()[0]
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
-        """Take each row for a task of its own, whose heads are looked up."""
-        bank, n_known = self.bank, len(self.heads) - 1
-        table = tree_map(_joined, *self.heads[:-1]) if n_known else None
+        """Return a function that looks up each row's posterior, and predicts a batch of one."""
+        ensemble, n_known = self.ensemble, len(self.posteriors) - 1
+        table = tree_map(_joined, *self.posteriors[:-1]) if n_known else None
 
         def predict(tasks: Tensor, x: Tensor) -> Tensor:
-            new = bank.moments(x[None], self.era, None)[0][0]
+            new = ensemble.moments(x[None], None)[0][0]
             if table is None:
                 return new
             known = tasks.clamp_max(n_known - 1)
-            heads = tree_map(lambda part: part[known], table)
-            return bank.moments(x[:, None], self.era, heads)[0][:, 0].where(tasks < n_known, new)
+            solved = tree_map(lambda part: part[known], table)
+            means = ensemble.moments(x[:, None], solved)[0][:, 0]
+            return means.where(tasks < n_known, new)
 
         return predict
 
 
 def _joined(*parts: Tensor) -> Tensor:
-    """Stack tasks' heads. Those with fewer axes get zeros for the rest."""
-    most = max(part.shape[1] for part in parts)
-    return torch.cat([pad(p, (0, 0, 0, most - p.shape[1])) if p.ndim == 3 else p for p in parts])
+    """Concatenate one tensor of all tasks' posteriors, padding lower ranks with zeros."""
+    rank = max(part.shape[1] for part in parts)
+    return torch.cat([pad(p, (0, 0, 0, rank - p.shape[1])) if p.ndim == 3 else p for p in parts])

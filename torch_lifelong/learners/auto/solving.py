@@ -1,48 +1,60 @@
-"""Predict for many tasks at once, from their kept rows."""
+"""Solving many tasks' heads from their kept rows, and predicting with them, batch by batch."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from torch_lifelong.learners.auto.bank import Asked, Bank, Solved
-from torch_lifelong.learners.auto.rows import Kept
+from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel
+from torch_lifelong.learners.auto.ensemble import Ensemble, TaskPosteriors
+from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches
 
-# A head reads at most so many of its task's rows, and so many are predicted together.
-HEAD_ROWS, CHUNK = 8192, 2048
+HEAD_ROWS = 8192  # The most rows of its task from which a head is solved.
+CHUNK = 2048  # The number of rows that are predicted at a time, which bounds the memory.
 
 
-def solve(bank: Bank, tasks: Sequence[Kept]) -> Iterator[tuple[list[int], Solved]]:
-    """Yield the positions and the heads of each batch of the tasks."""
-    tasks = [each.thinned(bank.schema, HEAD_ROWS) for each in tasks]
-    rows = Kept.join(tasks)
-    for batch in batches([len(each.y) for each in tasks], rows.y.device):
-        yield batch.tasks.tolist(), bank.solve(rows.select(batch.rows), batch.real)
+def solve(
+    ensemble: Ensemble, tasks: Sequence[TaskRows]
+) -> Iterator[tuple[list[int], TaskPosteriors]]:
+    """Group the tasks into batches, and yield each batch's positions and posteriors."""
+    tasks = [task.thinned(ensemble.schema, HEAD_ROWS) for task in tasks]
+    rows = TaskRows.join(tasks)
+    for batch in batches([len(task.y) for task in tasks], rows.y.device):
+        yield batch.tasks.tolist(), ensemble.solve(rows.select(batch.rows), batch.real)
 
 
-def predict(
-    bank: Bank, solved: Solved | None, xs: Sequence[Tensor], era: float, level: Asked
-) -> list[Tensor]:
-    """Return ``Bank.predict`` of each task's rows ``(n, d)``."""
-    width = 1 + len(level) if isinstance(level, tuple) else 3
-    x, found = torch.cat(list(xs)), [each.new_empty(0, width) for each in xs]
-    asked = [index for index, each in enumerate(xs) if len(each)]
-    for batch in batches([len(xs[index]) for index in asked], x.device, CHUNK):
-        indices = [asked[each] for each in batch.tasks.tolist()]
-        heads = solved and solved.select(indices)
-        parts = [bank.predict(x[rows], era, heads, level) for rows in batch.rows.split(CHUNK, 1)]
-        for index, values in zip(indices, torch.cat(parts, 1), strict=True):
-            found[index] = values[: len(xs[index])]
-    return found
+def predictor(ensemble: Ensemble, tasks: Sequence[TaskRows]) -> BatchPredictor:
+    """Return the predictor of some tasks. Only a single task's heads are solved in advance."""
+    if len(tasks) == 1:
+        posteriors = next(solve(ensemble, tasks))[1]
+        return OneModel(partial(predict_task, ensemble, posteriors, Asked()))
+    return lambda x, sizes: torch.cat(
+        solve_and_predict(ensemble, tasks, x.split(list(sizes)), Asked())
+    )
+
+
+def predict_task(
+    ensemble: Ensemble, posteriors: TaskPosteriors | None, asked: Asked, x: Tensor
+) -> Tensor:
+    """Predict the rows ``(n, d)`` of one task, or of new tasks if ``posteriors`` is ``None``."""
+    parts = [x] if torch.compiler.is_exporting() else x.split(CHUNK)
+    return torch.cat([ensemble.predict(part[None], posteriors, asked)[0] for part in parts])
 
 
 def solve_and_predict(
-    bank: Bank, tasks: Sequence[Kept], xs: Sequence[Tensor], era: float, level: Asked
+    ensemble: Ensemble, tasks: Sequence[TaskRows], xs: Sequence[Tensor], asked: Asked
 ) -> list[Tensor]:
-    """Do both, holding one batch of heads at a time."""
-    found: dict[int, Tensor] = {}
-    for indices, solved in solve(bank, tasks):
-        values = predict(bank, solved, [xs[index] for index in indices], era, level)
-        found |= zip(indices, values, strict=True)
-    return [found[index] for index in range(len(xs))]
+    """Solve the tasks and predict their rows ``xs``, holding one batch of posteriors at a time."""
+    predictions: dict[int, Tensor] = {}
+    for indices, posteriors in solve(ensemble, tasks):
+        sizes = [len(xs[index]) for index in indices]
+        x = torch.cat([xs[index] for index in indices])
+        for batch in batches(sizes, x.device, CHUNK):
+            positions = batch.tasks.tolist()
+            heads = posteriors.select(positions)
+            parts = [ensemble.predict(x[rows], heads, asked) for rows in batch.rows.split(CHUNK, 1)]
+            for position, values in zip(positions, torch.cat(parts, 1), strict=True):
+                predictions[indices[position]] = values[: sizes[position]]
+    return [predictions[index] for index in range(len(xs))]

@@ -6,7 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FOLDS, MOST_ROUNDS, PATIENCE, DEPTH = 4, 200, 10, 6
+FOLDS = 4  # The number of cross-validation folds. The forest is the mean of their models.
+MAX_ROUNDS = 200  # The most trees in each fold's model.
+PATIENCE = 10  # Boosting stops after this many rounds without a lower held-out error.
+DEPTH = 6  # The greatest depth of a tree, and so the number of steps in evaluating a forest.
 SETTINGS = {
     "objective": "regression",
     "learning_rate": 0.1,
@@ -29,14 +32,14 @@ class Forest(NamedTuple):
     roots: Tensor
     features: Tensor
     thresholds: Tensor
-    children: Tensor  # (nodes, 2) for a value at most the threshold, and above it
+    children: Tensor  # (nodes, 2) the next node for a value up to the threshold, and above it
     values: Tensor
 
     @classmethod
     def of(cls, trees: list[dict[str, Any]], like: Tensor) -> "Forest":
         """Read trees as ``Booster.dump_model`` gives them."""
         nodes, children = list(trees), []
-        for index, node in enumerate(nodes):  # which grows
+        for index, node in enumerate(nodes):  # breadth first: the list grows as it is read
             if "left_child" in node:
                 children.append((len(nodes), len(nodes) + 1))
                 nodes += [node["left_child"], node["right_child"]]
@@ -65,18 +68,18 @@ def boost(x: Tensor, y: Tensor, weights: Tensor, folds: Tensor) -> tuple[Forest,
 
     std, centre = torch.std_mean(y, correction=0)
     scaled = (y - centre) / std.clamp_min(1e-300)
-    rows, labels, counts, fold = (each.numpy(force=True) for each in (x, scaled, weights, folds))
+    rows, labels, counts, fold = (part.numpy(force=True) for part in (x, scaled, weights, folds))
     splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
     data = lightgbm.Dataset(rows, labels, weight=counts, params=SETTINGS)
     stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-    found: Any = lightgbm.cv(
-        SETTINGS, data, MOST_ROUNDS, splits, callbacks=[stop], return_cvbooster=True
+    cv: Any = lightgbm.cv(
+        SETTINGS, data, MAX_ROUNDS, splits, callbacks=[stop], return_cvbooster=True
     )
-    boosters, rounds = found["cvbooster"].boosters, found["cvbooster"].best_iteration
+    boosters, rounds = cv["cvbooster"].boosters, cv["cvbooster"].best_iteration
     held_out, trees = np.zeros(len(rows)), []
     for booster, (_, test) in zip(boosters, splits, strict=True):
         held_out[test] = booster.predict(rows[test], num_iteration=rounds, num_threads=1)
-        trees += [each["tree_structure"] for each in booster.dump_model(rounds)["tree_info"]]
+        trees += [tree["tree_structure"] for tree in booster.dump_model(rounds)["tree_info"]]
     forest = Forest.of(trees, y)
     values = centre / len(trees) + std / len(boosters) * forest.values
     return forest._replace(values=values), centre + std * y.new_tensor(held_out)

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.core.learner import Learner, Predictor, no_grad_or_autocast
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import Linear, average_weights, moments_of
-from torch_lifelong.core.state import Record, Records, Slot
+from torch_lifelong.core.predictor import Predictor, no_grad_or_autocast
+from torch_lifelong.core.state.records import Record, Records, Slot
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.batch.quadratics import LogLosses, Quadratics, ridge_slopes, settle
@@ -117,7 +118,7 @@ class BatchLearner(Learner[Summary], Generic[Record]):
             return self._solve(self.tasks[name], self.likelihood, moments, shared)
         if progress := self.progress.peek():
             return Linear(moments, progress.average, self.likelihood)
-        weights = average_weights(self, lambda each: self.predictor(each).weights)
+        weights = average_weights(self, lambda known: self.predictor(known).weights)
         return Linear(moments, weights, self.likelihood)
 
     def _solve(
@@ -147,8 +148,8 @@ class BatchLearner(Learner[Summary], Generic[Record]):
 
         def take_round(tasks: Quadratics) -> Tensor:
             nonlocal shared
-            shared, found = self.improve(shared, tasks)
-            return found
+            shared, improved = self.improve(shared, tasks)
+            return improved
 
         weights = settle(
             losses, take_round, weights, tolerance=self.tolerance, max_steps=self.max_rounds

@@ -93,8 +93,8 @@ class PACBayes(BatchLearner[_Shared]):
             return tasks.with_intercept(shared.prior @ codes)
         scales = _scales(tasks)
         design, centre = tasks.design * scales, shared.prior[:, None] * _unit(tasks)
-        own = ridge_slopes(design, tasks.response - design @ centre, shared.penalty)
-        return scales[:, None] * (centre + own)
+        offsets = ridge_slopes(design, tasks.response - design @ centre, shared.penalty)
+        return scales[:, None] * (centre + offsets)
 
     def components(self) -> dict[str, Tensor]:
         """Return the average task's slopes, or the subspace's axes."""
@@ -121,11 +121,11 @@ class PACBayes(BatchLearner[_Shared]):
         seen = tasks.factor @ basis
         rotated = Rotated.of(seen, tasks.target / _unit(tasks), tasks.n_rows - 1)
         penalty = self._penalty(rotated, basis.new_zeros(basis.shape[1]), tasks.regression)
-        each = tasks.n_rows.rsqrt()[:, None]
-        codes = ridge_slopes(seen, tasks.target, penalty)[..., 0] * each / _unit(tasks)
+        row_weights = tasks.n_rows.rsqrt()[:, None]
+        codes = ridge_slopes(seen, tasks.target, penalty)[..., 0] * row_weights / _unit(tasks)
         pull = penalty * codes.T @ codes
         pull.diagonal().add_(1e-12 * (1 + pull.trace()))
-        target = tasks.target * each[..., None] / _unit(tasks)
+        target = tasks.target * row_weights[..., None] / _unit(tasks)
         moved = solve_batch(tasks.factor, target, codes, pull, start=basis)
         return _Shared(torch.linalg.qr(moved).Q, penalty)
 

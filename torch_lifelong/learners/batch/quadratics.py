@@ -103,18 +103,18 @@ def settle(
     last = None
     for _ in range(max_steps):
         tasks = losses.about(weights)
-        found = step(tasks)
+        new = step(tasks)
         if weights is None:
-            weights = found
+            weights = new
             continue
-        moved = (tasks.design @ (found - weights)).square().sum((1, 2), keepdim=True)
-        misfit = (tasks.design @ found - tasks.response).square().sum() / tasks.n_rows.sum()
+        moved = (tasks.design @ (new - weights)).square().sum((1, 2), keepdim=True)
+        misfit = (tasks.design @ new - tasks.response).square().sum() / tasks.n_rows.sum()
         if moved.mean() <= tolerance * (misfit + 1e-8 * tasks.variance if tasks.regression else 1):
             break
         # Half a step breaks the cycles that Newton's method can fall into.
         overshot = last is not None and not tasks.regression and moved > 0.9 * last
-        weights, last = found - (found - weights) * overshot / 2, moved
-    return found
+        weights, last = new - (new - weights) * overshot / 2, moved
+    return new
 
 
 def ridge_slopes(factor: Tensor, target: Tensor, penalty: Tensor | float) -> Tensor:
@@ -125,5 +125,5 @@ def ridge_slopes(factor: Tensor, target: Tensor, penalty: Tensor | float) -> Ten
 def leading_directions(slopes: Tensor, count: int) -> Tensor:
     """Return ``(d, count)``, the main axes of ``(tasks, d, 1)``, scaled by their deviations."""
     _, sizes, axes = torch.linalg.svd(slopes[..., 0], full_matrices=False)
-    found = axes[:count].T * sizes[:count] / len(slopes) ** 0.5
-    return pad(found, (0, count - found.shape[1]))
+    scaled = axes[:count].T * sizes[:count] / len(slopes) ** 0.5
+    return pad(scaled, (0, count - scaled.shape[1]))

@@ -7,7 +7,8 @@ from torch_lifelong.learners.continual.pretrained import FirstTask, LoRA
 from torch_lifelong.learners.continual.regularisers import EWC, SI
 from torch_lifelong.learners.continual.rehearsal import AGEM, ERACE, DERpp, Joint, Replay
 from torch_lifelong.learners.continual.run import Run
-from torch_lifelong.learners.continual.strategy import Batch, Naive, Step, Strategy, Tensors
+from torch_lifelong.learners.continual.step import Batch, Step
+from torch_lifelong.learners.continual.strategy import Naive, Strategy, Tensors
 
 __all__ = [
     "AGEM",

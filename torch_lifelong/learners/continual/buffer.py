@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.state import Slot
+from torch_lifelong.core.state.records import Slot
 from torch_lifelong.errors import require_count
-from torch_lifelong.learners.continual.strategy import Batch
+from torch_lifelong.learners.continual.step import Batch
 
 
 class Buffer(nn.Module):
@@ -27,19 +27,19 @@ class Buffer(nn.Module):
         return len(self.held.value.units) if self.held else 0
 
     def detach(self) -> None:
-        """Go on with copies, which leaves the rows as they are for a task that fails."""
+        """Replace the rows by copies, so that a task that fails can restore the originals."""
         if self.held:
             self.held.put(Batch(*(field.clone() for field in self.held.value)))
 
     def draw(self, size: int, random: torch.Generator) -> Batch | None:
-        """Return so many distinct rows, or all that there are."""
+        """Return ``size`` distinct rows, or all of them if it holds fewer."""
         if not (n_held := len(self)):
             return None
         rows = self.held.value
         return rows.take(torch.randperm(n_held, generator=random)[:size].to(rows.units.device))
 
     def offer(self, n_rows: int, load: Callable[[Tensor], Batch], random: torch.Generator) -> None:
-        """Offer rows, of which ``load`` is asked only for those at the positions that are kept."""
+        """Offer ``n_rows`` rows. ``load`` is called only with the positions that are kept."""
         n_free, first = min(self.capacity - len(self), n_rows), self.n_offered
         self.n_offered += n_rows
         if n_free:
@@ -55,7 +55,7 @@ class Buffer(nn.Module):
         return torch.tensor(self.n_offered, device="cpu")
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Take it from there."""
+        """Take the count from the state dict."""
         self.n_offered = int(state)
 
     def _put(self, slots: list[int], new: Batch) -> None:

@@ -6,24 +6,20 @@ from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    normalize,
-    one_hot,
-)
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, normalize, one_hot
 
-from torch_lifelong.core.state import Slot
+from torch_lifelong.core.state.records import Slot
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.extractors.base import set_training
 from torch_lifelong.learners.continual.run import Run
-from torch_lifelong.learners.continual.strategy import Batch, Step, Strategy, Tensors
+from torch_lifelong.learners.continual.step import Batch, Step
+from torch_lifelong.learners.continual.strategy import Strategy, Tensors
 
 # iCaRL's logits are the cosines to the classes' means, times this.
 SHARPNESS = 20.0
 
 
-class _Taught(Strategy):
+class _Distilling(Strategy):
     """Keeps the network as it was before a task, while that task is trained."""
 
     def __init__(self) -> None:
@@ -34,17 +30,16 @@ class _Taught(Strategy):
     def before_task(self, run: Run) -> None:
         """Copy the weights."""
         both = nn.Sequential(run.network, run.head)
-        self.before.write(
-            dict([*both.named_parameters(), *both.named_buffers()]) if run.n_old_units else {}
-        )
+        tensors = dict([*both.named_parameters(), *both.named_buffers()])
+        self.before.write(tensors if run.n_old_units else {})
 
     def before_steps(self, run: Run) -> None:
-        """Make a network of them."""
+        """Build the teacher network from the copied weights."""
         self._teacher = []
         if kept := self.before.read():
             teacher = deepcopy(nn.Sequential(run.network, run.head))
-            for name, each in (*teacher.named_parameters(), *teacher.named_buffers()):
-                each.data = kept[name]
+            for name, tensor in (*teacher.named_parameters(), *teacher.named_buffers()):
+                tensor.data = kept[name]
             set_training(teacher, False)
             self._teacher = list(teacher)
 
@@ -54,16 +49,15 @@ class _Taught(Strategy):
             return None
         network, head = self._teacher
         with torch.no_grad():
-            logits: Tensor = head(network(inputs).to(run.head.bias.dtype))
-        return logits
+            return head(network(inputs).to(run.head.bias.dtype))
 
     def after_task(self, run: Run) -> None:
-        """Let the copy go."""
+        """Release the copied weights."""
         self.before.write({})
         self._teacher = []
 
 
-class LwF(_Taught):
+class LwF(_Distilling):
     """Learning without forgetting: on the new rows, the old outputs keep their soft predictions.
 
     Each earlier task weighs as much as the new one. Where tasks share outputs, the new ones are
@@ -76,6 +70,8 @@ class LwF(_Taught):
         temperature: Divides the logits; the loss is scaled by its square.
     """
 
+    needs = ("softmax", "steps", "shared_network")
+
     def __init__(self, weight: float = 1.0, temperature: float = 2.0) -> None:
         super().__init__()
         require_positive("weight", weight, or_zero=True)
@@ -86,21 +82,18 @@ class LwF(_Taught):
         """Return the cross-entropy to the old predictions."""
         if (old := self.old_logits(run, step.inputs[: len(step.logits)])) is None:
             return None
-        old, now, scale = (
-            old / self.temperature,
-            step.logits / self.temperature,
-            self.weight * self.temperature**2,
-        )
+        old, now = old / self.temperature, step.logits / self.temperature
+        scale = self.weight * self.temperature**2
         if run.scenario != "task":
             return scale * run.n_before * cross_entropy(now, old.softmax(1))
         owners = run.owners[: run.n_old_units]
         others = owners != torch.arange(run.n_tasks, device=owners.device)[:, None]
-        old, now = (each[:, None, : len(owners)].masked_fill(others, -1e4) for each in (old, now))
+        old, now = (side[:, None, : len(owners)].masked_fill(others, -1e4) for side in (old, now))
         is_earlier = ~others & (owners != run.task)
         return -scale * (old.softmax(2) * now.log_softmax(2) * is_earlier).sum((1, 2)).mean()
 
 
-class ICaRL(_Taught):
+class ICaRL(_Distilling):
     """Exemplars chosen by herding, sigmoid outputs with distillation, and the nearest class mean.
 
     Reference: Rebuffi, Kolesnikov, Sperl and Lampert (2017).
@@ -110,7 +103,7 @@ class ICaRL(_Taught):
     """
 
     scenarios, keeps_rows = ("class",), True
-    excludes = ("Replay", "ERACE", "DERpp", "LwF", "AGEM", "FirstTask")  # which assume a softmax
+    needs, excludes = ("steps",), ("softmax",)
 
     def __init__(self, memory: int = 2000) -> None:
         super().__init__()
@@ -123,19 +116,16 @@ class ICaRL(_Taught):
             return None
         expected = len(batch.units) * len(held.units) / run.n_rows
         size = math.floor(expected + float(torch.rand((), generator=run.random)))
-        rows = torch.randperm(len(held.units), generator=run.random)[
-            : min(size, 4 * len(batch.units))
-        ]
+        size = min(size, 4 * len(batch.units))
+        rows = torch.randperm(len(held.units), generator=run.random)[:size]
         return held.take(rows.to(run.device)) if size else None
 
     def task_loss(self, run: Run, step: Step) -> Tensor:
         """Hold the task's outputs to the labels, and the others to their old values."""
         logits, units = step.logits, step.batch.units
         if step.drawn:
-            logits, units = (
-                torch.cat([logits, step.drawn_logits]),
-                torch.cat([units, step.drawn.units]),
-            )
+            logits = torch.cat([logits, step.drawn_logits])
+            units = torch.cat([units, step.drawn.units])
         targets = one_hot(units, logits.shape[1]).to(logits)
         if (old := self.old_logits(run, step.inputs[: len(logits)])) is not None:
             targets = old.sigmoid().index_copy(1, run.own_units, targets[:, run.own_units])
@@ -146,21 +136,21 @@ class ICaRL(_Taught):
         super().after_task(run)
         n_units, kept = len(run.owners), []
         quota, held = max(self.memory // n_units, 1), self.exemplars.peek()
-        found = [(normalize(run.features(each.inputs)), each.units) for each in run.chunks()]
-        features, units = (torch.cat(each) for each in zip(*found, strict=True))
+        chunks = [(normalize(run.features(chunk.inputs)), chunk.units) for chunk in run.chunks()]
+        features, units = map(torch.cat, zip(*chunks, strict=True))
         for unit in range(n_units):
             parts = [held.take(held.units == unit)] if held else []
-            if len(own := (units == unit).nonzero()[:, 0]):
-                parts.append(run.rows(own[herd(features[own], quota)].cpu()))
+            if len(members := (units == unit).nonzero()[:, 0]):
+                parts.append(run.rows(members[herd(features[members], quota)].cpu()))
             if parts:  # a class that returns takes turns between its old exemplars and its new
-                order = torch.cat([torch.arange(len(each.units)) for each in parts]).argsort(
-                    stable=True
-                )
+                ranks = torch.cat([torch.arange(len(part.units)) for part in parts])
+                order = ranks.argsort(stable=True)
                 kept.append(Batch.join(parts).take(order[:quota].to(run.device)))
         self.exemplars.put(Batch.join(kept))
         means = features.new_zeros(n_units, features.shape[1])
-        for each in (each for each in kept if len(each.units)):
-            means[each.units[0]] = normalize(run.features(each.inputs)).mean(0)
+        for exemplars in kept:
+            if len(exemplars.units):
+                means[exemplars.units[0]] = normalize(run.features(exemplars.inputs)).mean(0)
         self.means.write({"": normalize(means)})
 
     def classifier(self) -> Callable[[Tensor], Tensor]:

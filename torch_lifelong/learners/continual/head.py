@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from torch_lifelong.core.state import from_bytes, to_bytes
+from torch_lifelong.core.state.records import from_bytes, to_bytes
 from torch_lifelong.core.task import Label
 
 # In place of a task's number, for an output that all tasks share.
@@ -46,15 +46,14 @@ class Head(nn.Module):
         return to_bytes(list(self.units))
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Take them from there."""
+        """Take the units from the state dict."""
         self.units = {(task, label): place for place, (task, label) in enumerate(from_bytes(state))}
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *report: Any) -> None:
         for name in ("weight", "bias"):
             if prefix + name in state_dict:
-                setattr(
-                    self, name, nn.Parameter(self.bias.new_empty(state_dict[prefix + name].shape))
-                )
+                shape = state_dict[prefix + name].shape
+                setattr(self, name, nn.Parameter(self.bias.new_empty(shape)))
         super()._load_from_state_dict(state_dict, prefix, *report)
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.learner import SCENARIOS, Learner, Predictor
-from torch_lifelong.core.state import from_bytes, to_bytes, transaction
+from torch_lifelong.core.learner import SCENARIOS, Learner
+from torch_lifelong.core.predictor import Predictor
+from torch_lifelong.core.state.records import from_bytes, to_bytes, transaction
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import (
     InputError,
@@ -21,16 +22,16 @@ from torch_lifelong.errors import (
 )
 from torch_lifelong.extractors import Concatenated, Perceptron
 from torch_lifelong.extractors.base import as_extractor, check_precision, mixed_precision
+from torch_lifelong.extractors.extraction import checked_call
 from torch_lifelong.learners.continual.augment import AUGMENTATIONS
 from torch_lifelong.learners.continual.head import SHARED, Head
 from torch_lifelong.learners.continual.loading import prepared
-from torch_lifelong.learners.continual.run import Run
+from torch_lifelong.learners.continual.run import Setup
 from torch_lifelong.learners.continual.strategy import Strategy, check_together
-from torch_lifelong.learners.deep.optimiser import Optimiser
-from torch_lifelong.learners.deep.ridge import RidgeHead
+from torch_lifelong.learners.continual.training import Training
+from torch_lifelong.learners.neural.optimiser import Optimiser
+from torch_lifelong.learners.neural.ridge import PENALTY, SHARPNESS, RidgeHead
 
-# A task that has not been learned is solved by a ridge head with this penalty, and sharpened so.
-PENALTY, SHARPNESS = 0.3, 10.0
 # The arguments by which torch's schedules are told the number of steps.
 _LENGTHS = ("T_max", "total_steps", "total_iters")
 
@@ -77,7 +78,7 @@ class Continual(Learner[None]):
     kinds = ("multiclass",)
     is_baseline = takes_raw_inputs = True
     scenario: str
-    # Is given the mean loss after every ``report_every`` steps, when the state can be saved too.
+    # Called with the mean loss after every ``report_every`` steps, when the state can be saved too.
     on_report: Callable[[float], None] | None = None
     report_every = 50
 
@@ -111,36 +112,33 @@ class Continual(Learner[None]):
         require(not isinstance(extractor, Concatenated), "extractor", "a bank", "one network")
         check_precision(precision)
         given = list(strategies.values() if isinstance(strategies, Mapping) else strategies or ())
-        for each in given:
-            require(isinstance(each, Strategy), "Each strategy", each, "a Strategy, as in EWC()")
+        for entry in given:
+            require(isinstance(entry, Strategy), "Each strategy", entry, "a Strategy, as in EWC()")
         self.extractor = as_extractor(Perceptron(seed=seed) if extractor is None else extractor)
         self.strategies: Any = nn.ModuleList(given)
         self.optimizer, self.lr, self.options, self.clip = optimizer, lr, options, clip
-        self.scheduler, self.scheduler_options, self.precision = (
-            scheduler,
-            scheduler_options,
-            precision,
-        )
+        self.scheduler, self.scheduler_options = scheduler, scheduler_options
+        self.precision = precision
         self.epochs, self.min_steps, self.batch_size = epochs, min_steps, batch_size
         self.augment = [augment] if isinstance(augment, str) or callable(augment) else list(augment)
         self.workers, self.seed = workers, seed
         self.augmentations = list(map(_augmentation, self.augment))
         self.optimiser, self.head = Optimiser(optimizer, {"lr": lr, **(options or {})}), Head()
-        if not any(getattr(each, "sparse", False) is True for each in self.extractor.modules()):
+        if not any(getattr(layer, "sparse", False) is True for layer in self.extractor.modules()):
             self.optimiser.fuse()
         self._check_parts()
         self.set_scenario(scenario or "class")
         self.n_steps = 0
         self.progress: dict[str, Any] = {}  # within a task that has been begun
-        self._run: Run | None = None
+        self._run: Training | None = None
 
     @property
     def keeps_rows(self) -> bool:  # type: ignore[override]
-        """Whether any of its strategies does."""
-        return any(each.keeps_rows for each in self.strategies)
+        """Whether any of its strategies stores rows."""
+        return any(strategy.keeps_rows for strategy in self.strategies)
 
     def set_scenario(self, scenario: str) -> None:
-        """Refuse one that a strategy does not serve, or that needs other outputs than it has."""
+        """Set the scenario, unless a strategy or the outputs learned so far do not suit it."""
         require_choice("scenario", scenario, SCENARIOS)
         if self.names and (scenario == "task") != (self.scenario == "task"):
             raise InputError(f"This network has learned in the scenario {self.scenario}.")
@@ -148,7 +146,9 @@ class Continual(Learner[None]):
         super().set_scenario(scenario)
 
     def scheduled(self, optimizer: Any, n_steps: int) -> Any:
-        """Return the schedule of a task with so many steps."""
+        """Return the learning rate schedule for a task of ``n_steps`` steps, if there is one."""
+        if self.scheduler is None:
+            return None
         make = _schedule(self.scheduler)
         lengths = dict.fromkeys(inspect.signature(make).parameters.keys() & _LENGTHS, n_steps)
         return make(optimizer, **lengths | dict(self.scheduler_options or {}))
@@ -159,10 +159,7 @@ class Continual(Learner[None]):
             raise InputError("Run the network on one batch first, to give its lazy layers a size.")
         try:
             trial = self.optimiser.fresh([torch.zeros(1, device="cpu", requires_grad=True)])
-            if self.scheduler is not None:
-                self.scheduled(trial, 2)
-            if isinstance(trial, torch.optim.SparseAdam):
-                raise ValueError("the head's gradients are dense")
+            self.scheduled(trial, 2)
         except InputError:
             raise
         except (TypeError, ValueError) as error:
@@ -175,11 +172,7 @@ class Continual(Learner[None]):
         def predict(x: Any) -> Tensor:
             if self._visits(task.name) > n_visits:
                 return self.predictor(task.name)(x)
-            head = RidgeHead.fit(
-                self.features(task.x),
-                task.targets(),
-                task.y.new_tensor(PENALTY, dtype=torch.float64),
-            )
+            head = RidgeHead.fit(self.features(task.x), task.targets(), PENALTY)
             return (SHARPNESS * head(self.features(x))).softmax(1)
 
         return predict, None
@@ -189,24 +182,20 @@ class Continual(Learner[None]):
         if self.progress.get("task", task.name) != task.name:
             raise InputError(f"Task {self.progress['task']!r} has been begun, and must come first.")
         number = self.names.index(task.name) if task.name in self else len(self.names)
-        start, n_old_units = (
-            self.progress.get("step", 0),
-            self.progress.get("units", len(self.head.units)),
-        )
-        with transaction(self), _own_arithmetic(self.anchor.device):
+        n_tasks = max(len(self.names), number + 1)
+        n_old_units = self.progress.get("units", len(self.head.units))
+        setup = Setup(*(getattr(self, field) for field in Setup._fields))
+        with transaction(self), _isolated_arithmetic(self.anchor.device):
             self.progress = self.progress | {"task": task.name, "units": n_old_units}
-            run = self._run = Run(self, task, number, n_old_units)
-            if not start:
-                for each in self.strategies:
-                    each.before_task(run)
-            for each in self.strategies:
-                each.before_steps(run)
-            with torch.enable_grad():
-                run.train(start)
-            for each in self.strategies:
-                each.after_task(run)
+            self._run = Training(setup, task, number, n_tasks, n_old_units)
+            self._run.learn(self.strategies, self.progress, self._report)
             self.progress, self._run = {}, None
-            vars(run).clear()  # it refers to itself, so its rows would wait for the collector
+
+    def _report(self, loss: float, step: int, scaler: dict[str, Any]) -> None:
+        self.n_steps += step - self.progress.get("step", 0)
+        self.progress = self.progress | {"step": step, "precision": scaler}
+        if self.on_report:
+            self.on_report(loss)
 
     def predictor(self, name: str | None) -> Predictor:
         """Return the classifier over a task's labels, or over all."""
@@ -215,8 +204,8 @@ class Continual(Learner[None]):
 
     def on_features(self, name: str | None) -> Predictor:
         """Return ``predictor(name)`` as a function of the network's output."""
-        own = (each.classifier() for each in self.strategies)
-        scores = next(filter(None, own), lambda z: self.head(z.to(self.head.bias.dtype)))
+        classifiers = (strategy.classifier() for strategy in self.strategies)
+        scores = next(filter(None, classifiers), lambda z: self.head(z.to(self.head.bias.dtype)))
         columns = {label: column for column, label in enumerate(self.classes(name))}
         tasks = (SHARED, self.names.index(name)) if name is not None else None
         units = self.head.units.items()
@@ -236,8 +225,8 @@ class Continual(Learner[None]):
     def network(self, task: int | None) -> nn.Module:
         """Return the extractor, or what a strategy puts in its place for a task's number."""
         task = task if self.scenario == "task" else SHARED
-        found = (each.network(self.extractor, task) for each in self.strategies)
-        return next((each for each in found if each is not None), self.extractor)
+        networks = (strategy.network(self.extractor, task) for strategy in self.strategies)
+        return next((network for network in networks if network is not None), self.extractor)
 
     def features(self, x: Any, network: nn.Module | None = None) -> Tensor:
         """Return today's features ``(n, d)`` of raw inputs or rows."""
@@ -245,20 +234,14 @@ class Continual(Learner[None]):
         parts = (
             prepared(self.extractor, x[start : start + size]) for start in range(0, len(x), size)
         )
-        found = [self.features_of(network, part.to(self.anchor.device)) for part in parts]
-        return torch.cat(found or [self.head.weight[:0]]).double()
+        features = [self.features_of(network, part.to(self.anchor.device)) for part in parts]
+        return torch.cat(features or [self.head.weight[:0]]).double()
 
     def features_of(self, network: nn.Module, inputs: Tensor) -> Tensor:
         """Run a network on prepared inputs, in the learner's precision."""
         is_mixed = str(self.precision).endswith("mixed")
-        try:
-            with mixed_precision(self.precision, inputs.device) if is_mixed else nullcontext():
-                return network(inputs).to(self.head.bias.dtype)
-        except (RuntimeError, TypeError, IndexError, ValueError) as error:
-            shape = tuple(inputs.shape)
-            raise InputError(
-                f"The extractor failed on a batch of shape {shape}: {error}"
-            ) from error
+        with mixed_precision(self.precision, inputs.device) if is_mixed else nullcontext():
+            return checked_call(network, inputs).to(self.head.bias.dtype)
 
     def get_extra_state(self) -> Tensor:
         """Add the count of steps and the place within a task, and there the optimiser's state."""
@@ -267,7 +250,7 @@ class Continual(Learner[None]):
         return to_bytes([from_bytes(super().get_extra_state()), self.n_steps, self.progress])
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Undo ``get_extra_state``."""
+        """Restore the tasks, the count of steps and the place within a task."""
         tasks, self.n_steps, self.progress = from_bytes(state)
         super().set_extra_state(to_bytes(tasks))
 
@@ -279,11 +262,10 @@ def _schedule(scheduler: Any) -> Any:
     known = {name.lower(): getattr(module, name) for name in module.__all__}
     kind = known.get(scheduler.lower())
     if kind is None or "metrics" in inspect.signature(kind.step).parameters:
-        hint = suggestion(
-            scheduler, sorted(set(module.__all__) - {"ReduceLROnPlateau", "LRScheduler"})
-        )
+        choices = sorted(set(module.__all__) - {"ReduceLROnPlateau", "LRScheduler"})
         raise InputError(
-            f"torch.optim.lr_scheduler has no {scheduler!r} that moves by steps. {hint}"
+            f"torch.optim.lr_scheduler has no {scheduler!r} that moves by steps. "
+            f"{suggestion(scheduler, choices)}"
         )
     return kind
 
@@ -296,10 +278,10 @@ def _augmentation(given: Any) -> Callable[[Tensor], Tensor]:
 
 
 @contextmanager
-def _own_arithmetic(device: torch.device) -> Iterator[None]:
+def _isolated_arithmetic(device: torch.device) -> Iterator[None]:
     """Leave the caller's random streams and default device alone, and flush denormals.
 
-    An optimiser's averages for inputs that are always 0 decay into those, which are very slow.
+    An optimiser's averages for inputs that are always 0 decay into denormals, which are very slow.
     """
     was_flushing = float(torch.tensor(1e-40, device="cpu") * 1) == 0
     gpus = [device] if device.type == "cuda" and torch.cuda.is_initialized() else []

@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 from torch_lifelong.core.inputs import Inputs
-from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extractor
+from torch_lifelong.extractors.extraction import prefetched, prepare_tensor
 from torch_lifelong.utils.random import seeded
 
-# Prepared inputs of up to so many bytes are kept on the device for the whole task.
+# Prepared inputs of up to HELD_BYTES bytes are kept on the device for the whole task.
 HELD_BYTES = 2**28
 
 
@@ -22,10 +22,7 @@ def prepared(extractor: Extractor, x: Any) -> Tensor:
     if isinstance(x, Tensor):
         first = next((m for m in extractor.modules() if list(m.parameters(recurse=False))), None)
         return x.long() if isinstance(first, nn.Embedding | nn.EmbeddingBag) else x.float()
-    batch = extractor.prepare(list(x))
-    if not isinstance(batch, Tensor):
-        raise InputError("To be trained on text, an Extractor must prepare it as a tensor.")
-    return batch
+    return prepare_tensor(extractor, x)
 
 
 class Loader:
@@ -54,29 +51,13 @@ class Loader:
         if self._held is not None:
             yield from (self[rows] for rows, _ in plan)
             return
-        loader: DataLoader[Any] = DataLoader(
-            plan,  # type: ignore[arg-type]
-            batch_size=None,
-            collate_fn=_Preparing(self.extractor, self.x),
-            num_workers=self.workers if isinstance(self.x, Inputs) else 0,
-            pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),  # or it would draw from the global stream
-        )
-        for batch in loader:
-            if isinstance(batch, InputError):
-                raise batch
+        prepare = partial(_prepared_with_seed, self.extractor, self.x)
+        workers = self.workers if isinstance(self.x, Inputs) else 0
+        for batch in prefetched(prepare, plan, workers, self.device):
             yield batch.to(self.device, non_blocking=True)
 
 
-class _Preparing:
-    """Hands an error back as a value, which a worker would otherwise wrap in its traceback."""
-
-    def __init__(self, extractor: Extractor, x: Any) -> None:
-        self.extractor, self.x = extractor, x
-
-    def __call__(self, entry: Any) -> Tensor | InputError:
-        try:
-            with seeded(entry[1]):
-                return prepared(self.extractor, self.x[entry[0]])
-        except InputError as error:
-            return error
+def _prepared_with_seed(extractor: Extractor, x: Any, entry: tuple[Tensor, int]) -> Tensor:
+    rows, seed = entry
+    with seeded(seed):
+        return prepared(extractor, x[rows])

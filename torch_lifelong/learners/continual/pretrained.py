@@ -5,14 +5,17 @@ from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from torch_lifelong.core.state import Records
+from torch_lifelong.core.state.records import Records
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import InputError, require_count, require_positive
 from torch_lifelong.extractors.base import optional, set_training
 from torch_lifelong.learners.class_incremental import ClassIncremental
+from torch_lifelong.learners.continual.head import SHARED
 from torch_lifelong.learners.continual.run import Run
-from torch_lifelong.learners.continual.strategy import Strategy, Value
+from torch_lifelong.learners.continual.strategy import Strategy
+from torch_lifelong.learners.neural.optimiser import Value
 from torch_lifelong.utils.random import seeded
 
 
@@ -24,7 +27,7 @@ class LoRA(Strategy):
     Reference: Hu and others, "LoRA: low-rank adaptation of large language models" (2022).
 
     Args:
-        rank: Of each adapter.
+        rank: The rank of each adapter.
         alpha: An adapter's output is scaled by this over the rank.
         targets: The ends of the names of the layers to adapt; by default, all linear ones.
     """
@@ -40,27 +43,27 @@ class LoRA(Strategy):
         self.adapters = Records(Value)  # by task, all of its weights in one vector
 
     def excluded(self, scenario: str) -> tuple[str, ...]:
-        """Exclude what would send one task's rows through another's adapter."""
-        return ("Replay", "DERpp", "AGEM", "LwF", "EWC", "SI") if scenario == "task" else ()
+        """Exclude a shared network in the task scenario, where each task has its own adapter."""
+        return ("shared_network",) if scenario == "task" else ()
 
     def network(self, extractor: nn.Module, task: int | None) -> nn.Module:
         """Return a copy that shares the frozen weights, with the task's adapter if it has one."""
         peft, frozen = optional("peft", "lora"), [*extractor.parameters(), *extractor.buffers()]
-        linear = [name for name, each in extractor.named_modules() if isinstance(each, nn.Linear)]
+        linear = [name for name, part in extractor.named_modules() if isinstance(part, nn.Linear)]
         targets = [self.targets] if isinstance(self.targets, str) else list(self.targets or linear)
         if not targets:
             raise InputError("LoRA adapts nn.Linear layers, and this network has none.")
-        network = deepcopy(extractor, {id(each): each for each in frozen})
+        network = deepcopy(extractor, {id(tensor): tensor for tensor in frozen})
         try:
             with seeded(0), torch.device("cpu"):
                 config = peft.LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets)
                 peft.inject_adapter_in_model(config, network)
         except ValueError as error:
             raise InputError(f"LoRA cannot adapt this network: {error}") from error
-        for layer in network.modules():  # whose statistics all tasks share
+        for layer in network.modules():  # all tasks share the running statistics, so freeze them
             vars(layer)["is_frozen"] = bool(list(layer.buffers(recurse=False)))
         if kept := self.adapters.get(str(task)):
-            _lay_over(network, kept.value)
+            vector_to_parameters(kept.value, _trained(network))
         set_training(network, False)
         return network
 
@@ -71,17 +74,13 @@ class LoRA(Strategy):
 
     def before_steps(self, run: Run) -> None:
         """Train the weights where they are kept, so that a checkpoint has them at any step."""
-        name = str(run.task if run.scenario == "task" else -1)
-        self.adapters[name] = Value(torch.cat([each.flatten() for each in _trained(run.network)]))
-        _lay_over(run.network, self.adapters[name].value)
+        name = str(run.task if run.scenario == "task" else SHARED)
+        self.adapters[name] = Value(parameters_to_vector(_trained(run.network)))
+        vector_to_parameters(self.adapters[name].value, _trained(run.network))
 
 
 def _trained(network: nn.Module) -> list[nn.Parameter]:
-    return [each for each in network.parameters() if each.requires_grad]
-
-
-def _lay_over(network: nn.Module, vector: Tensor) -> None:
-    nn.utils.vector_to_parameters(vector, _trained(network))
+    return [weight for weight in network.parameters() if weight.requires_grad]
 
 
 class FirstTask(Strategy):
@@ -90,12 +89,12 @@ class FirstTask(Strategy):
     Reference: McDonnell and others, "RanPAC" (2023), which adapts the network as ``LoRA`` does.
 
     Args:
-        expansion: As for ``ClassIncremental``.
+        expansion: The number of random features of that ``ClassIncremental``.
         seed: Draws the expansion.
     """
 
     scenarios = ("domain", "class")
-    excludes = ("Replay", "ERACE", "DERpp", "LwF", "AGEM", "EWC", "SI")  # which would have no steps
+    excludes = ("steps",)
 
     def __init__(self, expansion: int = 4000, seed: int = 0) -> None:
         super().__init__()
@@ -104,12 +103,13 @@ class FirstTask(Strategy):
 
     def before_steps(self, run: Run) -> None:
         """Take no steps after the first task."""
-        run.n_steps *= not run.n_before
+        if run.n_before:
+            run.n_steps = 0
 
     def after_task(self, run: Run) -> None:
         """Add the task's features to the classifier's totals."""
-        found = [(run.features(each.inputs), each.units) for each in run.chunks()]
-        features, units = (torch.cat(each) for each in zip(*found, strict=True))
+        chunks = [(run.features(chunk.inputs), chunk.units) for chunk in run.chunks()]
+        features, units = map(torch.cat, zip(*chunks, strict=True))
         self.ridge.learn(Task("all", features, units, "multiclass", range(len(run.owners))))
 
     def classifier(self) -> Callable[[Tensor], Tensor]:

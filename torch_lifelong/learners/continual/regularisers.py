@@ -10,9 +10,10 @@ from torch_lifelong.errors import require, require_count, require_positive
 from torch_lifelong.extractors.base import training
 from torch_lifelong.learners.continual.head import grown
 from torch_lifelong.learners.continual.run import Run
-from torch_lifelong.learners.continual.strategy import Batch, Step, Strategy, Tensors
+from torch_lifelong.learners.continual.step import Batch, Step
+from torch_lifelong.learners.continual.strategy import Strategy, Tensors
 
-# Rows' gradients are held for so many numbers at a time.
+# The most entries of per-row gradients to hold in memory at a time.
 GRADIENT_NUMBERS = 2**22
 
 
@@ -20,6 +21,7 @@ class _Quadratic(Strategy):
     """Adds ``factor * strength / 2 * sum(importance * (weights - anchor)^2)`` to the gradients."""
 
     factor = 1
+    needs = ("steps", "shared_network")
 
     def __init__(self, strength: float) -> None:
         super().__init__()
@@ -33,18 +35,13 @@ class _Quadratic(Strategy):
 
     def kept(self, run: Run) -> tuple[list[Tensor], list[Tensor]]:
         """Return the importances and the anchors, in the order and the shapes of the parameters."""
-        importances, anchors, named = (
-            self.importances.read(),
-            self.anchors.read(),
-            run.parameters.items(),
-        )
-        return (
-            [
-                grown(importances.get(name, each[:0] if each.ndim else 0 * each).detach(), each)
-                for name, each in named
-            ],
-            [grown(anchors.get(name, each).detach(), each, each) for name, each in named],
-        )
+        old_importances, old_anchors = self.importances.read(), self.anchors.read()
+        importances, anchors = [], []
+        for name, weight in run.parameters.items():
+            unimportant = weight[:0] if weight.ndim else 0 * weight
+            importances.append(grown(old_importances.get(name, unimportant).detach(), weight))
+            anchors.append(grown(old_anchors.get(name, weight).detach(), weight, weight))
+        return importances, anchors
 
     @torch.no_grad()
     def after_backward(self, run: Run) -> None:
@@ -69,7 +66,7 @@ class EWC(_Quadratic):
     References: Kirkpatrick and others (2017); for the online form, Schwarz and others (2018).
 
     Args:
-        strength: Of the penalty, which has a factor 1/2. Easy tasks need very large ones.
+        strength: The weight of the penalty, which has a factor 1/2. Easy tasks need a large one.
         online: Keep only the latest weights as the anchor.
         decay: If ``online``, the factor on the old importances after each task.
         rows: How many of a task's rows the Fisher information is averaged over.
@@ -86,7 +83,8 @@ class EWC(_Quadratic):
     def after_task(self, run: Run) -> None:
         """Add the task's quadratic."""
         chosen = torch.randperm(run.n_rows, generator=run.random)[: self.rows]
-        new, weights = fisher(run, chosen), [each.detach() for each in run.parameters.values()]
+        new = fisher(run, chosen)
+        weights = [weight.detach() for weight in run.parameters.values()]
         old, anchors = self.kept(run)
         totals = [self.decay * a + b for a, b in zip(old, new, strict=True)]
         if not self.online:
@@ -101,8 +99,8 @@ def fisher(run: Run, positions: Tensor) -> list[Tensor]:
     The expectation over labels takes one backward pass a row: that of the logits along a random
     direction whose covariance is the Hessian of the loss in them.
     """
-    weights = {name: each.detach() for name, each in run.parameters.items()}
-    totals = {name: torch.zeros_like(each) for name, each in weights.items()}
+    weights = {name: weight.detach() for name, weight in run.parameters.items()}
+    totals = {name: torch.zeros_like(weight) for name, weight in weights.items()}
     both = torch.nn.ModuleDict({"network": run.network, "head": run.head})
     both.forward = lambda inputs: run.head(run.network(inputs).to(run.head.bias.dtype))
 
@@ -110,16 +108,16 @@ def fisher(run: Run, positions: Tensor) -> list[Tensor]:
         return functional_call(both, weights, row[None])[0] @ direction
 
     def per_row(batch: Batch, directions: Tensor) -> dict[str, Tensor]:
-        with suppress(RuntimeError):  # as of layers that cannot be mapped
+        with suppress(RuntimeError):  # some layers do not support vmap
             return vmap(grad(along), (None, 0, 0))(weights, batch.inputs, directions)
-        leaves = {name: each.clone().requires_grad_() for name, each in weights.items()}
+        leaves = {name: weight.clone().requires_grad_() for name, weight in weights.items()}
         rows = [
             torch.autograd.grad(along(leaves, *pair), list(leaves.values()), materialize_grads=True)
             for pair in zip(batch.inputs, directions, strict=True)
         ]
         return dict(zip(leaves, map(torch.stack, zip(*rows, strict=True)), strict=True))
 
-    size = max(GRADIENT_NUMBERS // sum(each.numel() for each in weights.values()), 1)
+    size = max(GRADIENT_NUMBERS // sum(weight.numel() for weight in weights.values()), 1)
     for chunk in run.chunks(positions):
         chances = run.masked(run.head(run.features(chunk.inputs)), chunk.tasks).softmax(1)
         signs = (torch.randint(2, chances.shape, generator=run.random) * 2 - 1).to(chances)
@@ -128,8 +126,8 @@ def fisher(run: Run, positions: Tensor) -> list[Tensor]:
         with torch.enable_grad(), training(run.network, False):
             for start in range(0, len(directions), size):
                 rows = slice(start, start + size)
-                for name, each in per_row(chunk.take(rows), directions[rows]).items():
-                    totals[name] += each.detach().square().sum(0)
+                for name, gradients in per_row(chunk.take(rows), directions[rows]).items():
+                    totals[name] += gradients.detach().square().sum(0)
     return [total / len(positions) for total in totals.values()]
 
 
@@ -155,13 +153,14 @@ class SI(_Quadratic):
     def before_task(self, run: Run) -> None:
         """Note where the weights start."""
         self.starts.write(dict(run.parameters))
-        self.paths.write({name: torch.zeros_like(each) for name, each in run.parameters.items()})
+        zeros = {name: torch.zeros_like(weight) for name, weight in run.parameters.items()}
+        self.paths.write(zeros)
 
     def before_steps(self, run: Run) -> None:
         """Make room for a step's gradients and weights."""
         super().before_steps(run)
         paths = list(self.paths.read().values())
-        self._step = [paths, *([torch.empty_like(each) for each in paths] for _ in range(2))]
+        self._step = [paths, *([torch.empty_like(path) for path in paths] for _ in range(2))]
 
     @torch.no_grad()
     def after_backward(self, run: Run) -> None:
@@ -169,8 +168,9 @@ class SI(_Quadratic):
         _, gradients, weights = self._step
         torch._foreach_copy_(gradients, run.grads())
         torch._foreach_copy_(weights, list(run.parameters.values()))
-        for each in gradients if run.may_overflow else ():
-            each.nan_to_num_(0, 0, 0)
+        if run.may_overflow:
+            for gradient in gradients:
+                gradient.nan_to_num_(0, 0, 0)
         super().after_backward(run)
 
     def after_step(self, run: Run, step: Step) -> None:
@@ -181,15 +181,13 @@ class SI(_Quadratic):
 
     def after_task(self, run: Run) -> None:
         """Add the paths over the squared moves. A path that raised the loss counts as none."""
-        weights = [each.detach() for each in run.parameters.values()]
-        parts = zip(
-            self.kept(run)[0], self._step[0], weights, self.starts.read().values(), strict=True
-        )
-        found = [
+        weights = [weight.detach() for weight in run.parameters.values()]
+        earlier, paths, starts = self.kept(run)[0], self._step[0], self.starts.read().values()
+        importances = [
             old + path.clamp_min(0) / ((now - start) ** 2 + self.damping)
-            for old, path, now, start in parts
+            for old, path, now, start in zip(earlier, paths, weights, starts, strict=True)
         ]
-        self.keep(run, found, weights)
+        self.keep(run, importances, weights)
         self.paths.write({})
         self.starts.write({})
         self._step = []

@@ -1,20 +1,24 @@
 """Strategies that store rows, and train on them again."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss, pad
 
-from torch_lifelong.core.state import Slot
+from torch_lifelong.core.state.records import Slot
 from torch_lifelong.errors import require_count, require_positive
 from torch_lifelong.learners.continual.buffer import Buffer
 from torch_lifelong.learners.continual.run import Run
-from torch_lifelong.learners.continual.strategy import Batch, Step, Strategy
+from torch_lifelong.learners.continual.step import Batch, Step
+from torch_lifelong.learners.continual.strategy import Strategy
 
 
 class _Rehearsal(Strategy):
     """Fills a buffer after each step if it is ``online``, and otherwise after each task."""
 
     keeps_rows = online = True
+    needs = ("softmax", "steps", "shared_network")
 
     def __init__(self, memory: int, batch_size: int | None) -> None:
         super().__init__()
@@ -22,7 +26,7 @@ class _Rehearsal(Strategy):
         self.memory, self.batch_size, self.buffer = memory, batch_size, Buffer(memory)
 
     def before_steps(self, run: Run) -> None:
-        """Leave the buffer as it is for a task that fails."""
+        """Work on a copy of the buffer, so that a task that fails leaves it unchanged."""
         self.buffer.detach()
 
     def draw(self, run: Run, batch: Batch) -> Batch | None:
@@ -32,9 +36,7 @@ class _Rehearsal(Strategy):
     def after_step(self, run: Run, step: Step) -> None:
         """Offer the batch."""
         if self.online:
-            self.buffer.offer(
-                len(step.batch.units), lambda rows: self.stored(step, rows), run.random
-            )
+            self.buffer.offer(len(step.batch.units), partial(self.stored, step), run.random)
 
     def stored(self, step: Step, rows: Tensor) -> Batch:
         """Return what is kept of some rows of a step."""
@@ -54,7 +56,7 @@ class Replay(_Rehearsal):
     Args:
         memory: The most rows to store.
         batch_size: The stored rows of a step; by default as many as its new ones.
-        weight: Of their mean loss, beside that of the new ones.
+        weight: The weight of the stored rows' mean loss, beside that of the new rows.
         online: Store rows as they are trained on, and not only when their task ends.
     """
 
@@ -91,7 +93,7 @@ class ERACE(_Rehearsal):
         return super().draw(run, batch) if run.n_before else None
 
     def task_loss(self, run: Run, step: Step) -> Tensor | None:
-        """Return both losses."""
+        """Return the new rows' restricted loss plus the stored rows' loss."""
         if step.drawn is None:
             return None
         units = step.batch.units
@@ -109,7 +111,7 @@ class DERpp(_Rehearsal):
         batch_size: The stored rows for each of the two losses; by default as many as the new ones.
         alpha: The weight of the logits' mean squared error. An output that came after a row is held
             to that row's lowest logit.
-        beta: That of the cross-entropy.
+        beta: The weight of the cross-entropy.
         online: Store rows with the logits of their step, as in the paper, and not at the end.
     """
 
@@ -151,9 +153,9 @@ class DERpp(_Rehearsal):
         """Offer the task's rows, with the logits that they have ended with."""
 
         def load(positions: Tensor) -> Batch:
-            parts = run.chunks(positions)
+            chunks = run.chunks(positions)
             return Batch.join(
-                [each._replace(logits=run.head(run.features(each.inputs))) for each in parts]
+                [chunk._replace(logits=run.head(run.features(chunk.inputs))) for chunk in chunks]
             )
 
         if not self.online:

@@ -1,69 +1,16 @@
-"""What a strategy against forgetting is, and what it is shown."""
+"""The base class of strategies against forgetting, and the check that they can be combined."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import permutations
 
-import torch
 from torch import Tensor, nn
 
 from torch_lifelong.core.learner import SCENARIOS
-from torch_lifelong.core.state import Records
+from torch_lifelong.core.state.records import Records
 from torch_lifelong.errors import InputError
-from torch_lifelong.numerics.summary import cat_padded
-
-if TYPE_CHECKING:
-    from torch_lifelong.learners.continual.run import Run
-
-
-class Batch(NamedTuple):
-    """Rows as the network takes them, before any augmentation.
-
-    Attributes:
-        inputs: ``(n, ...)``, as the extractor prepared them.
-        units: ``(n,)``, the output that stands for each row's label.
-        tasks: ``(n,)``, each row's task, counted in order of arrival.
-        logits: ``(n, outputs)`` that were stored with the rows; often there are none.
-    """
-
-    inputs: Tensor
-    units: Tensor
-    tasks: Tensor
-    logits: Tensor
-
-    def take(self, rows: Tensor | slice) -> "Batch":
-        """Return some of the rows."""
-        if isinstance(rows, Tensor) and rows.dtype == torch.long:  # which is quicker than indexing
-            return Batch(*(field.index_select(0, rows) for field in self))
-        return Batch(*(field[rows] for field in self))
-
-    @classmethod
-    def join(cls, parts: Sequence["Batch"]) -> "Batch":
-        """Put rows end to end. Shorter texts are padded with zeros."""
-        return cls(*map(cat_padded, zip(*parts, strict=True)))
-
-
-class Step(NamedTuple):
-    """One step's forward pass, as one strategy sees it.
-
-    Attributes:
-        batch: The present task's rows.
-        logits: Theirs, for all outputs.
-        drawn: The rows that this strategy's ``draw`` gave, if any.
-        drawn_logits: Theirs.
-        inputs: What the network saw, after augmentation: the batch, and then all drawn rows.
-    """
-
-    batch: Batch
-    logits: Tensor
-    drawn: Batch | None
-    drawn_logits: Tensor
-    inputs: Tensor
-
-
-class Value(NamedTuple):
-    """One tensor, as a record."""
-
-    value: Tensor
+from torch_lifelong.learners.continual.run import Run
+from torch_lifelong.learners.continual.step import Batch, Step
+from torch_lifelong.learners.neural.optimiser import Value
 
 
 class Tensors(nn.Module):
@@ -80,12 +27,12 @@ class Tensors(nn.Module):
         return len(self.records)
 
     def read(self) -> dict[str, Tensor]:
-        """Return them all."""
+        """Return all the tensors by name."""
         return {name: self.records[name].value for name in self.records}
 
     def write(self, tensors: dict[str, Tensor]) -> None:
-        """Hold copies of these, and no others."""
-        self.records.reset({name: Value(each.detach().clone()) for name, each in tensors.items()})
+        """Replace all the tensors by copies of these."""
+        self.records.reset({name: Value(new.detach().clone()) for name, new in tensors.items()})
 
 
 class Strategy(nn.Module):
@@ -94,13 +41,17 @@ class Strategy(nn.Module):
     Keep each constructor argument under its own name, and all state in ``Tensors`` or a ``Buffer``.
 
     Attributes:
-        scenarios: Those in which it works.
-        excludes: The names of strategies that it cannot be combined with; ``"*"`` is all.
+        scenarios: The scenarios in which it works.
+        needs: What it relies on: ``"softmax"`` outputs, gradient ``"steps"`` on every task, or a
+            ``"shared_network"`` for all tasks.
+        excludes: The needs that other strategies cannot have beside it. It may also list
+            strategies by class name, and ``"*"`` excludes them all.
         keeps_rows: Whether it stores inputs.
         is_early: Whether it must see the gradients before other strategies change them.
     """
 
     scenarios: tuple[str, ...] = SCENARIOS
+    needs: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     keeps_rows = is_early = False
 
@@ -112,31 +63,31 @@ class Strategy(nn.Module):
         """Return a network to train or to predict a task with, in the extractor's place."""
         return None
 
-    def before_task(self, run: "Run") -> None:
+    def before_task(self, run: Run) -> None:
         """Prepare for a task. A run that resumes in mid-task does not call it again."""
 
-    def before_steps(self, run: "Run") -> None:
+    def before_steps(self, run: Run) -> None:
         """Make what the steps need and the state does not hold. A resumed run calls it too."""
 
-    def draw(self, run: "Run", batch: Batch) -> Batch | None:
+    def draw(self, run: Run, batch: Batch) -> Batch | None:
         """Return rows to go through the network together with the batch."""
         return None
 
-    def task_loss(self, run: "Run", step: Step) -> Tensor | None:
+    def task_loss(self, run: Run, step: Step) -> Tensor | None:
         """Return a loss in place of the batch's cross-entropy."""
         return None
 
-    def penalty(self, run: "Run", step: Step) -> Tensor | None:
+    def penalty(self, run: Run, step: Step) -> Tensor | None:
         """Return a loss to add."""
         return None
 
-    def after_backward(self, run: "Run") -> None:
+    def after_backward(self, run: Run) -> None:
         """Read or change the gradients."""
 
-    def after_step(self, run: "Run", step: Step) -> None:
+    def after_step(self, run: Run, step: Step) -> None:
         """Take note of a step that the optimiser has taken."""
 
-    def after_task(self, run: "Run") -> None:
+    def after_task(self, run: Run) -> None:
         """Keep what is needed of the task."""
 
     def classifier(self) -> Callable[[Tensor], Tensor] | None:
@@ -152,11 +103,19 @@ class Naive(Strategy):
 
 def check_together(strategies: Sequence[Strategy], scenario: str) -> None:
     """Refuse strategies that cannot work with each other, or in a scenario."""
-    for index, each in enumerate(strategies):
-        name = type(each).__name__
-        if scenario not in each.scenarios:
-            served = " or ".join(each.scenarios)
+    for strategy in strategies:
+        if scenario not in strategy.scenarios:
+            name, served = type(strategy).__name__, " or ".join(strategy.scenarios)
             raise InputError(f"{name} needs the scenario {served}, and not {scenario}.")
-        for other in (*strategies[:index], *strategies[index + 1 :]):
-            if {"*", type(other).__name__} & {*each.excluded(scenario), name}:
-                raise InputError(f"{name} cannot be combined with {type(other).__name__}.")
+    for strategy, other in permutations(strategies, 2):
+        name, other_name = type(strategy).__name__, type(other).__name__
+        if name == other_name or {"*", other_name, *_needs(other)} & {*strategy.excluded(scenario)}:
+            raise InputError(f"{name} cannot be combined with {other_name}. Leave one of them out.")
+
+
+def _needs(strategy: Strategy) -> tuple[str, ...]:
+    """Return a strategy's needs. A user's subclass may work differently, so it inherits none."""
+    kind = type(strategy)
+    return (
+        strategy.needs if "needs" in vars(kind) or kind.__module__.startswith(__package__) else ()
+    )

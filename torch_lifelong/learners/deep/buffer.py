@@ -5,13 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.state import Records
-from torch_lifelong.numerics.summary import stack_padded
+from torch_lifelong.core.state.records import Records
 from torch_lifelong.utils.random import RandomStream
 
 
 class Exemplars(NamedTuple):
-    """Some of a task's rows, the classes taking turns, so that any first few are balanced."""
+    """Some of a task's rows, with the classes interleaved so that every prefix is balanced."""
 
     inputs: Tensor  # (n, ...) as the extractor prepared them
     targets: Tensor  # (n, columns)
@@ -33,11 +32,11 @@ class ReplayBuffer(Records[Exemplars]):
         """Store a task's rows, and make room for them."""
         quota = self.quota(name)
         self[name] = exemplars
-        for place, each in enumerate(reversed(list(self))):
+        for place, owner in enumerate(reversed(list(self))):
             if place >= self.capacity:
-                del self[each]
-            elif len(self[each].inputs) > quota:
-                self[each] = Exemplars(*(field[:quota] for field in self[each]))
+                del self[owner]
+            elif len(self[owner].inputs) > quota:
+                self[owner] = Exemplars(*(field[:quota] for field in self[owner]))
 
 
 def in_turns(labels: Tensor, draws: RandomStream) -> Tensor:
@@ -51,9 +50,3 @@ def turns(labels: Tensor) -> Tensor:
     ranked, order = labels.sort(stable=True)
     first = torch.searchsorted(ranked, ranked)
     return (torch.arange(len(labels), device=labels.device) - first)[order.argsort()]
-
-
-def joined(first: Tensor, second: Tensor) -> Tensor:
-    """Put rows end to end, padding the shorter ones (such as texts) with zeros."""
-    both = stack_padded([first, second])
-    return torch.cat([both[0, : len(first)], both[1, : len(second)]])

@@ -8,23 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.learner import Learner, Predictor
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import average_weights
-from torch_lifelong.core.state import Records, transaction
+from torch_lifelong.core.predictor import Predictor
+from torch_lifelong.core.state.records import Records, transaction
 from torch_lifelong.core.task import Task
 from torch_lifelong.errors import InputError, require, require_count, require_positive
 from torch_lifelong.extractors import MLP, Concatenated
 from torch_lifelong.extractors.base import as_extractor, check_precision, mixed_precision, training
-from torch_lifelong.extractors.extraction import run
-from torch_lifelong.learners.deep.buffer import Exemplars, ReplayBuffer, in_turns, joined, turns
-from torch_lifelong.learners.deep.distributed import divided_features, sum_gradients
-from torch_lifelong.learners.deep.optimiser import Optimiser
-from torch_lifelong.learners.deep.ridge import RidgeHead, logits, loss
+from torch_lifelong.extractors.extraction import prepare_tensor, run
+from torch_lifelong.learners.deep.buffer import Exemplars, ReplayBuffer, in_turns, turns
+from torch_lifelong.learners.neural.distributed import divided_features, sum_gradients
+from torch_lifelong.learners.neural.optimiser import Optimiser
+from torch_lifelong.learners.neural.ridge import PENALTY, SHARPNESS, RidgeHead, logits, loss
+from torch_lifelong.numerics.summary import cat_padded
 from torch_lifelong.utils.random import RandomStream
 
-# The head's first penalty and sharpness. Both are learned, as logarithms.
-PENALTY, SHARPNESS = 0.3, 10.0
 # A batch has about this many rows of each of its classes, and is split this many ways.
 PER_CLASS, SPLITS = 4, 4
 # Half-precision gradients underflow unless they are scaled up by this.
@@ -63,7 +63,7 @@ class Deep(Learner[None]):
     keeps_rows = True
     takes_raw_inputs = True
     replays = True
-    on_report: Callable[[float], None] | None = None  # is given each task's mean loss
+    on_report: Callable[[float], None] | None = None  # called with each task's mean loss
 
     def __init__(
         self,
@@ -95,6 +95,7 @@ class Deep(Learner[None]):
         self.optimizer, self.lr, self.options, self.half_life = optimizer, lr, options, half_life
         self.epochs, self.batch_size, self.shots, self.seed = epochs, batch_size, shots, seed
         self.memory, self.replay, self.precision = memory, replay, precision
+        # The head's penalty and sharpness are learned, as logarithms.
         self.logs = nn.Parameter(self.anchor.new_tensor([[PENALTY, SHARPNESS]]).log())
         self.optimiser = Optimiser(optimizer, {"lr": lr, **(options or {})})
         self.heads = Records(RidgeHead)
@@ -108,7 +109,10 @@ class Deep(Learner[None]):
             inputs, targets = self._rows(task)
             return self._fit(task.name, self._features(inputs), targets)
 
-        return lambda x: self._predictor(head(self.n_updates), task.likelihood)(x), None
+        def predict(x: Any) -> Tensor:
+            return self._linked(head(self.n_updates), task.likelihood)(self.features(x))
+
+        return predict, None
 
     def absorb(self, task: Task, statistics: None) -> None:
         """Train the extractor, and keep the task's head and some of its rows."""
@@ -128,7 +132,8 @@ class Deep(Learner[None]):
 
     def predictor(self, name: str | None) -> Predictor:
         """Return a task's head on today's features; with no task, the average of all heads."""
-        return self._predictor(self._head(name), self.likelihood)
+        linked = self.on_features(name)
+        return lambda x: linked(self.features(x))
 
     def features(self, x: Any) -> Tensor:
         """Return today's features ``(n, d)`` of raw inputs or rows."""
@@ -161,8 +166,8 @@ class Deep(Learner[None]):
                 total = z.new_zeros(())
                 for mask in masks:
                     scores = RidgeHead.fit(z[mask], y[mask], penalty)(z[~mask])
-                    found = logits(scores, sharpness, task.likelihood)
-                    total = total + loss(found, y[~mask], task.likelihood, y.var()) / SPLITS
+                    outputs = logits(scores, sharpness, task.likelihood)
+                    total = total + loss(outputs, y[~mask], task.likelihood, y.var()) / SPLITS
                 return total
 
             yield inputs[rows], objective
@@ -171,19 +176,19 @@ class Deep(Learner[None]):
         """Yield each step's rows: a few of each of some classes."""
         for _ in range(math.ceil(self.epochs * max(len(groups) / self.batch_size, 1))):
             present = groups.unique()
-            some = present[draws.uniform(len(present)).argsort()[: self.batch_size // PER_CLASS]]
+            picked = present[draws.uniform(len(present)).argsort()[: self.batch_size // PER_CLASS]]
             order = in_turns(groups, draws)
-            yield order[torch.isin(groups[order], some)][: self.batch_size]
+            yield order[torch.isin(groups[order], picked)][: self.batch_size]
 
     def _train(self, task: Task, inputs: Tensor, targets: Tensor, draws: RandomStream) -> None:
-        parameters = [each for each in self.parameters() if each.requires_grad]
+        parameters = [weight for weight in self.parameters() if weight.requires_grad]
         older = [name for name in self.exemplars if name != task.name] if self.replay else []
         losses = []
         with self.optimiser.resumed(parameters) as optimiser, training(self.extractor, False):
             for group in optimiser.param_groups:
                 group["lr"] = self.lr * 0.5 ** (self.n_updates / (self.half_life or math.inf))
-            for own in self.objectives(task, inputs, targets, draws):
-                parts = [own, self._replayed(older, draws)] if older else [own]
+            for present in self.objectives(task, inputs, targets, draws):
+                parts = [present, self._replayed(older, draws)] if older else [present]
                 step = partial(self._gradients, parts, parameters, task.name)
                 losses.append(optimiser.step(step))
             optimiser.zero_grad()
@@ -199,8 +204,8 @@ class Deep(Learner[None]):
             total = sum(objective(self._divided(batch)) for batch, objective in parts)
             assert isinstance(total, Tensor)
             (total * scale).backward()
-        sum_gradients([each for each in parameters if each is not self.logs])
-        gradients = [each.grad.div_(scale) for each in parameters if each.grad is not None]
+        sum_gradients([weight for weight in parameters if weight is not self.logs])
+        gradients = [weight.grad.div_(scale) for weight in parameters if weight.grad is not None]
         if not torch.nn.utils.get_total_norm(gradients).isfinite():
             if scale == 1:
                 raise InputError(f"Training diverged on task {name!r}. Lower the learning rate.")
@@ -223,14 +228,11 @@ class Deep(Learner[None]):
         """Return a task's prepared inputs and targets, after any stored ones of its past."""
         inputs, targets = self._prepared(task.x), task.targets()
         if old := self.exemplars.get(task.name):
-            return joined(old.inputs.cpu(), inputs), joined(old.targets, targets)
+            return cat_padded([old.inputs.cpu(), inputs]), cat_padded([old.targets, targets])
         return inputs, targets
 
     def _prepared(self, x: Any) -> Tensor:
-        batch = self.extractor.prepare(list(x.cpu() if isinstance(x, Tensor) else x))
-        if not isinstance(batch, Tensor):
-            raise InputError("To be trained on text, an Extractor must prepare it as a tensor.")
-        return batch
+        return prepare_tensor(self.extractor, x.cpu() if isinstance(x, Tensor) else x)
 
     def _features(self, batch: Tensor) -> Tensor:
         device, parts = self.anchor.device, batch.split(2 * self.batch_size)
@@ -253,16 +255,12 @@ class Deep(Learner[None]):
 
     def _head(self, name: str | None) -> RidgeHead:
         if name is None:
-            means = average_weights(self, lambda each: self._head(each).weights)
+            means = average_weights(self, lambda task: self._head(task).weights)
             return RidgeHead(means[:-1], means[-1])
         head, old = self.heads[name], self.exemplars.get(name)
         if old is None:
             return head
         return head.corrected(self._features(old.inputs), old.scores, self.logs[0, 0].exp())
-
-    def _predictor(self, head: RidgeHead, likelihood: Likelihood) -> Predictor:
-        linked = self._linked(head, likelihood)
-        return lambda x: linked(self.features(x))
 
     def _linked(self, head: RidgeHead, likelihood: Likelihood) -> Predictor:
         sharpness = self.logs[0, 1].detach().exp()
@@ -273,4 +271,5 @@ def _groups(targets: Tensor, likelihood: Likelihood) -> Tensor:
     """Return each row's class, on the CPU; in a regression, all are of one."""
     if likelihood.per_class:
         return targets.argmax(1).cpu()
-    return targets[:, 0].long().cpu() * likelihood.has_classes
+    labels = targets[:, 0].long().cpu()
+    return labels if likelihood.has_classes else torch.zeros_like(labels)

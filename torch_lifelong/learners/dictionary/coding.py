@@ -20,29 +20,23 @@ class Coder(NamedTuple):
     this is ELLA's ``(theta - L s)' D (theta - L s) + mu |s|_1``, without solving for theta.
     """
 
-    factor: Tensor  # (..., r, d)
-    response: Tensor  # (..., r, columns)
+    factor: Tensor  # (tasks, r, d)
+    response: Tensor  # (tasks, r, columns)
     sparsity: float
     ridge: float
+    with_mean: bool
 
-    def codes(self, basis: Tensor, with_mean: bool) -> Tensor:
-        """Return ``(1 + k, columns)`` for ``basis`` ``(d, 1 + k)``; the first row is the mean's."""
-        mean, components = basis.tensor_split([1], 1)
-        seen = self.factor @ components
-        gram = (seen.mT @ seen).add_(components.T @ components, alpha=self.ridge)
-        linear = (self.response - self.factor @ mean).mT @ seen
-        codes = lasso(gram, linear, self.sparsity)
-        return pad(codes.mT, (0, 0, 1, 0), value=float(with_mean))
-
-    def first(self) -> "Coder":
-        """Return the loss of a batch's first task, or of the only one."""
-        if self.factor.ndim == 2:
-            return self
-        return self._replace(factor=self.factor[0], response=self.response[0])
+    def codes(self, basis: Tensor) -> Tensor:
+        """Return ``(tasks, 1 + k, columns)`` for ``basis`` ``(d, 1 + k)``; row 0 is the mean's."""
+        components = basis[:, 1:]
+        offset, projected = (self.factor @ basis).tensor_split([1], 2)
+        gram = torch.baddbmm(components.T @ components, projected.mT, projected, beta=self.ridge)
+        codes = lasso(gram, (self.response - offset).mT.bmm(projected), self.sparsity)
+        return pad(codes.mT, (0, 0, 1, 0), value=float(self.with_mean))
 
     def residual(self, basis: Tensor, codes: Tensor) -> Tensor:
-        """Return ``(r, columns)``, the part of the response that the codes leave."""
-        return self.response - self.factor @ (basis @ codes)
+        """Return ``(tasks, r, columns)``, the part of the response that the codes leave."""
+        return torch.baddbmm(self.response, self.factor, basis @ codes, alpha=-1)
 
     def loss(self, basis: Tensor, codes: Tensor) -> Tensor:
         """Return ``(tasks,)``, the loss of a batch of codes ``(tasks, 1 + k, columns)``."""
@@ -50,10 +44,12 @@ class Coder(NamedTuple):
         squares += self.ridge * (basis[:, 1:] @ codes[:, 1:]).square().sum((1, 2))
         return squares / 2 + self.sparsity * codes[:, 1:].abs().sum((1, 2))
 
-    def redraw(self, basis: Tensor, codes: Tensor, dead: Tensor) -> Tensor:
-        """Fill dead columns, one per column of the task, with ridge fits of what codes leave."""
-        factor = cholesky(self.factor @ self.factor.T, self.ridge)
-        fits = self.factor.T @ torch.cholesky_solve(self.residual(basis, codes), factor)
+    def redraw(self, basis: Tensor, dead: Tensor) -> Tensor:
+        """Refill ``dead`` columns with ridge fits of the first task's residual, one per column."""
+        basis = basis * ~dead
+        first = self._replace(factor=self.factor[:1], response=self.response[:1])
+        factor, residual = first.factor[0], first.residual(basis, first.codes(basis))[0]
+        fits = factor.T @ torch.cholesky_solve(residual, cholesky(factor @ factor.T, self.ridge))
         indices = dead.nonzero()[: fits.shape[1], 0]
         return basis.index_copy(1, indices, fits[:, : indices.shape[0]])
 
@@ -81,15 +77,16 @@ class Units(NamedTuple):
 class Penalties:
     """``sparsity |s|_1 + ridge |L s|^2 / 2 + basis |L|^2 / 2``, for each task."""
 
-    def __init__(self, sparsity: float, ridge: float, basis: float) -> None:
+    def __init__(self, sparsity: float, ridge: float, basis: float, with_mean: bool) -> None:
         require_positive("sparsity", sparsity, or_zero=True)
         require_positive("ridge", ridge)
         require_positive("basis_penalty", basis)
-        self.sparsity, self.ridge, self.basis = sparsity, ridge, basis
+        self.sparsity, self.ridge, self.basis, self.with_mean = sparsity, ridge, basis, with_mean
 
     def coder(self, factor: Tensor, response: Tensor, units: Units) -> Coder:
-        """Return the loss of the codes of one task, or of a batch."""
-        return Coder(factor, response, self.sparsity * units.noise, self.ridge * units.slopes)
+        """Return the loss of the codes of a batch of tasks."""
+        sparsity, ridge = self.sparsity * units.noise, self.ridge * units.slopes
+        return Coder(factor, response, sparsity, ridge, self.with_mean)
 
     def on_basis(self, products: Tensor, n_tasks: int, units: Units) -> Tensor:
         """Return the penalty ``(1 + k, 1 + k)`` on the mean and components, given ``sum s s'``."""

@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from torch_lifelong.core.batches import MOST_TASKS, BatchPredictor, TaskBatch
-from torch_lifelong.core.beliefs import Beliefs, Inquiry, learned_rows
-from torch_lifelong.core.learner import Predictor
+from torch_lifelong.core.batch import MOST_TASKS, TaskBatch
 from torch_lifelong.core.likelihoods import Likelihood
-from torch_lifelong.core.linear import Linear, average_weights, moments_of
+from torch_lifelong.core.linear import Linear, average_weights
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior, learned_rows
+from torch_lifelong.core.predictor import BatchPredictor, no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.state.records import Records, Slot, transaction
 from torch_lifelong.core.summaries import (
     PACKED_WIDTH,
     Summaries,
@@ -23,29 +22,30 @@ from torch_lifelong.core.summaries import (
     put_summaries,
     rounded,
     summarise_batch,
+    with_earlier,
 )
-from torch_lifelong.core.task import Task
 from torch_lifelong.errors import require_count, require_positive
-from torch_lifelong.learners.dictionary.basis_system import Coded, System
-from torch_lifelong.learners.dictionary.coding import Coder, Penalties, Units
-from torch_lifelong.learners.dictionary.selection import true_units, with_basis
-from torch_lifelong.numerics.basis import FactorStack, Term
+from torch_lifelong.learners.dictionary.coding import Coder, Penalties
+from torch_lifelong.learners.dictionary.selection import with_basis
+from torch_lifelong.learners.dictionary.shared_basis import SharedBasis, slope_rows
+from torch_lifelong.learners.dictionary.wide.labels import summarise_indicators
+from torch_lifelong.learners.dictionary.wide.prior import Prior, WideBasis
+from torch_lifelong.learners.dictionary.wide.revision import revised
+from torch_lifelong.learners.dictionary.wide.sample import sampled
+from torch_lifelong.numerics.basis import FactorStack, System, Term
 from torch_lifelong.numerics.information import basis_gain, given
-from torch_lifelong.numerics.logistic import INTERCEPT_VARIANCE, LOGIT_VARIANCE, extend_summary
 from torch_lifelong.numerics.moments import Moments
-from torch_lifelong.numerics.ridge import WIDE, fixed_ridge, weigh_variances, with_intercept
-from torch_lifelong.numerics.summary import Summary, merge, summarise
+from torch_lifelong.numerics.ridge import WIDE
+from torch_lifelong.numerics.summary import Summary, merge, stack_padded
 from torch_lifelong.numerics.summary import stack as stack_summaries
+from torch_lifelong.numerics.units import in_common_units
 
-# A component is dead when it adds less than this to the log likelihood of all tasks together.
-DEAD = 0.1
-# The noise estimate follows roughly the last ten tasks, as the basis improves.
-NOISE_MEMORY = 0.9
-# The prior variance of the logits under which a multiclass task is summarised. It is tighter, as
-# one curvature for all classes extrapolates badly from an overfitted mode.
-SOFTMAX_VARIANCE = 4.0
-# A code is never revised, so a batch is only one part in so many of the tasks before it.
+# Codes are seldom revised, so a batch holds at most 1 / BATCH_SHARE of the tasks learned before it.
 BATCH_SHARE = 4
+# On wide features, all is revised when the rows have grown by these factors since the last time.
+GROWTH, GROWTH_TO_CONSOLIDATE = 1.5, 1.1
+# A revision adds tasks to the system in groups whose curvatures hold about this many numbers.
+GROUP_NUMBERS = 2**23
 
 
 class _Shared(NamedTuple):
@@ -59,27 +59,30 @@ class _Code(NamedTuple):
     made: Tensor  # () the update that made them
 
 
-class _Statistics(NamedTuple):
-    own: Moments  # of the new rows alone
-    summary: Summary  # of all of the task's rows
-    n_updates: int  # the rest holds only until the next update
-    moments: Moments
-    scale: Tensor  # moments.inverse_scale()
-    basis: Tensor  # standardised, with dead components redrawn
-    dead: Tensor | None  # marks those, if there were any
+class _Coded(NamedTuple):
+    """Tasks as they were coded on a basis. All but ``new`` holds only until the next update."""
+
+    new: Summarised
+    frame: Moments | None  # the learner's record at the time, which every update replaces
+    summaries: Summary  # of all of the tasks' rows
+    shared: SharedBasis
     codes: Tensor
-    residuals: Tensor
+    redrawn: Tensor | None
 
 
-class ELLA(SummaryLearner[_Statistics]):
+class ELLA(SummaryLearner[Summarised | _Coded]):
     """Slopes are a shared mean plus a sparse mix of components; intercepts are each task's own.
 
     Use it when tasks fall along a few directions that you want to see, or when there are
     hundreds of features. The basis sees each task's code as it was on arrival, and old tasks
     improve through the components. Penalties are relative to the data's noise and scale.
 
+    On wide features a few rows cannot fix a code, so there the codes are integrated out and the
+    penalties are learned, with a metric for each task's own ridge. These and all codes are revised
+    whenever the rows have grown by half, and by ``consolidate`` if they have grown by a tenth.
+
     Cost: it keeps a summary per task and no rows. Time per task grows until the tasks have
-    ``d k^2`` summary rows in all, and is constant from then on.
+    ``d k^2`` summary rows in all, and is constant on average from then on.
 
     Reference: Ruvolo and Eaton, "ELLA: An Efficient Lifelong Learning Algorithm" (2013).
 
@@ -91,7 +94,10 @@ class ELLA(SummaryLearner[_Statistics]):
         shared_mean: Whether to learn a mean. Without it, tasks are pulled toward zero.
         tolerance: The share of the residual that a task brings which the iterative basis solver
             may leave. The next solve starts from there, so errors do not add up.
+        narrow_width: Beyond this many features, ``sparsity``, ``ridge`` and ``basis_penalty`` give
+            way to learned penalties.
 
+    >>> from torch_lifelong import Task
     >>> learner = ELLA(n_components=1)
     >>> x = torch.tensor([[1.0, 0.0], [0.0, 1.0], [2.0, 1.0], [1.0, 3.0]])
     >>> for size in (1, 3, 2, 5, 4, 6):
@@ -109,137 +115,128 @@ class ELLA(SummaryLearner[_Statistics]):
         basis_penalty: float = 0.2,
         shared_mean: bool = True,
         tolerance: float = 0.1,
+        narrow_width: int = WIDE,
     ) -> None:
         super().__init__()
         require_count("n_components", n_components)
         require_positive("tolerance", tolerance)
+        require_count("narrow_width", narrow_width, least=0)
         self.n_components = n_components
         self.sparsity = sparsity
         self.ridge = ridge
         self.basis_penalty = basis_penalty
         self.shared_mean = shared_mean
         self.tolerance = tolerance
-        self._penalties = Penalties(sparsity, ridge, basis_penalty)
+        self.narrow_width = narrow_width
+        self._penalties = Penalties(sparsity, ridge, basis_penalty, shared_mean)
         self.frame = Slot(Moments)
         self.shared = Slot(_Shared)
         self.system = Slot(System)
+        self.wide_prior = Slot(Prior)
         self.summaries = Summaries()
         self.codes = Records(_Code)
-        self._stack: FactorStack | None = None  # a cache of the records
-
-    def fit_task(self, task: Task) -> tuple[Predictor, _Statistics]:
-        """Summarise the task and code it on the present basis."""
-        old, targets = self.summaries.get(task.name), task.targets()
-        if task.likelihood.is_gaussian:
-            new = summarise(task.x, targets)
-            own = Moments(new.n_rows, new.origin, new.rows[1:, 1:].square().sum(0) / len(task))
-            moments, summary = own.merge(self.frame.peek()), merge(old, new)
-        else:
-            own = moments_of(task)
-            moments = own.merge(self.frame.peek())
-            prior = self._logit_prior(moments, task.likelihood, targets.shape[1])
-            summary = extend_summary(old, task.x, targets, moments, *prior)
-        summary = rounded(summary)
-        statistics = self._code(moments, own, summary, task.likelihood.is_gaussian)
-        shared = statistics.basis, statistics.residuals
-        return lambda x: self._fit(moments, summary, *shared, task.likelihood)(x), statistics
-
-    def absorb(self, task: Task, statistics: _Statistics) -> None:
-        """Put the task's terms in place of its old ones, and solve for the basis."""
-        regression = task.likelihood.is_gaussian
-        if statistics.n_updates != self.n_updates:
-            moments = statistics.own.merge(self.frame.peek())
-            statistics = self._code(moments, statistics.own, statistics.summary, regression)
-        self._solve_with([task.name], statistics, regression)
-        self.summaries[task.name] = statistics.summary
-        self.codes[task.name] = _Code(statistics.codes, self._now(statistics.codes[0, 0]))
+        self._stack: FactorStack | None = None  # a cache of the summaries and codes
 
     def suits_batches(self, likelihood: Likelihood, n_features: int) -> bool:
-        """Leave out tasks whose summaries are packed, as their own work dwarfs the overhead."""
+        """Take very wide tasks one by one, as a batch would save little of their time."""
         return super().suits_batches(likelihood, n_features) and n_features + 2 < PACKED_WIDTH
 
-    def batch_size(self, n_learned: int, likelihood: Likelihood, n_features: int) -> int:
+    def tasks_per_batch(self, n_learned: int, likelihood: Likelihood, n_features: int) -> int:
         """Take tasks singly while they draw the components, and then in slowly growing batches."""
         if n_learned < 2 * self.n_components:
             return 1
         return max(min(n_learned // BATCH_SHARE, 2**21 // (n_features + 2) ** 2, MOST_TASKS), 1)
 
-    def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, Summarised]:
-        """Summarise the tasks. They are coded when they are learned, or asked to predict."""
-        own, likelihood, shared = batch.moments(), batch.likelihood, self.shared.peek()
-        moments = own.merge(self.frame.peek())
-        prior = None
-        if not likelihood.is_gaussian:
-            mean, root = self._logit_prior(moments, likelihood, 1)
-            prior = moments, mean, root.diag()
-        new, basis = summarise_batch(batch, self.summaries, prior), self._basis(moments)
-        old, residuals = (
-            earlier_summaries(self.summaries, batch.names),
-            shared.residuals if shared else basis.new_zeros(2),
+    def fit_batch(self, batch: TaskBatch) -> tuple[BatchPredictor, Summarised | _Coded]:
+        """Summarise the tasks. Several are coded only when they are learned or asked to predict."""
+        if self._is_wide(batch.width):
+            return self._fit_wide(batch)
+        moments, likelihood = batch.moments(), batch.likelihood
+        shared = self._shared_basis(moments.merge(self.frame.peek()), likelihood)
+        prior = None if likelihood.is_gaussian else shared.logit_prior(batch.targets().shape[1])
+        new = Summarised(moments, summarise_batch(batch, self.summaries, prior))
+        if len(batch) == 1:  # its own prediction gains from any components that it redraws
+            coded = self._code(batch, new, shared)
+            return lambda x, sizes: coded.shared.fit(coded.summaries).each(x, sizes), coded
+        earlier = earlier_summaries(self.summaries, batch.names)
+        return lambda x, sizes: shared.fit(merge(earlier, new.summaries)).each(x, sizes), new
+
+    def absorb_batch(self, batch: TaskBatch, statistics: Summarised | _Coded) -> None:
+        """Code the tasks, put their terms in place of any old ones, and solve for the basis."""
+        frame = self.frame.peek()
+        new = statistics.new if isinstance(statistics, _Coded) else statistics
+        if self._is_wide(batch.width):
+            self._absorb_wide(batch, new)
+            return
+        if not isinstance(statistics, _Coded) or statistics.frame is not frame:
+            shared = self._shared_basis(new.moments.merge(frame), batch.likelihood)
+            statistics = self._code(batch, new, shared)
+        _, _, summaries, shared, codes, redrawn = statistics
+        terms = Term(*slope_rows(summaries, batch.width), codes)
+        system, stack, drawn = self._system_with(batch.names, terms, redrawn)
+        n_tasks = self._n_tasks_with(batch.names)
+        system, basis = system.solve(
+            stack.apply if stack else None,
+            shared.scale,
+            self._penalties.on_basis(system.products, n_tasks, shared.units),
+            start=shared.basis,
+            n_tasks=n_tasks,
+            n_updates=self.n_updates + len(batch),
+            tolerance=self.tolerance,
         )
+        self._stack = stack
+        self.frame.put(shared.moments)
+        self.system.put(system)
+        self.shared.put(_Shared(shared.scale.unsqueeze(1) * basis, drawn, shared.residuals))
+        self._put_tasks(batch.names, summaries, codes)
 
-        def predict(x: Tensor, sizes: Sequence[int]) -> Tensor:
-            return self._fit(moments, merge(old, new), basis, residuals, likelihood).each(x, sizes)
+    def consolidate(self) -> None:
+        """On wide features, revise the prior, the basis and the codes if the rows have grown."""
+        prior = self.wide_prior.peek()
+        if prior and self.frame.value.n_rows >= GROWTH_TO_CONSOLIDATE * prior.n_rows:
+            with transaction(self), no_grad_or_autocast(self.anchor.device):
+                self._revise(list(self.names), self.likelihood, self.n_updates)
 
-        return predict, Summarised(own, new)
-
-    def absorb_batch(self, batch: TaskBatch, statistics: Summarised) -> None:
-        """Code the tasks on the present basis, and solve for it once."""
-        own, old = statistics.moments, earlier_summaries(self.summaries, batch.names)
-        summaries = merge(old, statistics.summaries)
-        regression = batch.likelihood.is_gaussian
-        coded = self._code(own.merge(self.frame.peek()), own, summaries, regression)
-        self._solve_with(batch.names, coded, regression)
-        put_summaries(self.summaries, batch.names, summaries)
-        self.codes.put_many(batch.names, coded.codes, self._now(summaries.n_rows))
-
-    def batch_predictor(self, names: Sequence[str | None], level: float | None) -> BatchPredictor:
-        """Return the tasks' codes on today's basis."""
-        weights = self._weights([self.names[0] if name is None else name for name in names])
-        if unknown := [index for index, name in enumerate(names) if name is None]:
-            weights[unknown] = self.predictor(None).weights
-        return Linear(self.frame.value, weights, self.likelihood).each
+    def batch_predictor(self, names: Sequence[str | None]) -> BatchPredictor:
+        """Return the tasks' fits on the current basis. ``None`` gets the average of all tasks."""
+        unnamed = [index for index, name in enumerate(names) if name is None]
+        if len(unnamed) == len(names):
+            weights = self._average_weights()
+        else:
+            weights = self._weights([self.names[0] if name is None else name for name in names])
+            if unnamed:
+                weights[unnamed] = self._average_weights()
+        return Linear(self._model().moments, weights, self.likelihood).each
 
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the basis afresh from the others' summaries.
 
         Merely taking their terms out would leave the components that they drew.
         """
-
-        def absorb(task: Task, summary: Summary) -> None:
-            regression = task.likelihood.is_gaussian
-            own = Moments.of_summary(summary, task.width, regression)
-            self.absorb(task, self._code(own.merge(self.frame.peek()), own, summary, regression))
-
-        self._relearn(names, self.summaries, absorb)
+        width = self.narrow_width
+        if not self.wide_prior:  # Labels that were summarised under fixed penalties need them.
+            self.narrow_width = max(width, self.n_features)
+        try:
+            with transaction(self):
+                self._relearn(names, self.summaries)
+                self.consolidate()
+        finally:
+            self.narrow_width = width
 
     def shared_size(self, n_features: int, columns: int) -> int:
         """Count the curvature and its spectrum. The system is never larger than the summaries."""
-        return 4 * n_features**2 + (1 + self.n_components) * (n_features + columns)
-
-    def predictor(self, name: str | None) -> Linear:
-        """Return the task's code on today's basis; with no task, the average task."""
-        moments, residuals = self.frame.value, self.shared.value.residuals
-        if name is None and self.suits_batches(self.likelihood, self.n_features):
-            starts = range(0, len(self.names), MOST_TASKS)
-            sums = [self._weights(self.names[at : at + MOST_TASKS]).sum(0) for at in starts]
-            return Linear(moments, torch.stack(sums).sum(0) / len(self.names), self.likelihood)
-        if name is None:
-            weights = average_weights(self, lambda each: self.predictor(each).weights)
-            return Linear(moments, weights, self.likelihood)
-        basis = self._basis(moments)
-        return self._fit(moments, self.summaries[name], basis, residuals, self.likelihood)
+        squares = 4 + (n_features > self.narrow_width)  # the metric is never larger than one more
+        return squares * n_features**2 + (1 + self.n_components) * (n_features + columns)
 
     def components(self) -> dict[str, Tensor]:
         """Return the mean, and the living components at the typical size of their codes."""
-        moments = self.frame.value
-        usage = self.system.value.products.diagonal().clamp_min(0) / len(self.names)
-        basis = self._basis(moments)
-        found = {"mean": basis[:, 0]} if self.shared_mean and not self.likelihood.per_class else {}
+        shared = self._shared_basis(self.frame.value, self.likelihood)
+        basis, usage = shared.basis, shared.products.diagonal().clamp_min(0) / len(self.names)
+        parts = {"mean": basis[:, 0]} if self.shared_mean and not self.likelihood.per_class else {}
         for index in range(1, 1 + self.n_components):
             if basis[:, index].any():
-                found[f"part {index}"] = basis[:, index] * usage[index].sqrt()
-        return found
+                parts[f"part {index}"] = basis[:, index] * usage[index].sqrt()
+        return parts
 
     @property
     def warm_up(self) -> int:
@@ -248,211 +245,243 @@ class ELLA(SummaryLearner[_Statistics]):
 
     def misfit(self, probes: Probes) -> Tensor:
         """Return the loss per row that each candidate's best code leaves."""
-        moments = probes.widen(self.frame.value)
-        coder, codes = self._code_probes(probes, moments)
-        return coder.loss(self._basis(moments), codes) / probes.summaries.n_rows
+        shared = self._shared_basis(probes.widen(self.frame.value), self.likelihood)
+        coder, codes = _code_probes(probes, shared)
+        return coder.loss(shared.basis, codes) / probes.summaries.n_rows
 
     def information_gain(self, probes: Probes, targets: Probes | None = None) -> Tensor:
         """Return the nats that each candidate would add on the basis, or on the targets."""
-        moments, system = probes.widen(self.frame.value), self.system.value
+        shared = self._shared_basis(probes.widen(self.frame.value), self.likelihood)
         tasks = (self._stored(name, self.shared.value.drawn) for name in self.names)
-        units = self._present_units(moments)
-        penalty = self._penalties.on_basis(system.products, len(self.names) + 1, units)
-        covariance = system.covariance(tasks, moments.inverse_scale(), penalty)
-        coder, codes = self._code_probes(probes, moments)
+        penalty = self._penalties.on_basis(shared.products, len(self.names) + 1, shared.units)
+        covariance = self.system.value.covariance(tasks, shared.scale, penalty)
+        coder, codes = _code_probes(probes, shared)
         gain = basis_gain(covariance, coder.factor, codes.mT)
         if targets is None:
             return gain
-        identity = torch.eye(moments.n_features, dtype=gain.dtype, device=gain.device)
-        _, wanted = self._code_probes(targets, moments)
-        views = [torch.kron(code.T.contiguous(), identity) for code in wanted]
+        identity = torch.eye(self.n_features, dtype=gain.dtype, device=gain.device)
+        _, target_codes = _code_probes(targets, shared)
+        views = [torch.kron(code.T.contiguous(), identity) for code in target_codes]
         rests = (basis_gain(given(covariance, view), coder.factor, codes.mT) for view in views)
         return torch.stack([gain - rest for rest in rests]).sum(0)
 
-    def beliefs(self, inquiry: Inquiry) -> Beliefs:
-        """Return its model about the codes of each task's probe, or of what it has learned."""
+    def beliefs(self, inquiry: Candidates) -> MixedModelPosterior:
+        """Return its posterior, with each task's code fixed by its probe or its learned rows."""
         moments = inquiry.widen(self.frame.value)
         summaries = inquiry.summaries(self.summaries, moments)
         rows = moments.design(inquiry.x), inquiry.curvature(self), *learned_rows(summaries, moments)
         if probes := inquiry.probes:
             summaries[: len(probes.tasks)] = map(probes.summaries.select, range(len(probes.tasks)))
-        stacked, units, basis = (
-            stack_summaries(summaries),
-            self._present_units(moments),
-            self._basis(moments),
-        )
-        design, response = (each[:, 1:] for each in moments.standardise(stacked))
-        if self.likelihood.is_gaussian:
-            units = true_units(units, response, stacked.n_rows, self.n_features)
-        coder = self._penalties.coder(design[..., 1:], response, units)
-        codes = coder.codes(basis, self.shared_mean)
-        penalty = self._penalties.on_basis(self.system.value.products, len(self.names) + 1, units)
-        return with_basis(
-            rows, coder, codes, stacked.n_rows, basis, units.noise, penalty.diagonal()
-        )
+        shared = self._shared_basis(moments, self.likelihood)
+        return with_basis(rows, shared, stack_summaries(summaries))
 
     def set_extra_state(self, state: Any) -> None:
         """Drop the cache when a state is loaded."""
         super().set_extra_state(state)
         self._stack = None
 
-    def _now(self, like: Tensor) -> Tensor:
-        return torch.full_like(like, self.n_updates)
+    def _shared_basis(self, moments: Moments, likelihood: Likelihood) -> SharedBasis:
+        """Return what is shared now, for features standardised by ``moments``."""
+        if stored := self.shared.peek():
+            basis = stored.basis * moments.variance[:-1, None].sqrt()
+            state = basis, stored.residuals, self.system.value.products
+        else:
+            zeros, size = moments.mean.new_zeros, 1 + self.n_components
+            state = zeros(moments.n_features, size), zeros(2), zeros(size, size)
+        scale = moments.inverse_scale()
+        return SharedBasis(self._penalties, likelihood, moments, scale, *state, len(self.names))
 
-    def _logit_prior(
-        self, moments: Moments, likelihood: Likelihood, columns: int
-    ) -> tuple[Tensor, Tensor]:
-        """Return the mean and the standard deviations under which labels are summarised."""
-        mean = pad(self._basis(moments)[:, :1], (0, 0, 1, 0)).expand(-1, columns)
-        total = SOFTMAX_VARIANCE if likelihood.per_class else LOGIT_VARIANCE / self.ridge
-        slopes = total / max(moments.n_features, 1)
-        root = mean.new_tensor([INTERCEPT_VARIANCE] + [slopes] * moments.n_features).sqrt()
-        return mean, root * (not _by_indicators(moments, likelihood))
+    def _is_wide(self, n_features: int) -> bool:
+        """Tell whether the penalties are learned. What has been learned one way stays that way."""
+        return bool(self.wide_prior) if self.shared else n_features > self.narrow_width
 
-    def _solve_with(self, names: list[str], statistics: _Statistics, regression: bool) -> None:
-        """Put the terms of one task, or of a stack, in the system, and keep the new basis."""
-        moments, scale, n_known = statistics.moments, statistics.scale, len(self.names)
-        system = self.system.peek() or System.empty(statistics.basis)
-        drawn = self.shared.value.drawn if n_known else scale.new_zeros(1 + self.n_components)
-        new, stack = _coded(statistics.summary, statistics.codes), self._stack
-        known = [name for name in names if name in self]
-        for name in known:
-            system, stack = system.plus(self._stored(name, drawn), -1), None
-        if statistics.dead is not None:
-            drawn = torch.where(statistics.dead, self.n_updates, drawn)
-            if system.products[statistics.dead].any():
-                system, stack = system.without(statistics.dead), None
-        system = system.plus(new)
+    def _wide_basis(self, frame: Moments, likelihood: Likelihood) -> WideBasis:
+        """Return what is shared now on wide features, whose moments are ``frame``."""
+        moments = in_common_units(frame)
+        prior = self.wide_prior.peek() or Prior.first(moments, likelihood, self.n_components)
+        basis = self._shared_basis(moments, likelihood).basis
+        with_mean = self.shared_mean and not likelihood.per_class
+        return WideBasis(prior, likelihood, moments, basis, with_mean)
 
-        def all_tasks() -> Iterator[Coded]:
-            own = dict(zip(names, new.each(), strict=True))
-            for name in dict.fromkeys([*self.names, *names]):
-                yield own.get(name) or self._stored(name, drawn)
+    def _model(self) -> SharedBasis | WideBasis:
+        """Return that on which the known tasks are fitted."""
+        make = self._wide_basis if self.wide_prior else self._shared_basis
+        return make(self.frame.value, self.likelihood)
 
-        if not system.is_dense:
-            if stack is None or stack.rows.device != self.anchor.device:
-                stack = FactorStack.of(map(_term, all_tasks()))
-            else:
-                stack = stack.extended(*map(_term, new.each()))
-            if system.outgrown_by(stack):
-                system, stack = system.made_dense(all_tasks()), None
+    def _code(self, batch: TaskBatch, new: Summarised, shared: SharedBasis) -> _Coded:
+        """Code all of the tasks' rows."""
+        summaries = self._all_rows(batch, new)
+        return _Coded(new, self.frame.peek(), summaries, *shared.code(summaries))
 
-        n_tasks = n_known + len(names) - len(known)
-        units = _units(moments, statistics.residuals, regression)
-        system, basis = system.solve(
-            stack,
-            scale,
-            self._penalties.on_basis(system.products, n_tasks, units),
-            start=statistics.basis,
-            n_tasks=n_tasks,
-            n_updates=self.n_updates + len(names),
-            tolerance=self.tolerance,
+    def _all_rows(self, batch: TaskBatch, new: Summarised) -> Summary:
+        """Summarise all of the tasks' rows, in the precision in which they will be stored."""
+        earlier = earlier_summaries(self.summaries, batch.names)
+        summaries = with_earlier(batch, earlier, new.summaries)
+        if summaries.rows.shape[-1] >= PACKED_WIDTH:  # such a wide task always comes alone
+            summaries = rounded(summaries.select(0)).select(None)
+        return summaries
+
+    def _fit_wide(self, batch: TaskBatch) -> tuple[BatchPredictor, Summarised]:
+        """Summarise wide tasks. They are coded only when they are learned or asked to predict."""
+        if batch.likelihood.has_classes:
+            new = Summarised(batch.moments(), summarise_indicators(batch, self.summaries))
+        else:
+            new = Summarised(batch.moments(), summarise_batch(batch, self.summaries, None))
+        wide = self._wide_basis(new.moments.merge(self.frame.peek()), batch.likelihood)
+        summaries = self._all_rows(batch, new)
+        return lambda x, sizes: wide.fit(summaries).each(x, sizes), new
+
+    def _absorb_wide(self, batch: TaskBatch, new: Summarised) -> None:
+        """Take ELLA's step under the present prior, or revise everything if that is due."""
+        names, frame = batch.names, new.moments.merge(self.frame.peek())
+        summaries, n_updates = self._all_rows(batch, new), self.n_updates + len(names)
+        wide = self._wide_basis(frame, batch.likelihood)
+        if frame.n_rows >= GROWTH * wide.prior.n_rows:
+            with transaction(self):
+                self.frame.put(frame)
+                put_summaries(self.summaries, names, summaries)
+                self._revise([*dict.fromkeys([*self.names, *names])], batch.likelihood, n_updates)
+            return
+        rows = wide.prior.whitened(summaries)
+        codes = wide.codes(*rows, summaries.n_rows)
+        system, stack, _ = self._system_with(names, Term(*rows, codes), None)
+        self._solve_wide(wide, system, stack, self._n_tasks_with(names), n_updates)
+        self.frame.put(frame)
+        self._put_tasks(names, summaries, codes)
+
+    def _revise(self, names: list[str], likelihood: Likelihood, n_updates: int) -> None:
+        """Learn the prior and the basis from a sample of the tasks, and code them all afresh."""
+        frame = self.frame.value
+        wide = self._wide_basis(frame, likelihood)
+        summaries = [self.summaries[name] for name in sampled(names, frame)]
+        if informative := [summary for summary in summaries if summary.n_rows > 1]:
+            wide = revised(wide, informative)
+        self.wide_prior.put(wide.prior._replace(n_rows=frame.n_rows))
+        system = self.system.value.emptied() if self.system else System.empty(wide.basis)
+        stack, size = None, max(GROUP_NUMBERS // (frame.n_features + 2) ** 2, 1)
+        for start in range(0, len(names), size):
+            terms = [self._recode(name, wide) for name in names[start : start + size]]
+            system = system.plus(Term(*map(stack_padded, zip(*terms, strict=True))))
+            if not system.is_dense:
+                compact = map(_compact, terms)
+                stack = stack.extended(compact) if stack else FactorStack.of(compact)
+        self._solve_wide(wide, system, stack, len(names), n_updates)
+
+    def _recode(self, name: str, wide: WideBasis) -> Term:
+        summary = self.summaries[name].select(None)
+        factor, response = wide.prior.whitened(summary)
+        codes = wide.codes(factor, response, summary.n_rows)[0]
+        self.codes[name] = _Code(codes, codes.new_full((), self.n_updates))
+        return Term(factor[0], response[0], codes)
+
+    def _solve_wide(
+        self,
+        wide: WideBasis,
+        system: System,
+        stack: FactorStack | None,
+        n_tasks: int,
+        n_updates: int,
+    ) -> None:
+        """Solve for the living columns of the basis, and keep it with its system."""
+        prior, basis, scale = wide.prior, wide.basis, wide.moments.inverse_scale()
+        if (is_alive := basis.any(0)).any():
+            system, basis = system.solve(
+                stack.apply if stack else None,
+                scale,
+                prior.penalty.diag(),
+                start=basis,
+                n_tasks=n_tasks,
+                n_updates=n_updates,
+                tolerance=self.tolerance,
+                blur=prior.blur,
+            )
+        # Selection takes the tasks' own parts for noise.
+        residuals = torch.stack([prior.noise * (1 + prior.own), torch.ones_like(prior.noise)])
+        self._stack = stack
+        self.system.put(system)
+        self.shared.put(
+            _Shared(scale[:, None] * basis * is_alive, torch.zeros_like(basis[0]), residuals)
         )
 
-        self._stack = stack
-        self.frame.put(moments)
-        self.system.put(system)
-        self.shared.put(_Shared(scale.unsqueeze(1) * basis, drawn, statistics.residuals))
+    def _system_with(
+        self, names: list[str], terms: Term, redrawn: Tensor | None
+    ) -> tuple[System, FactorStack | None, Tensor]:
+        """Put tasks' terms in place of any old ones. Also return when each column was drawn."""
+        like = terms.codes.new_zeros(terms.factor.shape[-1], 1 + self.n_components)
+        system, stack = self.system.peek() or System.empty(like), self._stack
+        drawn = self.shared.value.drawn if self.shared else like.new_zeros(like.shape[1])
+        if earlier := earlier_summaries(self.summaries, names):
+            old = self._terms(earlier, self.codes.get_many(names), drawn)
+            system, stack = system.plus(old, -1), None
+        if redrawn is not None:
+            drawn = torch.where(redrawn, self.n_updates, drawn)
+            if system.products[redrawn].any():
+                system, stack = system.without(redrawn), None
+        system = system.plus(terms)
+        if not system.is_dense:
+            system, stack = self._stacked(system, stack, names, terms, drawn)
+        return system, stack, drawn
+
+    def _n_tasks_with(self, names: list[str]) -> int:
+        return len(self.names) + self.knows(names).count(False)
+
+    def _put_tasks(self, names: list[str], summaries: Summary, codes: Tensor) -> None:
+        put_summaries(self.summaries, names, summaries)
+        self.codes.put_many(names, codes, codes.new_full((len(names),), self.n_updates))
+
+    def _stacked(
+        self, system: System, stack: FactorStack | None, names: list[str], new: Term, drawn: Tensor
+    ) -> tuple[System, FactorStack | None]:
+        """Add new terms to the stack of factors, or go over to the matrix once that is smaller."""
+        arriving = dict(zip(names, map(Term, *new), strict=True))
+
+        def all_tasks() -> Iterator[Term]:
+            for name in dict.fromkeys([*self.names, *names]):
+                yield arriving.get(name) or self._stored(name, drawn)
+
+        if stack is None or stack.rows.device != self.anchor.device:
+            stack = FactorStack.of(map(_compact, all_tasks()))
+        else:
+            stack = stack.extended(map(_compact, arriving.values()))
+        d, k = system.target.shape
+        if stack.height > d * k * k:
+            return system.made_dense(all_tasks()), None
+        return system, stack
+
+    def _stored(self, name: str, drawn: Tensor) -> Term:
+        code = _Code(*(field[None] for field in self.codes[name]))
+        terms = self._terms(self.summaries[name].select(None), code, drawn)
+        return Term(*(field[0] for field in terms))
+
+    def _terms(self, summaries: Summary, code: _Code, drawn: Tensor) -> Term:
+        """Return the terms of learned tasks, without their codes for components redrawn since."""
+        codes = code.codes * (drawn <= code.made[..., None])[..., None]
+        if prior := self.wide_prior.peek():
+            return Term(*prior.whitened(summaries), codes)
+        return Term(*slope_rows(summaries, summaries.origin.shape[-1] - codes.shape[-1]), codes)
 
     def _weights(self, names: Sequence[str]) -> Tensor:
-        moments, summaries = self.frame.value, self.summaries.get_many(names)
-        shared = self._basis(moments), self.shared.value.residuals
-        return self._fit(moments, summaries, *shared, self.likelihood).weights
+        """Return the weights ``(tasks, 1 + d, columns)`` of known tasks."""
+        summaries = earlier_summaries(self.summaries, names)
+        assert summaries is not None
+        return self._model().fit(summaries).weights
 
-    def _code_probes(self, probes: Probes, moments: Moments) -> tuple[Coder, Tensor]:
-        """Return the probes' losses, and their codes ``(candidates, 1 + k, columns)``."""
-        (design, response), units = probes.standardised(moments), self._present_units(moments)
-        coder = self._penalties.coder(design[:, 1:, 1:], response[:, 1:], units)
-        return coder, coder.codes(self._basis(moments), self.shared_mean) * probes.columns[:, None]
-
-    def _present_units(self, moments: Moments) -> Units:
-        return _units(moments, self.shared.value.residuals, self.likelihood.is_gaussian)
-
-    def _basis(self, moments: Moments) -> Tensor:
-        """Return the basis for features standardised by ``moments``."""
-        if shared := self.shared.peek():
-            return shared.basis * moments.variance[:-1, None].sqrt()
-        return moments.mean.new_zeros(moments.n_features, 1 + self.n_components)
-
-    def _code(
-        self, moments: Moments, own: Moments, summary: Summary, regression: bool
-    ) -> _Statistics:
-        shared, basis = self.shared.peek(), self._basis(moments)
-        residuals = shared.residuals if shared else basis.new_zeros(2)
-        units = _units(moments, residuals, regression)
-        usage = self.system.value.products.diagonal() if shared else 0
-        gains = basis.square().sum(0) * usage * moments.n_rows
-        dead = gains <= 2 * DEAD * units.noise * len(self.names)
-        dead[0] = False
-
-        scale, (factor, response) = moments.inverse_scale(), _slopes(summary, moments.n_features)
-        coder = self._penalties.coder(factor * scale, response, units)
-        if any_dead := bool(dead.any()):
-            basis = basis * ~dead
-            first = coder.first()
-            basis = first.redraw(basis, first.codes(basis, self.shared_mean), dead)
-        codes = coder.codes(basis, self.shared_mean)
-        dof = (summary.n_rows - 1 - codes[..., 1:, :].count_nonzero((-2, -1))).clamp_min_(0)
-        squares = coder.residual(basis, codes).square_().sum((-2, -1)).mul_(dof > 0)
-        left, memory = torch.stack([squares, dof]), NOISE_MEMORY ** dof.numel()
-        if dof.ndim:  # the batch's mean takes the place of as many single tasks
-            left = left.mean(1) * (1 - memory) / (1 - NOISE_MEMORY)
-        residuals = left.add_(residuals, alpha=memory)
-        redrawn = dead if any_dead else None
-        return _Statistics(
-            own, summary, self.n_updates, moments, scale, basis, redrawn, codes, residuals
-        )
-
-    def _fit(
-        self,
-        moments: Moments,
-        summary: Summary,
-        basis: Tensor,
-        residuals: Tensor,
-        likelihood: Likelihood,
-    ) -> Linear:
-        """Code a task afresh, and add as much of what the code leaves as the evidence supports."""
-        units = _units(moments, residuals, likelihood.is_gaussian)
-        design, response = moments.standardise(summary)
-        coder = self._penalties.coder(design[..., 1:, 1:], response[..., 1:, :], units)
-        codes = coder.codes(basis, self.shared_mean)
-        left = coder.residual(basis, codes)
-        if _by_indicators(moments, likelihood):
-            own = fixed_ridge(coder.factor, left, summary.n_rows)
-        else:
-            dof = summary.n_rows - 1 if likelihood.is_gaussian else None
-            own = weigh_variances(coder.factor, left, dof)[0]
-        return Linear(moments, with_intercept(design, response, basis @ codes + own), likelihood)
-
-    def _stored(self, name: str, drawn: Tensor) -> Coded:
-        codes, made = self.codes[name]
-        return _coded(self.summaries[name], codes * (drawn <= made)[:, None])
+    def _average_weights(self) -> Tensor:
+        if not self.suits_batches(self.likelihood, self.n_features):
+            return average_weights(self, lambda name: self._weights([name])[0])
+        starts = range(0, len(self.names), MOST_TASKS)
+        sums = [self._weights(self.names[start : start + MOST_TASKS]).sum(0) for start in starts]
+        return torch.stack(sums).sum(0) / len(self.names)
 
 
-def _by_indicators(moments: Moments, likelihood: Likelihood) -> bool:
-    """Tell whether to expand the loss at zero, which regresses on the labels' indicators.
-
-    Wide rows can always be separated, so their mode would only echo the prior.
-    """
-    return likelihood.per_class and moments.n_features > WIDE
-
-
-def _units(moments: Moments, residuals: Tensor, regression: bool) -> Units:
-    return Units.of(moments.n_features, moments.variance[-1] if regression else None, residuals)
+def _code_probes(probes: Probes, shared: SharedBasis) -> tuple[Coder, Tensor]:
+    """Return the probes' losses, and their codes ``(candidates, 1 + k, columns)``."""
+    design, response = probes.standardised(shared.moments)
+    coder = shared.penalties.coder(design[:, 1:, 1:], response[:, 1:], shared.units)
+    return coder, coder.codes(shared.basis) * probes.columns[:, None]
 
 
-def _slopes(summary: Summary, n_features: int) -> tuple[Tensor, Tensor]:
-    """Return a summary's factor and response. Without its first row, the intercept is free."""
-    _, factor, response = summary.rows[..., 1:, :].tensor_split([1, 1 + n_features], -1)
-    return factor, response
-
-
-def _term(task: Coded) -> Term:
+def _compact(task: Term) -> Term:
     """Keep a packed summary in its single precision, which halves what each solve must read."""
-    return Term(
-        task.factor.float() if task.factor.shape[1] + 2 >= PACKED_WIDTH else task.factor, task.codes
-    )
-
-
-def _coded(summary: Summary, codes: Tensor) -> Coded:
-    return Coded(*_slopes(summary, summary.origin.shape[-1] - codes.shape[-1]), codes)
+    is_packed = task.factor.shape[1] + 2 >= PACKED_WIDTH
+    return task._replace(factor=task.factor.float()) if is_packed else task

@@ -26,11 +26,11 @@ class GOMTL(BatchLearner[_Shared]):
     Reference: Kumar and Daume, "Learning task grouping and overlap in multi-task learning" (2012).
 
     Args:
-        n_components: As in ``ELLA``, and so are the three penalties and ``shared_mean``.
+        n_components: The number of components. ``ELLA`` describes the other shared arguments.
         setting: ``"batch_within_batch"`` (the default) fits once, in ``consolidate``;
             ``"batch_within_online"`` refits after every task.
         tolerance: Stop when a round moves a task's fit by this many noise variances.
-        max_rounds: Stop after this many in any case.
+        max_rounds: Stop after this many rounds in any case.
 
     >>> from torch_lifelong import Task
     >>> learner = GOMTL(n_components=1)
@@ -58,7 +58,7 @@ class GOMTL(BatchLearner[_Shared]):
         require_count("n_components", n_components)
         self.n_components, self.shared_mean = n_components, shared_mean
         self.sparsity, self.ridge, self.basis_penalty = sparsity, ridge, basis_penalty
-        self._penalties = Penalties(sparsity, ridge, basis_penalty)
+        self._penalties = Penalties(sparsity, ridge, basis_penalty, shared_mean)
 
     def start(self, tasks: Quadratics, slopes: Tensor) -> _Shared:
         """Start from the mean of the tasks' own slopes, and their main axes about it."""
@@ -92,7 +92,7 @@ class GOMTL(BatchLearner[_Shared]):
 
     def _codes(self, shared: _Shared, tasks: Quadratics) -> Tensor:
         coder = self._penalties.coder(tasks.factor, tasks.target, _units(shared, tasks))
-        return coder.codes(shared.basis, self.shared_mean)
+        return coder.codes(shared.basis)
 
 
 def _units(shared: _Shared, tasks: Quadratics) -> Units:

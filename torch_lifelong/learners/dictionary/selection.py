@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.core.beliefs import Beliefs
-from torch_lifelong.learners.dictionary.coding import Coder, Units
+from torch_lifelong.core.mixed_model import MixedModelPosterior
+from torch_lifelong.learners.dictionary.coding import Units
+from torch_lifelong.learners.dictionary.shared_basis import SharedBasis
+from torch_lifelong.numerics.summary import Summary
 
 # The variance of a task's intercept, which is its own, over the noise.
 FREE = 1e4
@@ -13,23 +15,9 @@ FREE = 1e4
 NOISE_SHARE = 0.1
 
 
-def true_units(units: Units, response: Tensor, n_rows: Tensor, n_features: int) -> Units:
-    """Go by what each task's own fit leaves, as ELLA's noise also holds what its basis lacks."""
-    dof = (n_rows - n_features - 1).clamp_min(0).sum()
-    noise = (response[:, n_features:].square().sum() + 2 * NOISE_SHARE * units.noise) / (dof + 2)
-    share = min(float(noise) / units.noise, 1)
-    return Units(share * units.noise, share * units.slopes)
-
-
 def with_basis(
-    rows: tuple[Tensor, Tensor, Tensor, list[int], Tensor],
-    coder: Coder,
-    codes: Tensor,
-    n_coded: Tensor,
-    basis: Tensor,
-    noise: float,
-    penalty: Tensor,
-) -> Beliefs:
+    rows: tuple[Tensor, Tensor, Tensor, list[int], Tensor], shared: SharedBasis, labelled: Summary
+) -> MixedModelPosterior:
     """Return beliefs in which the shared vectors are the basis's columns, and one yet to be found.
 
     A new task loads on that one by what its code leaves unexplained, so that a task of a kind
@@ -37,13 +25,22 @@ def with_basis(
 
     Args:
         rows: The first fields of the beliefs.
-        coder: The loss of each task's labelled rows, which may be none.
-        codes: ``(T, 1 + k, columns)`` of those rows.
-        n_coded: ``(T,)``, how many they are.
-        basis: ``(d, 1 + k)``, standardised.
-        noise: The variance of a label.
-        penalty: ``(1 + k,)`` on the basis's columns.
+        shared: The basis on which the tasks are coded.
+        labelled: The stacked summaries of each task's labelled rows, which may be none.
     """
+    basis, units, n_coded = shared.basis, shared.units, labelled.n_rows
+    design, response = (part[:, 1:] for part in shared.moments.standardise(labelled))
+    if shared.likelihood.is_gaussian:
+        # Go by what each task's own fit leaves, as ELLA's noise also holds what its basis lacks.
+        n_features = shared.moments.n_features
+        dof = (n_coded - n_features - 1).clamp_min(0).sum()
+        unfitted = response[:, n_features:].square().sum() + 2 * NOISE_SHARE * units.noise
+        share = min(float(unfitted / (dof + 2)) / units.noise, 1)
+        units = Units(share * units.noise, share * units.slopes)
+    coder = shared.penalties.coder(design[..., 1:], response, units)
+    penalty = shared.penalties.on_basis(shared.products, shared.n_tasks + 1, units).diagonal()
+    codes, noise = coder.codes(basis), units.noise
+
     is_learned, is_coded = rows[4] > 0, n_coded > 1
     used = 1 + codes[:, 1:].count_nonzero((1, 2)) / codes.shape[2]
     squares = coder.residual(basis, codes).square().sum(1).mean(1)
@@ -58,7 +55,7 @@ def with_basis(
     slopes = pad(torch.ones_like(basis[:, 0]), (1, 0)).diag()
     own = typical * slopes
     own[0, 0] = FREE * noise
-    return Beliefs(
+    return MixedModelPosterior(
         *rows,
         torch.full_like(novel, noise),
         pad(noise / penalty, (0, 1), value=1.0)[:, None, None] * slopes,

@@ -69,8 +69,8 @@ class SparseCoding(BatchLearner[_Shared]):
 
     def improve(self, shared: _Shared, tasks: Quadratics) -> tuple[_Shared, Tensor]:
         """Code all tasks, and then fit the atoms to those codes."""
-        codes, each = self._codes(shared, tasks), tasks.n_rows.rsqrt()[:, None, None]
-        atoms = fit_atoms(each * tasks.factor, each * tasks.target, codes, shared.atoms)
+        codes, scale = self._codes(shared, tasks), tasks.n_rows.rsqrt()[:, None, None]
+        atoms = fit_atoms(scale * tasks.factor, scale * tasks.target, codes, shared.atoms)
         return _Shared(atoms), tasks.with_intercept(atoms @ codes[..., None])
 
     def weights(self, shared: _Shared, tasks: Quadratics) -> Tensor:

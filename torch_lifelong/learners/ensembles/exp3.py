@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.learner import Learner, Predictor, Solution
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.predictor import Predictor
+from torch_lifelong.core.solution import Solution
+from torch_lifelong.core.state.records import Records, Slot
 from torch_lifelong.core.task import Task, as_numbers
 from torch_lifelong.errors import InputError, require, require_count, require_positive
 from torch_lifelong.extractors import Concatenated
@@ -109,7 +111,7 @@ class EXP3(Learner[_Statistics]):
         members: Any = self.bank.members  # type: ignore[union-attr]
         if isinstance(self.bank, Concatenated):
             return list(members)
-        return [f"{type(each).__name__} {index}" for index, each in enumerate(members)]
+        return [f"{type(member).__name__} {index}" for index, member in enumerate(members)]
 
     def weights(self) -> Tensor:
         """Return each member's chance of being drawn next."""
@@ -163,20 +165,21 @@ class EXP3(Learner[_Statistics]):
         if not self.solvers:
             return _no_predictions
         if name is None:
-            used, weights = [bool(each.names) for each in self.solvers], self.weights().tolist()
+            used, weights = [bool(solver.names) for solver in self.solvers], self.weights().tolist()
             member = max(range(len(weights)), key=lambda i: (used[i], weights[i]))
         else:
             member = self.member_of(name)
-        predict, own = self.solvers[member].predictor(name), self.solvers[member].classes(name)
-        if own == self.classes(name) or not self.likelihood.per_class:
+        solver = self.solvers[member]
+        predict, labels = solver.predictor(name), solver.classes(name)
+        if labels == self.classes(name) or not self.likelihood.per_class:
             return lambda x: predict(self._features(member, x))
-        indices = [[float(label == each) for each in self.classes(name)] for label in own]
+        indices = [[float(label == known) for known in self.classes(name)] for label in labels]
         to_classes = self.anchor.double().new_tensor(indices)
         return lambda x: predict(self._features(member, x)) @ to_classes
 
     def shared_size(self, n_features: int, columns: int) -> int:
         """Count each member's learner as if it had the bank's input."""
-        return sum(each.shared_size(n_features, columns) for each in self.solvers)
+        return sum(solver.shared_size(n_features, columns) for solver in self.solvers)
 
     def _totals(self) -> _Totals:
         zeros = self.anchor.double().new_zeros
@@ -192,7 +195,7 @@ class EXP3(Learner[_Statistics]):
         extractor: Any = self.bank.networks[member]  # type: ignore[union-attr]
         items = list(x.cpu() if isinstance(x, Tensor) else x)
         batches = (items[i : i + BATCH_SIZE] for i in range(0, len(items), BATCH_SIZE))
-        parts = [run(extractor, extractor.prepare(each), self.anchor.device) for each in batches]
+        parts = [run(extractor, extractor.prepare(batch), self.anchor.device) for batch in batches]
         return torch.cat(parts).double()
 
     def _asked(self, task: Task) -> Tensor:

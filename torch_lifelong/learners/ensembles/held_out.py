@@ -26,7 +26,7 @@ def held_out_losses(
     order = draws.uniform(len(task)).argsort()
     size = min(max(round(share * len(task)), 1), len(task) - 1)
     train, test = task[order[size:]], task[order[:size]]
-    guesses = torch.stack([each.solve(train).predict(test.x) for each in learners])
+    guesses = torch.stack([learner.solve(train).predict(test.x) for learner in learners])
     if test.likelihood.is_gaussian:
         worst = WORST_SQUARE * task.y.var() + TINY
         squares = ((guesses - test.y).square() / worst).nan_to_num(1e100, 1e100).clamp_max(1e100)

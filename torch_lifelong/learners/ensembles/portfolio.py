@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.learner import Learner, Predictor, Solution
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import Kind
-from torch_lifelong.core.state import Records, Slot, transaction
+from torch_lifelong.core.predictor import Predictor
+from torch_lifelong.core.solution import Solution
+from torch_lifelong.core.state.records import Records, Slot, transaction
 from torch_lifelong.core.task import KINDS, Task
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.learners.baselines import Isolated
@@ -107,10 +109,11 @@ class Portfolio(Learner[_Statistics]):
         nats = earlier.nats if earlier else task.x.new_zeros(len(members))
         if len(task) > 1:
             draws = RandomStream(task.x, self.seed, self.n_updates)
-            losses, found = held_out_losses(members, task, self.held_out, draws)
-            nats = nats + found
+            losses, held_out_nats = held_out_losses(members, task, self.held_out, draws)
+            nats = nats + held_out_nats
         solutions = [member.solve(task) for member in members]
-        predictor = _mixture([each.predict for each in solutions], self._weights(nats).tolist())
+        predictors = [solution.predict for solution in solutions]
+        predictor = _mixture(predictors, self._weights(nats).tolist())
         return predictor, _Statistics(solutions, losses, nats)
 
     def absorb(self, task: Task, statistics: _Statistics) -> None:
@@ -132,12 +135,12 @@ class Portfolio(Learner[_Statistics]):
             member.consolidate()
 
     def shared_size(self, n_features: int, columns: int) -> int:
-        """Add up the members'."""
-        return sum(each.shared_size(n_features, columns) for each in self.members.values())
+        """Add up the members' sizes."""
+        return sum(member.shared_size(n_features, columns) for member in self.members.values())
 
     def predictor(self, name: str | None) -> Predictor:
         """Mix the members' predictors."""
-        predictors = [each.predictor(name) for each in self.members.values()]
+        predictors = [member.predictor(name) for member in self.members.values()]
         return _mixture(predictors, self.weights(name).values())
 
     def weights(self, name: str | None = None) -> dict[str, float]:
@@ -148,7 +151,7 @@ class Portfolio(Learner[_Statistics]):
         return dict(zip(self.members, weights.tolist(), strict=True))
 
     def components(self) -> dict[str, Tensor]:
-        """Return those of the member with most weight."""
+        """Return the components of the member with most weight."""
         return list(self.members.values())[int(self._weights(0.0).argmax())].components()
 
     def _hedge(self) -> FixedShare:
@@ -159,9 +162,9 @@ class Portfolio(Learner[_Statistics]):
 
 
 def _mixture(predictors: Sequence[Predictor], weights: Iterable[float]) -> Predictor:
-    kept = [(w, each) for w, each in zip(weights, predictors, strict=True) if w > NEGLIGIBLE]
+    kept = [(w, predict) for w, predict in zip(weights, predictors, strict=True) if w > NEGLIGIBLE]
     total = sum(weight for weight, _ in kept)
-    return lambda x: torch.stack([weight / total * each(x) for weight, each in kept]).sum(0)
+    return lambda x: torch.stack([weight / total * predict(x) for weight, predict in kept]).sum(0)
 
 
 def _default_members() -> dict[str, Learner[Any]]:
@@ -176,18 +179,18 @@ def _default_members() -> dict[str, Learner[Any]]:
 def _named(members: Any) -> dict[str, Learner[Any]]:
     require(isinstance(members, Mapping | list | tuple), "members", members, "learners by name")
     if not isinstance(members, Mapping):
-        members = {f"{type(each).__name__} {i}": each for i, each in enumerate(members, 1)}
-    found = {str(name): member for name, member in members.items() if member is not None}
-    for name, member in found.items():
+        members = {f"{type(member).__name__} {i}": member for i, member in enumerate(members, 1)}
+    named = {str(name): member for name, member in members.items() if member is not None}
+    for name, member in named.items():
         fresh = isinstance(member, Learner) and not member.names
         require(fresh, f"Member {name!r}", member, "a learner that has learned nothing")
-    if len(set(map(id, found.values()))) < len(found):
+    if len(set(map(id, named.values()))) < len(named):
         raise InputError("Each member of a portfolio must be a learner of its own.")
-    if any(type(member) is Isolated for member in found.values()):
-        return found
-    if "isolated" in found:
+    if any(type(member) is Isolated for member in named.values()):
+        return named
+    if "isolated" in named:
         raise InputError("The member name 'isolated' is kept for the Isolated learner.")
-    return {"isolated": Isolated(), **found}
+    return {"isolated": Isolated(), **named}
 
 
 def _between(value: object) -> bool:

@@ -3,23 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.state import Slot
-from torch_lifelong.heads import Head
+from torch_lifelong.core.state.records import Slot
+from torch_lifelong.heads import Head, OnlineRidge
 from torch_lifelong.heads.base import Lanes
 from torch_lifelong.numerics.hedge import adaptive_rate, mixability_gap
-
-
-@runtime_checkable
-class FitsBatch(Protocol):
-    """A head whose last weights are a batch fit."""
-
-    def training_risk(self, z: Tensor, lanes: Lanes) -> Tensor:
-        """Return the mean loss of that fit on its own rows."""
 
 
 class Weights(NamedTuple):
@@ -31,10 +23,11 @@ class Weights(NamedTuple):
     gap: Tensor  # () the summed mixability gap
 
     @classmethod
-    def uniform(cls, count: int, like: Tensor) -> "Weights":
-        """Return the prior."""
-        zero = like.new_zeros(())
-        return cls(like.new_full((count,), -math.log(count)), like.new_zeros(count), zero, zero)
+    def uniform(cls, losses: Tensor) -> "Weights":
+        """Return the prior over the candidates that have the ``losses`` ``(candidates,)``."""
+        log_weights = torch.full_like(losses, -math.log(len(losses)))
+        zero = losses.new_zeros(())
+        return cls(log_weights, totals=torch.zeros_like(losses), rate=zero, gap=zero)
 
     def after(self, losses: Tensor, rate: float | None, complexity: float) -> "Weights":
         """Add a round's losses, at a fixed ``rate`` or else the adaptive one."""
@@ -64,14 +57,9 @@ class Ensemble(nn.Module, ABC):
         self.batch = batch
         self.weights = Slot(Weights)
 
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """The number of candidates."""
-
-    def posterior(self, x: Tensor) -> Weights:
-        """Return the present weights, or the prior for rows like ``x``."""
-        return self.weights.peek() or Weights.uniform(self.size, x)
+    def posterior(self, losses: Tensor) -> Weights:
+        """Return the present weights, or the prior for a first task with these ``losses``."""
+        return self.weights.peek() or Weights.uniform(losses)
 
     @abstractmethod
     def complexity(self, n_features: int) -> float:
@@ -108,7 +96,7 @@ def batch_losses(head: Head, z: Tensor, lanes: Lanes) -> Tensor:
     The bound is Vapnik's at 95%, for ``k + 1`` dimensions and losses of size 1. It is a penalty
     on wide members of a bank, and nothing is certified by it.
     """
-    assert isinstance(head, FitsBatch)
+    assert isinstance(head, OnlineRidge)
     n_rows, dimension = 1 / lanes.share[0], z.shape[1] + 1
     sauer = dimension * (2 * math.e * n_rows / dimension).log()
     growth = torch.where(2 * n_rows > dimension, sauer, 2 * n_rows)

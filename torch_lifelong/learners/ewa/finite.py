@@ -1,6 +1,7 @@
 """Exact weights over a finite bank."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.state import Records
+from torch_lifelong.core.state.records import Records
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.heads.base import Lanes
@@ -28,6 +29,11 @@ class Exact(Ensemble):
     """Weighs a finite set. Each record in ``heads`` has the members' ``means`` of the loss."""
 
     heads: Records[Any]
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of members."""
 
     def complexity(self, n_features: int) -> float:
         """Return the log of the number of members."""
@@ -93,11 +99,11 @@ class Finite(Exact):
         """Apply that member."""
         return self._encode(x, slice(int(identity), int(identity) + 1))[0]
 
-    def _run(self, head: Head, name: str, x: Tensor, y: Tensor, some: slice) -> list[Tensor]:
-        """Run some members, those of each width as one batch."""
+    def _run(self, head: Head, name: str, x: Tensor, y: Tensor, members: slice) -> list[Tensor]:
+        """Run a slice of the members, those of each width as one batch."""
         old = self.heads.get(name)
         before = old.states.split(old.sizes.tolist()) if old else None
-        features = dict(enumerate(self._encode(x, some), some.start))
+        features = dict(enumerate(self._encode(x, members), members.start))
         results: dict[int, tuple[Tensor, ...]] = {}
         for width in {z.shape[1] for z in features.values()}:
             group = [index for index, z in features.items() if z.shape[1] == width]
@@ -112,8 +118,8 @@ class Finite(Exact):
             if self.batch:
                 lanes = Lanes(y[:, None], torch.full_like(y, 1 / len(y))[:, None])
                 means = batch_losses(head, z.mT[..., None], lanes)[:, 0]
-            found = (run.scores, run.losses, means, run.unclipped.abs().amax(1), run.state)
-            results.update(zip(group, zip(*found, strict=True), strict=True))
+            fields = (run.scores, run.losses, means, run.unclipped.abs().amax(1), run.state)
+            results.update(zip(group, zip(*fields, strict=True), strict=True))
         *stacked, states = zip(*(results[index] for index in features), strict=True)
         sizes = x.new_tensor([len(state) for state in states])
         return [*map(torch.stack, stacked), sizes, torch.cat(states)]

@@ -71,15 +71,15 @@ class History:
         size = max(self._most_features // (k * inputs.shape[1]), 1)
         parts = []
         for start in range(0, count, size):
-            some = slice(start, start + size)
-            z = (matrices[some].mT.flatten(0, 1) @ inputs).view(-1, k, *lanes.y.shape)
+            chunk = slice(start, start + size)
+            z = (matrices[chunk].mT.flatten(0, 1) @ inputs).view(-1, k, *lanes.y.shape)
             if batch:
                 parts.append(batch_losses(head, z, lanes))
                 continue
-            means, found = head.replay(z, lanes, total is not None)
+            means, slopes = head.replay(z, lanes, total is not None)
             parts.append(means)
-            if total is not None and found is not None:
-                total[some] += (found.flatten(2) @ inputs.T).mT
+            if total is not None and slopes is not None:
+                total[chunk] += (slopes.flatten(2) @ inputs.T).mT
         return _joined(parts, 0)
 
 

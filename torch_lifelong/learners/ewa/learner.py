@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.learner import Learner, Predictor, Solution, evaluate
-from torch_lifelong.core.likelihoods import Kind, Likelihood
-from torch_lifelong.core.state import Records
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
+from torch_lifelong.core.predictor import Predictor, evaluate
+from torch_lifelong.core.solution import Solution
+from torch_lifelong.core.state.records import Records
 from torch_lifelong.core.task import KINDS, Task
 from torch_lifelong.errors import (
     InputError,
@@ -21,8 +22,8 @@ from torch_lifelong.errors import (
     require_positive,
 )
 from torch_lifelong.heads import Head, OnlineRidge
-from torch_lifelong.learners.ewa.dual import Dual
-from torch_lifelong.learners.ewa.ensemble import Ensemble, FitsBatch
+from torch_lifelong.learners.ewa.dual import Dual, DualRidge
+from torch_lifelong.learners.ewa.ensemble import Ensemble
 from torch_lifelong.learners.ewa.finite import Exact, Finite
 from torch_lifelong.learners.ewa.sampled import Sampled, Sampling
 from torch_lifelong.learners.ewa.targets import Scale, TargetScales
@@ -34,8 +35,6 @@ SETTINGS = ("online_within_online", "batch_within_online")
 DIVERGED = 1e4
 # With no task given, this many recent tasks' predictions are averaged.
 RECENT = 20
-# Over backbones, labels are fitted as indicators, which this turns into logits.
-SHARPNESS = 10.0
 
 
 class Round(NamedTuple):
@@ -75,7 +74,7 @@ class EWALL(Learner[_Statistics]):
 
     Cost: a bank keeps a head per member and task, in constant time. A dictionary keeps each
     task's rows, or only a summary under the Gaussian loss, and replays them all when it moves.
-    Backbones keep each task's rows, and take time cubic in their number.
+    Backbones keep each task's rows, and take time cubic in their number for each member.
 
     Reference: Alquier, Mai and Pontil, "Regret Bounds for Lifelong Learning" (2017).
 
@@ -169,20 +168,20 @@ class EWALL(Learner[_Statistics]):
             settled = self.committee.attempt(head, task.name, task.x, after.apply(task.y))
             trial = self.committee.settle(trial, settled)
 
-        weights = self.committee.posterior(task.x).log_weights.exp()
+        means = trial.losses.mean(1)
+        weights = self.committee.posterior(means).log_weights.exp()
         used = self._used(weights)
         scores = used @ trial.scores
         if self.prediction == "sampled" or not head.needs_rows:
-            incurred = used @ trial.losses.mean(1)
+            incurred = used @ means
         else:
             incurred = head.criterion(scores, y).mean()
         sizes = [*trial.losses.aminmax(), task.x.norm(dim=1).max(), y.abs().max()]
         drawn = self.committee.identify(self._draw(weights), task.x)
         place = self.names.index(task.name) if task.name in self else -1
         index, turn, n_rows = y.new_tensor([place, self.n_updates, len(y)])
-        expected = weights @ trial.losses.mean(1)
-        record = Round(index, turn, n_rows, incurred, expected, torch.stack(sizes), drawn)
-        answer = self._answer(head, task.likelihood, len(task.classes))
+        record = Round(index, turn, n_rows, incurred, weights @ means, torch.stack(sizes), drawn)
+        answer = self._answer(head, len(task.classes))
         statistics = _Statistics(before.undo(answer(scores)), trial.memory, after, record)
         return lambda x: after.undo(answer(used @ trial.score(x))), statistics
 
@@ -209,16 +208,15 @@ class EWALL(Learner[_Statistics]):
             return lambda x: torch.stack([predict(x) for predict in recent]).mean(0)
         head, scale = self.head_for(self.kind), self.scales.tasks[name]
         used, score = self._used(self.weights()), self.committee.scorer(head, name)
-        answer = self._answer(head, self.likelihood, len(self.classes(name)))
+        answer = self._answer(head, len(self.classes(name)))
         return lambda x: scale.undo(answer(used @ score(x)))
 
     def head_for(self, kind: Kind | None) -> Head:
         """Return the head with the loss that it has on this kind of task."""
-        if not isinstance(self.committee, Dual):
+        if not isinstance(self.representation, Backbones):
             return self.head.for_kind(kind)
-        head = copy(self.head)
-        head.loss = "squared"
-        return head
+        likelihood = LIKELIHOODS[kind or "regression"]
+        return DualRidge(cast(OnlineRidge, self.head), likelihood, self.representation.combine)
 
     def weights(self) -> Tensor:
         """Return the posterior weight of each member or particle."""
@@ -270,11 +268,10 @@ class EWALL(Learner[_Statistics]):
         size = factor * self.committee.complexity(n_features)
         return 2 / self.largest_loss(head) * math.sqrt(size / cast(int, self.horizon))
 
-    def _answer(self, head: Head, likelihood: Likelihood, n_classes: int) -> Predictor:
-        if likelihood.is_gaussian or not isinstance(self.committee, Dual):
-            return head.criterion.link
-        columns = n_classes if likelihood.per_class else 1
-        return lambda scores: likelihood.mean(SHARPNESS * (scores.view(-1, columns) - 0.5))
+    def _answer(self, head: Head, n_classes: int) -> Predictor:
+        if isinstance(head, DualRidge):
+            return lambda scores: head.answer(scores, n_classes)
+        return head.criterion.link
 
     def _over_all_classes(self) -> Predictor:
         place = {label: index for index, label in enumerate(self.classes(None))}
@@ -285,8 +282,8 @@ class EWALL(Learner[_Statistics]):
 
         def predict(x: Tensor) -> Tensor:
             total = x.new_zeros(x.shape[0], len(place))
-            for columns, each in recent:
-                total[:, columns] += each(x)
+            for columns, predictor in recent:
+                total[:, columns] += predictor(x)
             return total / len(recent)
 
         return predict
@@ -327,5 +324,5 @@ class EWALL(Learner[_Statistics]):
         alone = self.sampler == "chain" and (self.n_particles or 1) == 1
         if alone and self.rate == "adaptive" and isinstance(self.representation, Dictionary):
             raise InputError("One chain cannot adapt its rate: set rate, as in learner.rate=100.")
-        if batch and not isinstance(self.head, FitsBatch):
+        if batch and not isinstance(self.head, OnlineRidge):
             raise InputError(f"{SETTINGS[1]} needs the ridge head, not {type(self.head).__name__}.")

@@ -21,11 +21,11 @@ class Point(NamedTuple):
 
     def where(self, accepted: Tensor, other: "Point") -> "Point":
         """Take the other point's candidates where ``accepted``."""
-        each = accepted[:, None, None]
+        mask = accepted[:, None, None]
         return Point(
-            torch.where(each, other.atoms, self.atoms),
+            torch.where(mask, other.atoms, self.atoms),
             torch.where(accepted, other.totals, self.totals),
-            torch.where(each, other.slopes, self.slopes),
+            torch.where(mask, other.slopes, self.slopes),
         )
 
 

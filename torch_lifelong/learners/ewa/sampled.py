@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.state.records import Records, Slot
 from torch_lifelong.errors import InputError
 from torch_lifelong.heads import Head
 from torch_lifelong.learners.ewa.ensemble import Ensemble, Trial, Weights
@@ -54,11 +54,6 @@ class Sampled(Ensemble):
         self.cloud = Slot(_Cloud)
         self.pasts = Records(Past)
 
-    @property
-    def size(self) -> int:
-        """The number of dictionaries."""
-        return self.sampling.n_particles
-
     def complexity(self, n_features: int) -> float:
         """Return the number of entries in a dictionary."""
         return n_features * self.dictionary.n_components
@@ -70,10 +65,10 @@ class Sampled(Ensemble):
             rows, n_rows = torch.cat([old.rows, rows]), old.n_rows + n_rows
         atoms = self._cloud(x).atoms
 
-        def run(some: slice) -> list[Tensor]:
-            found = head.run(rows[:, :-1] @ self.dictionary.matrix(atoms[some]), rows[:, -1])
-            reaches = found.unclipped.abs().amax(1)
-            return [found.scores[:, -len(y) :], found.losses[:, -len(y) :], found.state, reaches]
+        def run(part: slice) -> list[Tensor]:
+            result = head.run(rows[:, :-1] @ self.dictionary.matrix(atoms[part]), rows[:, -1])
+            scores, losses = result.scores[:, -len(y) :], result.losses[:, -len(y) :]
+            return [scores, losses, result.state, result.unclipped.abs().amax(1)]
 
         scores, losses, state, reaches = distributed.divided(run, len(atoms), x)
         kept = rows if head.needs_rows else torch.linalg.qr(rows, mode="r").R.contiguous()
@@ -89,8 +84,8 @@ class Sampled(Ensemble):
             change = change - self.task_losses(head, cloud.atoms, [old])[:, 0]
         if not change.isfinite().all():
             raise InputError(f"The loss is not finite on task {name!r}. {head.remedy}")
-        weights = self.posterior(x).after(change, rate, self.complexity(x.shape[1]))
-        depleted = effective_size(weights.log_weights) < self.size / 2
+        weights = self.posterior(change).after(change, rate, self.complexity(x.shape[1]))
+        depleted = effective_size(weights.log_weights) < len(cloud.atoms) / 2
         if self.sampling.chain or depleted:
             history = History(list((dict(self.pasts.items()) | {name: memory}).values()))
             cloud, weights = self._move(head, history, cloud, weights, turn)
@@ -116,7 +111,7 @@ class Sampled(Ensemble):
         """Return the mean losses ``(candidates, tasks)`` under dictionaries ``atoms``."""
         replay = partial(History(tasks).replay, head, batch=self.batch)
         matrices = self.dictionary.matrix(atoms)
-        return distributed.divided(lambda some: [replay(matrices[some])[0]], len(atoms), atoms)[0]
+        return distributed.divided(lambda part: [replay(matrices[part])[0]], len(atoms), atoms)[0]
 
     def _cloud(self, x: Tensor) -> _Cloud:
         if cloud := self.cloud.peek():
@@ -132,7 +127,7 @@ class Sampled(Ensemble):
     def _move(
         self, head: Head, history: History, cloud: _Cloud, weights: Weights, turn: int
     ) -> tuple[_Cloud, Weights]:
-        """Resample and move the dictionaries. Each rank keeps to its own until the end."""
+        """Resample and move the dictionaries. Each rank moves its share of them."""
         sampling, count = self.sampling, len(cloud.atoms)
         smooth = head.smooth and not self.batch and not sampling.chain
         evaluate = partial(self._evaluate, head, history, smooth)
@@ -142,12 +137,13 @@ class Sampled(Ensemble):
         # Systematic resampling: one draw, and evenly spaced points from it.
         indices = (draws.uniform(1) + torch.arange(count, device=cloud.atoms.device)) / count
         kept = pick(weights.log_weights.exp(), indices)
-        own = kept[distributed.share(count)]
+        local = kept[distributed.share(count)]
         draws.narrow(count, distributed.share(count))
-        point = Point(cloud.atoms[own], weights.totals[own], torch.zeros_like(cloud.atoms[own]))
+        atoms = cloud.atoms[local]
+        point = Point(atoms, weights.totals[local], torch.zeros_like(atoms))
         with distributed.sharing_errors():
             if smooth:
-                distinct, copies = own.unique(return_inverse=True)
+                distinct, copies = local.unique(return_inverse=True)
                 point = Point(*(part[copies] for part in evaluate(cloud.atoms[distinct])))
             for _ in range(steps):
                 if sampling.chain:
@@ -160,7 +156,7 @@ class Sampled(Ensemble):
         atoms, totals = distributed.divided(lambda _: point[:2], count, width)
         replays = steps * count + (len(kept.unique()) if smooth else 0)
         cloud = _Cloud(atoms, width, cloud.replayed + replays * history.n_rows)
-        even = Weights.uniform(count, width).log_weights
+        even = Weights.uniform(totals).log_weights
         return cloud, weights._replace(log_weights=even, totals=totals)
 
     def _evaluate(self, head: Head, history: History, smooth: bool, atoms: Tensor) -> Point:

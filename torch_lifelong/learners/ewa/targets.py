@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.state.records import Records, Slot
 from torch_lifelong.core.task import Task
 
 # Until this many targets are known, their scale is updated at every row and its result limited.
@@ -62,9 +62,9 @@ class TargetScales(nn.Module):
         y, identity = task.targets().flatten(), Scale.identity(task.x)
         if not (self.enabled and task.likelihood.is_gaussian):
             return y, identity, identity
-        own = None if afresh else self.tasks.get(task.name)
-        scale = own or self.revealed.peek() or identity
-        if scale.variance > 0 and (own or scale.n_rows >= FEW_ROWS):
+        kept = None if afresh else self.tasks.get(task.name)
+        scale = kept or self.revealed.peek() or identity
+        if scale.variance > 0 and (kept or scale.n_rows >= FEW_ROWS):
             return scale.apply(y), scale, scale
         before, after = scale.along(y)
         return before.apply(y).clamp(-LIMIT, LIMIT), before, after

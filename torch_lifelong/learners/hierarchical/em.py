@@ -4,15 +4,18 @@ Totals over all tasks are kept up without re-reading them all: a batch of b task
 replaces the share b/T of the totals. With b = T that is an exact step.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.likelihoods import Likelihood
-from torch_lifelong.core.state import Records
+from torch_lifelong.core.state.records import Records
+from torch_lifelong.core.summaries import or_blank
 from torch_lifelong.core.task import Label
+from torch_lifelong.learners.hierarchical import schedule
 from torch_lifelong.learners.hierarchical.population import (
     Population,
     Residuals,
@@ -29,26 +32,12 @@ from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.summary import Summary, cat_padded, compress, stack
 
 
-class Member(NamedTuple):
-    """A task in a batch: its summary, the labels of its columns, and its last residuals."""
-
-    summary: Summary
-    labels: tuple[str, ...]
-    residuals: Residuals
-
-
 class Members(NamedTuple):
-    """Several of them, stacked."""
+    """A batch of tasks: their summaries, the labels of their columns, and their last residuals."""
 
     summaries: Summary
     labels: list[tuple[str, ...]]
     residuals: Residuals
-
-    @classmethod
-    def of(cls, member: Member) -> "Members":
-        """Return a batch of one."""
-        summary, residuals = ([each[None] for each in part] for part in member[::2])
-        return cls(Summary(*summary), [member.labels], Residuals(*residuals))
 
     def plus(self, others: "Members") -> "Members":
         """Join two batches."""
@@ -62,99 +51,104 @@ def column_labels(likelihood: Likelihood, classes: tuple[Label, ...]) -> tuple[s
     return tuple(map(repr, classes)) if likelihood.per_class else ("",)
 
 
-def label_means(
-    moments: Moments, population: Population, evidence: Sequence[Summary | None]
-) -> tuple[Tensor, Tensor]:
-    """Return the labels' means ``(labels, p)`` and covariances ``(labels, p, p)``."""
-    return mean_posterior(*moments.standardise(_stacked(moments, evidence)), population.mean_prior)
+@dataclass(frozen=True)
+class EM:
+    """The steps of EM on one batch of tasks, with what stays the same from step to step.
 
-
-def refresh(
-    moments: Moments,
-    population: Population,
-    members: Members,
-    evidence: Records[Summary],
-    arrivals: Mapping[str, int],
-    n_tasks: int,
-    regression: bool,
-) -> tuple[Population, dict[str, Summary], Members]:
-    """Re-estimate the population, and the label means and residuals of a batch of tasks.
-
-    Args:
+    Attributes:
         moments: The moments of all rows so far.
-        population: The present estimate.
-        members: The batch.
         evidence: Per label, what is known of its mean; ``n_rows`` counts its tasks. Not changed.
         arrivals: How many tasks each label has just gained.
         n_tasks: The number of tasks, in the batch or not.
-        regression: Whether the noise is to be estimated.
+        likelihood: The tasks' likelihood. The noise is estimated if it is Gaussian.
     """
-    labels = list(dict.fromkeys(label for own in members.labels for label in own))
-    batch, n_members = members.summaries, len(members.labels)
-    ratios = members.residuals.ratio(population.noise)
-    scaled = batch._replace(rows=batch.rows * ratios.rsqrt()[:, None, None])
-    design, response = moments.standardise(scaled)
-    uses = _uses(members.labels, labels, response)  # (tasks, columns, labels)
-    membership = uses.sum(1)
-    parts = cache_sized(design)
-    rows = [marginalise(design[at], response[at], population.spreads[:, None]) for at in parts]
 
-    old = _stacked(moments, [evidence.get(label) for label in labels])
-    counts = old.n_rows + design.new_tensor([arrivals.get(label, 0) for label in labels])
-    fresh = membership.sum(0)
-    keep = (counts - fresh) / old.n_rows.clamp_min(1)
-    new_design = membership.T[:, :, None, None] * torch.cat(
-        [population.leading(each.design) for each in rows]
-    )
-    new_response = torch.cat([population.leading(each.response) for each in rows]) @ uses
-    new = torch.cat([new_design, new_response.permute(2, 0, 1)[..., None]], -1).flatten(1, 2)
-    kept = torch.cat(moments.standardise(old), -1) * keep.sqrt()[:, None, None]
-    merged = compress(torch.cat([kept, new], 1), moments.n_features)
-    means, mean_covariances = mean_posterior(
-        merged[..., :-1], merged[..., -1:], population.mean_prior
-    )
+    moments: Moments
+    evidence: Records[Summary] | Mapping[str, Summary]
+    arrivals: Mapping[str, int]
+    n_tasks: int
+    likelihood: Likelihood
 
-    by_task = (
-        (uses @ means).mT,
-        torch.tensordot(membership, mean_covariances, 1),
-        membership.sum(1),
-        batch.n_rows,
-        ratios,
-    )
-    expected = [
-        expect(population, own, *(each[at] for each in by_task))
-        for own, at in zip(rows, parts, strict=True)
-    ]
-    population, left = accumulate(population, expected, keep=1 - n_members / n_tasks)
-    levels = None
-    if regression and n_members == n_tasks:  # while the tasks are few
-        design, response = moments.standardise(batch)
-        levels = level_variance(design, response[..., 0] - design @ means[0], batch.n_rows)
-    variance = moments.variance[-1] if regression else None
-    population = maximise(population, means, mean_covariances, variance, levels)
-    stored = moments.store(merged, counts)
-    if regression:
-        members = members._replace(residuals=left)
-    found = [Summary(stored.origin, *each) for each in zip(stored.rows, counts, strict=True)]
-    return population, dict(zip(labels, found, strict=True)), members
+    def run(
+        self, population: Population, members: Members, n_steps: int | None
+    ) -> tuple[Population, dict[str, Summary], Members]:
+        """Repeat ``step`` for ``n_steps``, or if that is ``None`` until the prior has settled."""
+        after = 0.0 if n_steps else self._entropy(population, members)
+        for step in range(1, (n_steps or schedule.MOST_STEPS) + 1):
+            population, means, members = self.step(population, members)
+            if not n_steps:
+                before, after = after, self._entropy(population, members)
+                left_to_gain = step * abs(after - before)  # a rough estimate
+                if left_to_gain < schedule.Pace.of(self.likelihood).tolerance:
+                    break
+        return population, means, members
 
+    def step(
+        self, population: Population, members: Members
+    ) -> tuple[Population, dict[str, Summary], Members]:
+        """Re-estimate the population, and the label means and residuals of the batch."""
+        moments, n_tasks, regression = self.moments, self.n_tasks, self.likelihood.is_gaussian
+        labels = list(dict.fromkeys(label for columns in members.labels for label in columns))
+        batch, n_members = members.summaries, len(members.labels)
+        ratios = members.residuals.ratio(population.noise)
+        scaled = batch._replace(rows=batch.rows * ratios.rsqrt()[:, None, None])
+        design, response = moments.standardise(scaled)
+        uses = _uses(members.labels, labels, response)  # (tasks, columns, labels)
+        membership = uses.sum(1)
+        parts = cache_sized(design)
+        rows = [marginalise(design[at], response[at], population.spreads[:, None]) for at in parts]
 
-def entropy(
-    moments: Moments, population: Population, members: Members, likelihood: Likelihood
-) -> float:
-    """Return the nats per row that the prior leaves uncertain, up to a constant."""
-    ratios, summaries = members.residuals.ratio(population.noise), members.summaries
-    design = moments.standardise(summaries)[0]
-    factor = cholesky(design @ population.covariance() @ design.mT / ratios[:, None, None])
-    nats = factor.diagonal(dim1=1, dim2=2).log().sum()
-    nats += summaries.n_rows @ (ratios * population.noise).log() / 2
-    return float(nats / summaries.n_rows.sum())
+        old = stack(or_blank(map(self.evidence.get, labels), moments))
+        counts = old.n_rows + design.new_tensor([self.arrivals.get(label, 0) for label in labels])
+        fresh = membership.sum(0)
+        keep = (counts - fresh) / old.n_rows.clamp_min(1)
+        new_design = membership.T[:, :, None, None] * torch.cat(
+            [population.leading(whitened.design) for whitened in rows]
+        )
+        new_response = (
+            torch.cat([population.leading(whitened.response) for whitened in rows]) @ uses
+        )
+        new = torch.cat([new_design, new_response.permute(2, 0, 1)[..., None]], -1).flatten(1, 2)
+        kept = torch.cat(moments.standardise(old), -1) * keep.sqrt()[:, None, None]
+        merged = compress(torch.cat([kept, new], 1), moments.n_features)
+        means, mean_covariances = mean_posterior(
+            merged[..., :-1], merged[..., -1:], population.mean_prior
+        )
 
+        by_task = (
+            (uses @ means).mT,
+            torch.tensordot(membership, mean_covariances, 1),
+            membership.sum(1),
+            batch.n_rows,
+            ratios,
+        )
+        expected = [
+            expect(population, whitened, *(values[at] for values in by_task))
+            for whitened, at in zip(rows, parts, strict=True)
+        ]
+        population, left = accumulate(population, expected, keep=1 - n_members / n_tasks)
+        levels = None
+        if regression and n_members == n_tasks:  # while the tasks are few
+            design, response = moments.standardise(batch)
+            levels = level_variance(design, response[..., 0] - design @ means[0], batch.n_rows)
+        variance = moments.variance[-1] if regression else None
+        population = maximise(population, means, mean_covariances, variance, levels)
+        stored = moments.store(merged, counts)
+        if regression:
+            members = members._replace(residuals=left)
+        updated = [
+            Summary(stored.origin, *fields) for fields in zip(stored.rows, counts, strict=True)
+        ]
+        return population, dict(zip(labels, updated, strict=True)), members
 
-def _stacked(moments: Moments, evidence: Sequence[Summary | None]) -> Summary:
-    zeros = moments.mean.new_zeros
-    blank = Summary(moments.mean, zeros(1, moments.n_features + 2), zeros(()))
-    return stack([summary or blank for summary in evidence])
+    def _entropy(self, population: Population, members: Members) -> float:
+        """Return the nats per row that the prior leaves uncertain, up to a constant."""
+        ratios, summaries = members.residuals.ratio(population.noise), members.summaries
+        design = self.moments.standardise(summaries)[0]
+        factor = cholesky(design @ population.covariance() @ design.mT / ratios[:, None, None])
+        nats = factor.diagonal(dim1=1, dim2=2).log().sum()
+        nats += summaries.n_rows @ (ratios * population.noise).log() / 2
+        return float(nats / summaries.n_rows.sum())
 
 
 def _uses(members: list[tuple[str, ...]], labels: list[str], response: Tensor) -> Tensor:
@@ -162,8 +156,6 @@ def _uses(members: list[tuple[str, ...]], labels: list[str], response: Tensor) -
         return response.new_ones(len(members), 1, 1)
     position = {label: index for index, label in enumerate(labels)}
     columns, absent = response.shape[-1], len(labels)
-    indices = [
-        [position[label] for label in own] + [absent] * (columns - len(own)) for own in members
-    ]
+    indices = [[position[x] for x in task] + [absent] * (columns - len(task)) for task in members]
     encoded = torch.nn.functional.one_hot(torch.tensor(indices, device=response.device), absent + 1)
     return encoded[..., :-1].to(response.dtype)

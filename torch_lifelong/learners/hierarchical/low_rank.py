@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from torch_lifelong.core.beliefs import Beliefs, Inquiry, learned_rows
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.linear import Linear
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior, learned_rows
+from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.serving import Affine
-from torch_lifelong.core.state import Records, Slot
+from torch_lifelong.core.state.records import Records, Slot
 from torch_lifelong.core.summaries import Summaries, rounded
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.learners.hierarchical.em import column_labels
@@ -106,14 +107,18 @@ class LowRankPosterior:
         left = (before - (rows @ self.gain.T).square().sum(1, keepdim=True)).clamp_min(0)
         return bands.noise * (left + 1 / self.summary.n_rows)
 
-    def interval(self, x: Tensor, level: float) -> Tensor:
-        """Return ``(2, n)``, the ends of a central interval for each row."""
+    def columns(self, asked: Asked, x: Tensor) -> Tensor:
+        """Predict rows ``(n, d)``, with the intervals and quantiles that are asked."""
         scores, variance = self.scores(x), self.variance(x)
-        total = variance + self.prior.bands.noise
-        quantiles = torch.special.ndtri(x.new_tensor([1 - level, 1 + level]) / 2)[:, None, None]
-        if self.prior.likelihood.is_gaussian:
-            return (scores + quantiles * total.sqrt())[..., 0]
-        return self._linked(scores + quantiles * variance.sqrt(), total)
+        total, is_gaussian = variance + self.prior.bands.noise, self.prior.likelihood.is_gaussian
+
+        def interval(level: float) -> Tensor:
+            reach = torch.special.ndtri(x.new_tensor([1 - level, 1 + level]) / 2)[:, None, None]
+            if is_gaussian:
+                return (scores + reach * total.sqrt())[..., 0]
+            return self._linked(scores + reach * variance.sqrt(), total)
+
+        return asked.columns(scores[:, 0] if is_gaussian else self._linked(scores, total), interval)
 
     def _linked(self, scores: Tensor, variance: Tensor) -> Tensor:
         """Apply Bayes' rule to indicators with Gaussian errors."""
@@ -151,8 +156,8 @@ class LowRank(nn.Module):
 
     def relearn(self, task: Task, summary: Summary) -> None:
         """Learn a task from its summary alone."""
-        own = Moments.of_summary(summary, task.width, not task.likelihood.per_class)
-        moments = own.merge(self.frame.peek())
+        task_moments = Moments.of_summary(summary, task.width, not task.likelihood.per_class)
+        moments = task_moments.merge(self.frame.peek())
         self._teach(task, moments, summary)
         self.frame.put(moments)
         self.summaries[task.name] = summary
@@ -174,7 +179,7 @@ class LowRank(nn.Module):
         nats = nats - (errors * residuals).sum((1, 2)) / (2 * bands.noise)
         nats = nats - len(labels) * factors.diagonal(dim1=1, dim2=2).log().sum(1)
         pulls = zip(mean_covariances, residuals.mT @ rows, strict=True)
-        moves = torch.stack([bands.times(*each) for each in pulls], 1)
+        moves = torch.stack([bands.times(*pull) for pull in pulls], 1)
         inverses = torch.cholesky_inverse(cholesky(torch.tensordot(covariances, grams, 1)))
         gained = inverses.flatten(1) @ grams.flatten(1).T / bands.dimensions()
         # The axes come from each task alone, or a large mean would be all that they held.
@@ -201,10 +206,10 @@ class LowRank(nn.Module):
     def information_gain(self, tasks: Sequence[Task], targets: Sequence[Task] | None) -> Tensor:
         """Return what each task tells of the means, or of the targets' labels through them."""
 
-        def gain(*some: Task) -> Tensor:
-            prior = self._prior(self.frame.value, some[0].likelihood, some[0].classes)
+        def gain(*group: Task) -> Tensor:
+            prior = self._prior(self.frame.value, group[0].likelihood, group[0].classes)
             parts = []
-            for task in some:
+            for task in group:
                 rows = prior.moments.design(task.x)[:, 1:]
                 rows = rows - rows.mean(0)
                 factor = cholesky(prior.bands.times(prior.covariance, rows) @ rows.T)
@@ -213,37 +218,36 @@ class LowRank(nn.Module):
             gram = prior.bands.times(prior.mean_covariance, seen) @ seen.T
             return prior.means.shape[1] * half_logdet(gram)
 
-        own = torch.stack([gain(task) for task in tasks])
+        gains = torch.stack([gain(task) for task in tasks])
         if targets is None:
-            return own
-        joint = torch.stack([torch.stack([gain(task, each) for task in tasks]) for each in targets])
-        return (own + torch.stack([gain(each) for each in targets])[:, None] - joint).sum(0)
+            return gains
+        joint = torch.stack([torch.stack([gain(task, aim) for task in tasks]) for aim in targets])
+        return (gains + torch.stack([gain(target) for target in targets])[:, None] - joint).sum(0)
 
     def beliefs(
         self,
-        inquiry: Inquiry,
+        candidates: Candidates,
         curvature: Tensor,
         likelihood: Likelihood,
         classes: tuple[Label, ...],
-    ) -> Beliefs:
+    ) -> MixedModelPosterior:
         """Return its priors and summaries. Curvatures are scaled to the noise of the indicators."""
-        moments = inquiry.widen(self.frame.value)
+        moments = candidates.widen(self.frame.value)
         prior = self._prior(moments, likelihood, classes)
         bands, eye = prior.bands, torch.ones_like(moments.mean[:-1]).diag()
         common = bands.variances - prior.covariance
-        shared, own = (
-            pad(bands.times(each, eye), (1, 0, 1, 0)) for each in (common, prior.covariance)
-        )
-        own[0, 0] = WIDE
-        noise = bands.noise.expand(len(inquiry.names))
-        return Beliefs(
-            moments.design(inquiry.x),
+        shared = pad(bands.times(common, eye), (1, 0, 1, 0))
+        deviation = pad(bands.times(prior.covariance, eye), (1, 0, 1, 0))
+        deviation[0, 0] = WIDE
+        noise = bands.noise.expand(len(candidates.names))
+        return MixedModelPosterior(
+            moments.design(candidates.x),
             curvature / curvature.mean(),
-            *learned_rows(inquiry.summaries(self.summaries, moments), moments),
+            *learned_rows(candidates.summaries(self.summaries, moments), moments),
             noise,
             bands.noise * shared[None],
             torch.ones_like(noise)[:, None],
-            bands.noise * own,
+            bands.noise * deviation,
         )
 
     def _moments_with(self, task: Task) -> Moments:
@@ -256,8 +260,8 @@ class LowRank(nn.Module):
     def _means(self, moments: Moments, bands: Bands, labels: tuple[str, ...]) -> _Mean:
         zeros, count = moments.mean.new_zeros, len(SHARES)
         blank = _Mean(zeros(count, moments.n_features), zeros(count, len(bands.variances)))
-        found = (self.means.get(label) or blank for label in labels)
-        return _Mean(*map(torch.stack, zip(*found, strict=True)))
+        means = (self.means.get(label) or blank for label in labels)
+        return _Mean(*map(torch.stack, zip(*means, strict=True)))
 
     def _prior(
         self, moments: Moments, likelihood: Likelihood, classes: tuple[Label, ...]
@@ -268,7 +272,7 @@ class LowRank(nn.Module):
             bands = bands._replace(variances=bands.variances.clamp_min(SIGNAL / moments.n_features))
         means = self._means(moments, bands, column_labels(likelihood, classes))
         weights = self._nats(variance).softmax(0)
-        covariance, mean_covariance = (weights @ each for each in _variances(bands, means))
+        covariance, mean_covariance = (weights @ part for part in _variances(bands, means))
         slopes = (weights @ means.slopes).T
         return _Prior(moments, bands, slopes, covariance, mean_covariance, likelihood)
 

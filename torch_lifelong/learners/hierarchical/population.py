@@ -168,7 +168,7 @@ def accumulate(
 ) -> tuple[Population, Residuals]:
     """Fold expectations into the running totals, of which the share ``keep`` stays."""
     *sums, residuals = zip(*parts, strict=True)
-    scatter, precision, columns = (reduce(torch.add, each) for each in sums)
+    scatter, precision, columns = (reduce(torch.add, terms) for terms in sums)
     left = Residuals(*map(torch.cat, zip(*residuals, strict=True)))
     full = population.spreads[1:]
     moments = full @ (scatter[1:] - population.noise * precision[1:]) @ full
@@ -226,8 +226,8 @@ def maximise(
     full = (population.moments / noise + weight * simple) / (population.columns + weight)
 
     prior = population.mean_prior
-    found = (1 - mean_covariances.diagonal(dim1=-2, dim2=-1) / prior)[:, 1:].sum()
-    size = (means[:, 1:].square().sum() / noise + BELIEF * SLOPES_MEAN / slopes) / (found + BELIEF)
+    dof = (1 - mean_covariances.diagonal(dim1=-2, dim2=-1) / prior)[:, 1:].sum()
+    size = (means[:, 1:].square().sum() / noise + BELIEF * SLOPES_MEAN / slopes) / (dof + BELIEF)
     return population._replace(
         spreads=torch.cat([simple[None], full]),
         mean_prior=torch.cat([level, size.expand(p - 1)]),

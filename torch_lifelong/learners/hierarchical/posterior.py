@@ -1,6 +1,7 @@
 """One task's Gaussian posterior under the hierarchical learner's prior."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,19 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.core.batches import BatchPredictor
 from torch_lifelong.core.likelihoods import Bernoulli, Likelihood
 from torch_lifelong.core.linear import Linear
+from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel, Predictor
 from torch_lifelong.core.serving import Affine
+from torch_lifelong.core.summaries import or_blank
 from torch_lifelong.learners.hierarchical.population import (
     TYPICAL_NOISE_ROWS,
+    Population,
     Residuals,
     marginalise,
+    mean_posterior,
 )
 from torch_lifelong.numerics.batches import by_row
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.moments import Moments
-from torch_lifelong.numerics.summary import Summary
+from torch_lifelong.numerics.summary import Summary, stack
 from torch_lifelong.utils.random import RandomStream
 
 NOISE_STEPS = 4
@@ -35,6 +39,20 @@ class Prior(NamedTuple):
     mean_covariance: Tensor  # (p, p) of the mean itself
     noise: Tensor
     likelihood: Likelihood
+
+    @classmethod
+    def of(
+        cls,
+        moments: Moments,
+        population: Population,
+        evidence: Sequence[Summary | None],
+        likelihood: Likelihood,
+    ) -> "Prior":
+        """Return the population's prior, given the evidence on the mean of each column."""
+        design, response = moments.standardise(stack(or_blank(evidence, moments)))
+        means, mean_covariances = mean_posterior(design, response, population.mean_prior)
+        covariance, noise = population.covariance(), population.noise
+        return cls(moments, means.T, covariance, mean_covariances.mean(0), noise, likelihood)
 
     def no_residuals(self) -> Residuals:
         """Return the residuals of no rows, which leave a task the typical noise."""
@@ -74,22 +92,37 @@ class Posterior:
 
     def __call__(self, x: Tensor) -> Tensor:
         """Predict rows ``(n, d)``."""
-        design = self.prior.moments.design(x)
+        design, likelihood = self.prior.moments.design(x), self.prior.likelihood
         scores = design @ self.weights + self.prior.moments.mean[-1]
-        if isinstance(self.prior.likelihood, Bernoulli):
-            # MacKay's probit approximation averages the sigmoid over the posterior.
-            scores = scores * (1 + math.pi / 8 * self.variance(design)[..., None]).rsqrt()
-        return self.prior.likelihood.mean(scores)
+        if isinstance(likelihood, Bernoulli):
+            return _mean_chance(scores, self.variance(design))
+        return likelihood.mean(scores)
+
+    def columns(self, asked: Asked, x: Tensor) -> Tensor:
+        """Predict rows ``(n, d)``, with the intervals and quantiles that are asked."""
+        design, likelihood = self.prior.moments.design(x), self.prior.likelihood
+        scores = design @ self.weights + self.prior.moments.mean[-1]
+        variance = self.variance(design)
+        if likelihood.is_gaussian:
+            mean, variance = scores[..., 0], self.prior.noise * (self.ratio[..., None] + variance)
+        else:
+            mean = _mean_chance(scores, variance)
+
+        def interval(level: float) -> Tensor:
+            half = (self._n_deviations(level)[..., None] * variance.sqrt())[..., None]
+            return likelihood.mean(torch.stack([scores - half, scores + half]))
+
+        return asked.columns(mean, interval)
 
     def affine(self) -> Affine:
         """Return the weights; for yes or no, with their covariance."""
         prior = self.prior
-        found = Linear(prior.moments, self.weights, prior.likelihood).affine()
+        affine = Linear(prior.moments, self.weights, prior.likelihood).affine()
         if not isinstance(prior.likelihood, Bernoulli):
-            return found
+            return affine
         unseen = torch.ones_like(prior.covariance[0]).diag() - self.gain.T @ self.rows.design
-        own = prior.covariance - self.gain.T @ self.gain
-        return found._replace(covariance=own + unseen @ prior.mean_covariance @ unseen.T)
+        deviation = prior.covariance - self.gain.T @ self.gain
+        return affine._replace(covariance=deviation + unseen @ prior.mean_covariance @ unseen.T)
 
     def contrasts(self, steps: Tensor) -> tuple[Tensor, Tensor]:
         """Return what steps add to the scores, and the variances of that."""
@@ -113,49 +146,38 @@ class Posterior:
         """Return ``(n,)``, the variance of each row's score over the typical noise."""
         seen = design @ self.gain.mT
         unseen = design - seen @ self.rows.design
-        own = (design @ self.prior.covariance * design).sum(-1) - seen.square().sum(-1)
-        return (own + (unseen @ self.prior.mean_covariance * unseen).sum(-1)).clamp_min(0)
+        deviation = (design @ self.prior.covariance * design).sum(-1) - seen.square().sum(-1)
+        return (deviation + (unseen @ self.prior.mean_covariance * unseen).sum(-1)).clamp_min(0)
 
-    def interval(self, x: Tensor, level: float) -> Tensor:
-        """Return ``(2, n)``, the ends of a central interval for each row."""
-        return self.ends(x, quantiles(self.prior, self.n_rows, self.dof, level))
+    def _n_deviations(self, level: float) -> Tensor:
+        """Return the half width of each task's intervals, in standard deviations."""
+        from scipy.special import ndtri, stdtrit  # slow to import
 
-    def ends(self, x: Tensor, quantile: Tensor) -> Tensor:
-        """Return those that lie so many standard deviations from each score."""
-        moments, design = self.prior.moments, self.prior.moments.design(x)
-        scores = design @ self.weights + moments.mean[-1]
-        variance = self.variance(design)
-        if self.prior.likelihood.is_gaussian:
-            variance = self.prior.noise * (self.ratio[..., None] + variance)
-        half = (quantile[..., None] * variance.sqrt())[..., None]
-        return self.prior.likelihood.mean(torch.stack([scores - half, scores + half]))
+        if not self.prior.likelihood.is_gaussian:
+            return torch.full_like(self.n_rows, float(ndtri((1 + level) / 2)))
+        most = self.prior.moments.n_rows
+        dof = (self.dof + TYPICAL_NOISE_ROWS).where(self.n_rows > 0, most).clamp_max(most)
+        return dof.new_tensor(stdtrit(dof.numpy(force=True), (1 + level) / 2))
 
 
-def quantiles(prior: Prior, n_rows: Tensor, dof: Tensor, level: float) -> Tensor:
-    """Return how many standard deviations make the intervals of some tasks."""
-    from scipy.special import ndtri, stdtrit  # slow to import
-
-    if not prior.likelihood.is_gaussian:
-        return torch.full_like(n_rows, float(ndtri((1 + level) / 2)))
-    most = prior.moments.n_rows
-    trusted = (dof + TYPICAL_NOISE_ROWS).where(n_rows > 0, most).clamp_max(most)
-    return n_rows.new_tensor(stdtrit(trusted.numpy(force=True), (1 + level) / 2))
+def _mean_chance(scores: Tensor, variance: Tensor) -> Tensor:
+    """Average the sigmoid over the posterior, by MacKay's probit approximation."""
+    return (scores[..., 0] * (1 + math.pi / 8 * variance).rsqrt()).sigmoid()
 
 
-def batch_posterior(
-    prior: Prior, summaries: Summary, residuals: Residuals, level: float | None = None
+def stacked_predictor(
+    prior: Prior, summaries: Summary, residuals: Residuals, asked: Asked
 ) -> BatchPredictor:
-    """Return the predictor of stacked tasks. With a ``level`` it adds the ends of an interval."""
-    sizes = None if level is None else quantiles(prior, summaries.n_rows, residuals.freedom, level)
+    """Return the predictor of stacked tasks, with the intervals and quantiles that are asked."""
 
-    def predict(tasks: Tensor, x: Tensor) -> Tensor:
-        own = Residuals(*(field[tasks] for field in residuals))
-        posterior = Posterior(prior, summaries.select(tasks), own)
-        if sizes is None:
-            return posterior(x)
-        return torch.stack([posterior(x), *posterior.ends(x, sizes[tasks])], -1)
+    def predictor(tasks: Tensor | int) -> Predictor:
+        task_residuals = Residuals(*(field[tasks] for field in residuals))
+        posterior = Posterior(prior, summaries.select(tasks), task_residuals)
+        return partial(posterior.columns, asked) if asked else posterior
 
-    return partial(by_row, predict)
+    if len(summaries.n_rows) == 1:
+        return OneModel(predictor(0))
+    return partial(by_row, lambda tasks, x: predictor(tasks)(x))
 
 
 def own_residuals(prior: Prior, summary: Summary, batched: bool = False) -> Residuals:

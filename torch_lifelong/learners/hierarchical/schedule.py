@@ -10,9 +10,9 @@ from torch_lifelong.core.likelihoods import Likelihood
 
 # The steps of a first single task, and the most of a batch.
 FIRST_STEPS, MOST_STEPS = 12, 40
-# Up to so many tasks are all re-read. Beyond them, a batch adds this share.
+# Up to FEW_TASKS tasks are all re-read. Beyond them, a batch adds the share LATE_GROWTH.
 FEW_TASKS, LATE_GROWTH = 512, 0.25
-# A batch has at most so many numbers in its summaries, so that it stays in the CPU's cache.
+# The most numbers in a batch's summaries, so that they stay in the CPU's cache.
 BATCH_NUMBERS = 2**17
 
 
@@ -35,6 +35,11 @@ def batch_size(n_learned: int, likelihood: Likelihood, n_features: int, is_cpu: 
     growth = pace.growth if n_learned <= FEW_TASKS / 8 else LATE_GROWTH
     room = BATCH_NUMBERS * (1 if is_cpu else 16) // (n_features + 2) ** 2
     return max(min(int(growth * n_learned), room), pace.first)
+
+
+def n_steps(n_updates: int, n_arriving: int, reads_all: bool) -> int | None:
+    """Return the number of EM steps, or ``None`` to go on until the prior has settled."""
+    return None if n_arriving > 1 and reads_all else max(FIRST_STEPS // (n_updates + 1), 1)
 
 
 def n_older(n_learned: int, n_arriving: int, least: int) -> int:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torch_lifelong.core.beliefs import Beliefs, Inquiry, learned_rows
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior, learned_rows
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.learners.hierarchical.population import (
     SHRINKAGE,
@@ -23,7 +23,7 @@ def prior_misfit(priors: list[Prior], probes: Probes) -> Tensor:
     """Return each probe's squared Mahalanobis distance from its prior, per row."""
     design, response = probes.standardised(priors[0].moments)
     width = response.shape[-1]
-    means = torch.stack([pad(each.mean, (0, width - each.mean.shape[1])) for each in priors])
+    means = torch.stack([pad(prior.mean, (0, width - prior.mean.shape[1])) for prior in priors])
     covariances = torch.stack([prior.covariance + prior.mean_covariance for prior in priors])
     errors = marginalise(design, response - design @ means, covariances).response
     return errors.square().sum((1, 2)) / (priors[0].noise * probes.summaries.n_rows)
@@ -42,30 +42,30 @@ def mean_gain(priors: list[Prior], probes: Probes, targets: Probes | None) -> Te
         for target in marginalise(*targets.standardised(moments), covariance).design:
             # A target's weights are this view of the mean, plus a deviation of its own.
             view = identity - covariance @ target.T @ target
-            rest = torch.stack([given(each, view, view @ covariance) for each in distinct])
+            rest = torch.stack([given(mean, view, view @ covariance) for mean in distinct])
             left += half_logdet(rows @ rest @ rows.mT)
         gain = len(targets.classes) * gain - left
     return gain * probes.columns.sum(1)
 
 
-def beliefs_of(
-    inquiry: Inquiry,
+def mixed_model(
+    candidates: Candidates,
     prior: Prior,
     population: Population,
     summaries: Sequence[Summary],
     residuals: Residuals,
     curvature: Tensor,
-) -> Beliefs:
+) -> MixedModelPosterior:
     """Return the model as it stands. A probe shows how noisy its task is."""
     ratios = residuals.ratio(prior.noise)[: len(summaries)]
-    if inquiry.probes and prior.likelihood.is_gaussian:
-        shown = own_residuals(prior.for_newcomer(), inquiry.probes.summaries, batched=True)
+    if candidates.probes and prior.likelihood.is_gaussian:
+        shown = own_residuals(prior.for_newcomer(), candidates.probes.summaries, batched=True)
         ratios[: len(shown.squares)] = shown.ratio(prior.noise)
     # The plainest candidate is as if it were shrunk several times more than the next.
     shrinkages = ratios.new_tensor([4 * SHRINKAGE[0], *SHRINKAGE]).log()
     dof = len(prior.covariance) * float((population.evidence.softmax(0) @ shrinkages).exp())
-    return Beliefs(
-        prior.moments.design(inquiry.x),
+    return MixedModelPosterior(
+        prior.moments.design(candidates.x),
         curvature,
         *learned_rows(summaries, prior.moments),
         prior.noise * ratios,

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.bandit import Bandit
-from torch_lifelong.core.batches import BatchLearner
-from torch_lifelong.core.learner import Solution, Statistics, no_grad_or_autocast
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
+from torch_lifelong.core.predictor import no_grad_or_autocast
+from torch_lifelong.core.solution import Solution, Statistics
 from torch_lifelong.core.task import Label, Task, as_labels, as_numbers, check_finite
 from torch_lifelong.errors import InputError, listing, require, require_count
 from torch_lifelong.learners.hierarchical.posterior import Posterior
@@ -23,8 +24,8 @@ STALENESS = 1.05
 FEW_ROWS = 3
 
 
-class ThompsonSampling(BatchLearner[Statistics]):
-    """A learner that plays bandits with a Gaussian belief in a task's linear weights."""
+class ThompsonSampling(Learner[Statistics]):
+    """A learner that plays bandits with a Gaussian posterior on a task's linear weights."""
 
     refresh: int
     full_width: int
@@ -128,6 +129,7 @@ class Episode:
         self._pending: tuple[Tensor, Label] | None = None
         self._posterior: Posterior | None = None
         self._n_fitted = 0
+        self._schema = Task.schema
         self._receipts: list[list[bool]] = []
 
     def act(self, x: Any, among: Sequence[Label] | None = None) -> Label:
@@ -184,7 +186,7 @@ class Episode:
 
     def play(self, bandit: Bandit) -> tuple[Solution[Any], Tensor]:
         """Play all of a bandit's rounds; return the solution, and each round's regret."""
-        actions = []
+        self._schema, actions = bandit.schema, []
         for context, rewards in zip(bandit.contexts, bandit.rewards.tolist(), strict=True):
             action = self.act(context)
             actions.append(bandit.classes.index(action) if self._arms else int(action))
@@ -231,12 +233,12 @@ class Episode:
         x = torch.stack(self._rows)
         rewards = x.new_tensor(self._rewards)
         if self.likelihood.is_gaussian:
-            return Task(self.name, x, rewards)
+            return Task(self.name, x, rewards).replace(schema=self._schema)
         if self.kind == "binary":
-            labels = [self.classes[int(each)] for each in self._rewards]
-            return Task(self.name, x, labels, self.kind, self.classes)
+            labels = [self.classes[int(reward)] for reward in self._rewards]
+            return Task(self.name, x, labels, self.kind, self.classes).replace(schema=self._schema)
         task = _Imputed(self.name, x, self._actions, self.kind, self.classes)
-        chosen = Task.targets(task)
+        task.schema, chosen = self._schema, Task.targets(task)
         even = 1 / len(self.classes)
         believed = self._posterior(x) + 1e-12 if self._posterior else torch.full_like(chosen, even)
         others = (1 - chosen) * believed

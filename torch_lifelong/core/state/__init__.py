@@ -1,0 +1,1 @@
+"""What a learner keeps: records of tensors, by task, in memory or in a store."""

@@ -1,0 +1,127 @@
+"""Encoding records of tensors as bytes: a JSON line of dtypes and shapes, then the raw values.
+
+Saved stores use this format. Batches also use it in memory, which is cheaper than making a tensor
+for each field of each task. A record "in either form" is a named tuple, or its encoded bytes.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.state.task_map import Codec
+
+
+class RecordCodec(Codec[Any]):
+    """Encodes one type of named tuple of tensors, and decodes it onto ``device``."""
+
+    def __init__(self, record: Any, device: torch.device) -> None:
+        self.record, self.device = record, device
+
+    def encode(self, value: Any) -> bytes:
+        """Return the header, followed by the raw values of each field."""
+        header = _header(tuple((_dtype(field), tuple(field.shape)) for field in value))
+        fields = (field.detach().cpu().contiguous().view(-1) for field in value if field.numel())
+        return b"".join([header, *(field.view(torch.uint8).numpy() for field in fields)])
+
+    def decode(self, packed: bytes) -> Any:
+        """Rebuild the record that ``encode`` turned into these bytes."""
+        return self.record(*self._fields([packed], ()))
+
+    def size(self, value: Any) -> int:
+        """Return the size in bytes of the tensors of a record in either form."""
+        if isinstance(value, bytes):
+            return len(value) - value.find(b"\n") - 1
+        return sum(field.nbytes for field in value)
+
+    def stacked(self, values: Sequence[Any]) -> Any:
+        """Stack records in either form. Smaller ones are padded with zeros, as is a ``None``."""
+        groups: dict[Any, list[int]] = {}  # the indices of records of the same form and shapes
+        for index, value in enumerate(values):
+            if isinstance(value, bytes):
+                groups.setdefault(value[: value.find(b"\n")], []).append(index)
+            elif value is not None:
+                groups.setdefault(tuple(field.shape for field in value), []).append(index)
+        stacks = []
+        for key, indices in groups.items():
+            records = [values[index] for index in indices]
+            if isinstance(key, bytes):
+                stacks.append(self._fields(records, (len(records),)))
+            else:
+                stacks.append(list(map(torch.stack, zip(*records, strict=True))))
+        if len(stacks[0][0]) == len(values):  # one group has every record, so none needs padding
+            return self.record(*stacks[0])
+        positions = [torch.tensor(indices, device=self.device) for indices in groups.values()]
+        fields = []
+        for pieces in zip(*stacks, strict=True):
+            shape = map(max, zip(*(piece.shape[1:] for piece in pieces), strict=True))
+            fields.append(pieces[0].new_zeros(len(values), *shape))
+            for position, piece in zip(positions, pieces, strict=True):
+                fields[-1][(position, *map(slice, piece.shape[1:]))] = piece
+        return self.record(*fields)
+
+    def joined(self, values: Sequence[Any]) -> tuple[Any, list[int]]:
+        """Concatenate the rows of records in either form. Also return each record's row count."""
+        if not all(isinstance(value, bytes) for value in values):
+            records = [self.decode(item) if isinstance(item, bytes) else item for item in values]
+            joined = self.record(*map(torch.cat, zip(*records, strict=True)))
+            return joined, [len(record[0]) for record in records]
+        layouts = [_spans(value[: value.find(b"\n")]) for value in values]
+        sizes = [shape[0] for (_, shape, _), *_ in layouts]
+        fields = []
+        for spans in zip(*layouts, strict=True):  # one field of every record
+            dtype, shape, _ = spans[0]
+            data = bytearray().join(v[at] for v, (_, _, at) in zip(values, spans, strict=True))
+            array = np.frombuffer(data, np.uint8)
+            fields.append(self._tensor(array, dtype, (sum(sizes), *shape[1:])))
+        return self.record(*fields), sizes
+
+    def _fields(self, values: Sequence[bytes], batch: tuple[int, ...]) -> list[Tensor]:
+        """Decode records that share a header, as fields with the leading dimensions ``batch``."""
+        data = np.frombuffer(b"".join(values), np.uint8).reshape(len(values), -1)
+        spans = _spans(values[0][: values[0].find(b"\n")])
+        return [self._tensor(data[:, at], dtype, (*batch, *shape)) for dtype, shape, at in spans]
+
+    def _tensor(self, data: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+        # Copy into memory that torch has aligned, as BLAS rounds differently on unaligned memory.
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        if data.size:
+            tensor.view(-1).view(torch.uint8).numpy().reshape(data.shape)[:] = data
+        return tensor.to(self.device)
+
+
+def encode_many(fields: Iterable[Tensor | Sequence[np.ndarray]]) -> list[bytes]:
+    """Encode many records. Each field is stacked in a tensor, or is a list of arrays."""
+    columns = [field.numpy(force=True) if isinstance(field, Tensor) else field for field in fields]
+    dtypes = [column[0].dtype.name for column in columns]
+    encoded = []
+    for arrays in zip(*columns, strict=True):
+        header = _header(tuple(zip(dtypes, [array.shape for array in arrays], strict=True)))
+        encoded.append(b"".join([header, *[array.tobytes() for array in arrays]]))
+    return encoded
+
+
+def _dtype(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+@lru_cache(4096)
+def _header(layout: tuple[tuple[str, tuple[int, ...]], ...]) -> bytes:
+    """Write each field's dtype and shape as one line of JSON."""
+    return json.dumps(layout, separators=(",", ":")).encode() + b"\n"
+
+
+@lru_cache(4096)
+def _spans(header: bytes) -> list[tuple[torch.dtype, tuple[int, ...], slice]]:
+    """Return each field's dtype, its shape, and the slice of the encoded record that holds it."""
+    spans, stop = [], len(header) + 1
+    for name, shape in json.loads(header):
+        dtype = getattr(torch, name)
+        start, stop = stop, stop + dtype.itemsize * math.prod(shape)
+        spans.append((dtype, tuple(shape), slice(start, stop)))
+    return spans

@@ -1,0 +1,143 @@
+"""What the user says of a table's columns, and the rows and tasks that follow from that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.task import Label
+from torch_lifelong.data.dedup.keys import Key
+from torch_lifelong.data.encode.target import has_value
+from torch_lifelong.data.groups import Groups
+from torch_lifelong.data.parse.cells import plain_name, row_name
+from torch_lifelong.data.parse.missing import Codes, blanked, codes_of
+from torch_lifelong.data.table import Table
+from torch_lifelong.errors import InputError, listing
+from torch_lifelong.notices import warn
+
+TOTALS = ("total", "totals", "grand total", "subtotal")
+
+
+class NoRowsError(InputError):
+    """No row of a table has both a task and a target."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user says about a table's columns. ``Model`` documents the fields."""
+
+    task: str | Sequence[str]
+    target: str
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    kind: Kind | None = None
+    positive: Label | None = None
+    scale: bool = True
+    input: str | None = None
+    time: str | None = None
+    parent: str | None = None
+    exposure: str | None = None
+    weight: str | None = None
+    key: Sequence[str] = ()
+    missing: Codes = field(default=(), hash=False)
+
+    @property
+    def task_columns(self) -> tuple[str, ...]:
+        """The one column that names the tasks, or the several."""
+        return (self.task,) if isinstance(self.task, str) else tuple(self.task)
+
+    def without_roles(self) -> "Columns":
+        """Return the columns for a learner that takes no counts, exposures or weights.
+
+        A count becomes a number, an exposure a feature, and a weight is ignored.
+        """
+        kind = "regression" if self.kind == "count" or self.exposure else self.kind
+        ignored = (*self.ignore, self.weight) if self.weight else self.ignore
+        return replace(self, kind=kind, ignore=ignored, exposure=None, weight=None)
+
+    def key_of(self, table: Table) -> Key | None:
+        """Return the key, if there is one, as a table shows it."""
+        tasks = [table.column(name).name for name in self.task_columns]
+        names = [table.column(name).name for name in self.key]
+        return Key.fit(table, [name for name in names if name not in tasks]) if names else None
+
+    def names_in(self, table: Table) -> pd.Series:
+        """Join the parts of each row's task with slashes. It is empty if a part is."""
+        parts = [table.column(name).text for name in self.task_columns]
+        if len(parts) == 1:
+            return parts[0]
+        first, *rest = (part.str.replace(r"([/\\])", r"\\\1", regex=True) for part in parts)
+        is_named = np.all([(part != "").to_numpy(bool) for part in parts], 0)
+        return first.str.cat([each.to_numpy(object) for each in rest], "/").where(is_named, "")
+
+    def task_hashes(self, frame: pd.DataFrame) -> np.ndarray:
+        """Hash each row's task. ``7`` and ``7.0`` agree, as a table's pieces may differ so."""
+        groups = Groups.of(self.names_in(Table.of(frame)))
+        bare = pd.Series(groups.names, dtype="string").str.replace(r"\.0(/|$)", r"\1", regex=True)
+        return pd.util.hash_array(bare.to_numpy(object), categorize=False)[groups.codes]
+
+    def named(self, table: Table, knows: Callable[[list[str]], list[bool]]) -> Table:
+        """Give each row its task's name. Of ``7`` and ``7.0``, take the one that is known."""
+        table = replace(table, names=self.names_in(table))
+        present = table.groups.names
+        new = [name for name, known in zip(present, knows(present), strict=True) if not known]
+        others = [name[:-2] if name.endswith(".0") else f"{name}.0" for name in new]
+        twins = dict(compress(zip(new, others, strict=True), knows(others)))
+        taken = set(present)
+        aliases = {name: other for name, other in twins.items() if other not in taken}
+        return replace(table, names=table.names.replace(aliases)) if aliases else table
+
+    def blanked(self, table: Table) -> Table:
+        """Empty the cells that hold a declared code. Those of tasks, keys and inputs stay."""
+        if not self.missing:
+            return table
+        roles = (*self.task_columns, *self.key, self.input, table.source.input)
+        kept = set(map(plain_name, filter(None, roles)))
+        rows = table.to_frame().copy(deep=False)
+        for index, column in enumerate(table.columns):
+            codes = codes_of(self.missing, column.name)
+            if codes and plain_name(column.name) not in kept:
+                rows.isetitem(index, blanked(column, codes))
+        return Table.of(rows)
+
+    def labelled(self, table: Table) -> Table:
+        """Return the rows that have a task and a target, and warn of the others."""
+        table = self.blanked(table)
+        if table.source.input and self.task_columns[0] not in table.rows:
+            raise InputError(
+                "The data names no tasks. Cut some from its classes, as in data.ways=5, or in "
+                "Python with torch_lifelong.data.episodes.class_splits."
+            )
+        groups = Groups.of(names := self.names_in(table))
+        named = np.array([name != "" for name in groups.names], bool)[groups.codes]
+        usable = named & has_value(table.column(self.target))
+        if not usable.any():
+            raise NoRowsError(f"No row has values in both {self.task!r} and {self.target!r}.")
+        if not usable.all():
+            emptied = sorted(set(names[named]) - set(names[usable]))
+            warn(
+                "unlabelled_rows",
+                f"{(~usable).sum()} rows have no {self.task!r} or no {self.target!r} and are left "
+                f"out (first: {row_name(names.index[~usable][0])})."
+                + (f" That leaves no rows for task {listing(emptied)}." if emptied else ""),
+                count=int((~usable).sum()),
+            )
+        self.refuse_totals(groups if usable.all() else groups.select(usable))
+        # Read afresh, as the rows that are left out must not decide how the others are spelt.
+        return table if usable.all() else Table.of(table.rows[usable])
+
+    def refuse_totals(self, groups: Groups) -> None:
+        """Refuse a row that sums up the others."""
+        is_rare = (groups.sizes == 1) | (groups.sizes < groups.sizes.max() / 4)
+        for name in (name for name in compress(groups.names, is_rare) if "total" in name.lower()):
+            task, _, last = name.rpartition(" ")
+            subtotal = last.lower() == "total" and task in groups.names
+            if subtotal or plain_name(name).rstrip(":") in TOTALS:
+                raise InputError(
+                    f"Column {self.task!r} has a row named {name!r}, which looks like a "
+                    "spreadsheet's total. Remove that row, or rename the task."
+                )

@@ -1,0 +1,174 @@
+"""The fitted ensemble: its members, its trees and their weights, and how they predict together."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from torch_lifelong.core.likelihoods import Likelihood
+from torch_lifelong.core.predictor import Asked
+from torch_lifelong.core.schema import Schema
+from torch_lifelong.learners.auto import intervals
+from torch_lifelong.learners.auto.basis import Basis
+from torch_lifelong.learners.auto.heads import Posterior
+from torch_lifelong.learners.auto.member import Member
+from torch_lifelong.learners.auto.outliers import weights_of
+from torch_lifelong.learners.auto.rows import TaskRows
+from torch_lifelong.learners.auto.stacking import log_density, mixed
+from torch_lifelong.learners.auto.trees import Forest
+
+# The cases, each with its own weights: a known task's row, one after the last time, a new task's.
+KNOWN, LATER, NEW = range(3)
+ALONE = "alone"  # The member in which tasks share nothing but a level.
+POOLED = "pooled"  # The trees that are fitted to all tasks' targets, and predict for new tasks.
+ERRORS = "errors"  # The trees that are fitted to the members' errors, and correct known tasks.
+UNLIKE_LOG_ODDS = 5.0  # The prior log odds against a task being unlike all the others.
+
+
+class Stack(NamedTuple):
+    """The stacking weights and the calibration of intervals, for each of the three cases."""
+
+    weights: Tensor  # (3, members + 1), of which the last is for the POOLED trees
+    sizes: Tensor  # (3, levels) the quantiles of the absolute standardised errors
+    limits: Tensor  # (3,) the least and greatest prediction, and the floor for ``intervals``
+    most_deviation: Tensor  # the cap on the standard deviation that scales the ERRORS trees
+    last_time: Tensor  # rows after this time are the case LATER
+
+
+class TaskPosteriors(NamedTuple):
+    """The solved heads of ``B`` tasks."""
+
+    knots: Tensor  # (B, m) of each task's own processes in time
+    parents: Tensor  # (B, 2) the latest parent, and 1 if the task has always had it
+    by_member: list[Posterior]
+    unlike: Tensor  # (B, 1) the probability that the member ALONE predicts the task better
+    is_signed: Tensor  # (B, 1) whether the task has a negative target
+
+    def select(self, tasks: list[int]) -> "TaskPosteriors":
+        """Return the heads of the tasks at these positions."""
+        if tasks == list(range(len(self.knots))):
+            return self
+        return tree_map_only(Tensor, lambda part: part[tasks], self)
+
+
+class Ensemble(NamedTuple):
+    """Everything that tasks share, as one refit produced it."""
+
+    schema: Schema
+    likelihood: Likelihood
+    basis: Basis
+    members: Mapping[str, Member]
+    forests: Mapping[str, Forest]
+    stack: Stack
+    regime: int = 0  # of the rows that are predicted; it stands in for a time if there is none
+
+    def solve(self, rows: TaskRows, real: Tensor) -> TaskPosteriors:
+        """Solve each member's heads for rows ``(B, n)``, of which ``real`` are not padding."""
+        schema, basis = self.schema, self.basis
+        knots = basis.own_knots(rows.times(schema))
+        base, exposure = rows.base(schema, basis, knots), schema.column("exposure", rows.x)
+        weights = real * schema.column("weight", rows.x)
+        inliers = real * weights_of(schema, basis.outlier_bounds, rows.x)
+        # If most of a task's rows are outliers, such values are normal for it, and all are kept.
+        weights = inliers.where(2 * inliers.sum(1, True) > weights.sum(1, True), weights)
+        weights = weights / basis.mean_weight
+        by_member, left_out = [], []
+        for member in self.members.values():
+            heads = member.solve(base, rows.y, exposure, weights)
+            by_member.append(heads.posterior(member.beta_root))
+            left_out.append(member.left_out(heads, exposure))
+        unlike = torch.zeros_like(rows.y[:, :1])
+        if ALONE in self.members:
+            moments = torch.stack(left_out, -1)
+            together = torch.stack(mixed(moments, self.stack.weights[KNOWN, :-1]), -1)
+            gains = log_density(moments[..., -1], rows.y) - log_density(together, rows.y)
+            unlike = (gains.where(weights > 0, 0.0).sum(1, True) - UNLIKE_LOG_ODDS).sigmoid()
+        parents = schema.column("parent", rows.x, 0)
+        is_settled = ((parents == parents[:, -1:]) & (parents != 0)).all(1, keepdim=True)
+        parents = torch.cat([parents[:, -1:], is_settled], 1)
+        return TaskPosteriors(knots, parents, by_member, unlike, rows.y.amin(1, True) < 0)
+
+    def predict(self, x: Tensor, posteriors: TaskPosteriors | None, asked: Asked) -> Tensor:
+        """Return the means ``(B, n)``, or ``(B, n, columns)`` with what else is asked."""
+        mean, variance, cases = self.moments(x, posteriors)
+        if not asked:
+            return mean
+        least, _, floor = self._limits(posteriors)
+
+        def ends(coverage: float) -> tuple[Tensor, Tensor]:
+            size = intervals.at_level(self.stack.sizes, coverage)[cases]
+            return intervals.ends(size, mean, variance, floor)
+
+        def interval(level: float) -> tuple[Tensor, Tensor]:
+            if self.likelihood.has_classes:
+                half_width = variance.sqrt() * float(ndtri((1 + level) / 2))
+                scores = mean.logit() * (1 + math.pi / 8 * variance).sqrt()
+                lower, upper = (scores - half_width).sigmoid(), (scores + half_width).sigmoid()
+            else:
+                lower, upper = ends(level)
+                lower = lower.maximum(least)
+                if not self.likelihood.is_gaussian:
+                    lower, upper = lower.ceil(), upper.floor()
+            return lower.minimum(mean), upper.maximum(mean)
+
+        def quantile(share: float) -> Tensor:
+            values = ends(abs(2 * share - 1))[share > 0.5].maximum(least)
+            return values if self.likelihood.is_gaussian else values.round()
+
+        return asked.columns(mean, interval, quantile)
+
+    def moments(
+        self, x: Tensor, posteriors: TaskPosteriors | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the means, variances and cases of rows ``(B, n, d)``. ``None`` is a new task."""
+        schema, stack = self.schema, self.stack
+        times = schema.column("time", x, self.regime)
+        exposure, parents = schema.column("exposure", x), schema.column("parent", x, 0)
+        if posteriors is None:
+            knots, cases = self.basis.no_knots[None], torch.full_like(times, NEW).long()
+        else:
+            knots, cases = posteriors.knots, (times > stack.last_time).long()
+            latest, is_settled = posteriors.parents.split(1, 1)
+            parents = parents.where((parents != 0) & (is_settled == 0), latest)
+        base = self.basis(x, parents, times, knots)
+        by_member = posteriors.by_member if posteriors else [None] * len(self.members)
+        predictions = [
+            member.predict(*member.columns(base), exposure, posterior)
+            for member, posterior in zip(self.members.values(), by_member, strict=True)
+        ]
+        moments, weights = torch.stack(predictions, -1), stack.weights[cases]
+        mean, variance = mixed(moments, weights[..., :-1])
+        inputs = tree_inputs(self.basis, base)
+        if posteriors is None and POOLED in self.forests:
+            mean = torch.lerp(mean, self.forests[POOLED](inputs) * exposure, weights[..., -1])
+        if posteriors and ERRORS in self.forests:
+            correction = self.forests[ERRORS](inputs) / (1 + cases)  # halved for later rows
+            std = deviation(self.likelihood, mean, variance).minimum(stack.most_deviation)
+            mean = mean + correction * std
+        if posteriors and ALONE in self.members:
+            mean = torch.lerp(mean, moments[..., 0, -1], posteriors.unlike)
+            variance = torch.lerp(variance, moments[..., 1, -1], posteriors.unlike)
+        return mean.clamp(*self._limits(posteriors)[:2]), variance, cases
+
+    def _limits(self, posteriors: TaskPosteriors | None) -> tuple[Tensor, ...]:
+        """Return ``Stack.limits``, without the lower ones for a task that has a negative target."""
+        least, most, floor = self.stack.limits
+        if posteriors:
+            least, floor = (v.where(~posteriors.is_signed, -math.inf) for v in (least, floor))
+        return least, most, floor
+
+
+def tree_inputs(basis: Basis, base: Tensor) -> Tensor:
+    """Return the columns that trees split on: the features, the parents and the first season."""
+    parts = basis.parts()
+    return base[..., [*parts.linear, *parts.parents, *parts.seasons[:2]]]
+
+
+def deviation(likelihood: Likelihood, mean: Tensor, variance: Tensor) -> Tensor:
+    """Return a target's standard deviation. That of a binary target follows from its mean."""
+    variance = likelihood.variance(mean) if likelihood.has_classes else variance
+    return variance.clamp_min(1e-300).sqrt()

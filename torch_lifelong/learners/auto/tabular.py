@@ -1,0 +1,212 @@
+"""The bank for tables: an ensemble of mixed models and boosted trees."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.core.batch import MOST_TASKS, TaskBatch
+from torch_lifelong.core.contrasts import Changes
+from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
+from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel
+from torch_lifelong.core.serving import Served
+from torch_lifelong.core.state.records import Records, Slot
+from torch_lifelong.core.task import Task
+from torch_lifelong.learners.auto import effects, solving
+from torch_lifelong.learners.auto.bank import Bank, RowKeeper
+from torch_lifelong.learners.auto.basis import Basis
+from torch_lifelong.learners.auto.ensemble import Ensemble, Stack, TaskPosteriors
+from torch_lifelong.learners.auto.member import Member
+from torch_lifelong.learners.auto.refit import refit
+from torch_lifelong.learners.auto.rows import TaskRows, choose, drawn
+from torch_lifelong.learners.auto.schedule import MOST_REVIEWED_TASKS, have_moved
+from torch_lifelong.learners.auto.selection import beliefs_of
+from torch_lifelong.learners.auto.serving import SolvedTasks
+from torch_lifelong.learners.auto.trees import Forest
+from torch_lifelong.notices import warn
+
+CACHED_HEADS = 256
+
+
+class Tabular(Bank):
+    """Holds the ensemble's parts. It takes numbers, counts and binary targets, and every role."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.basis, self.stack = Slot(Basis), Slot(Stack)
+        self.members, self.forests = Records(Member, shared=True), Records(Forest, shared=True)
+        # A cache, which is not saved. Each entry holds what it was made from.
+        self._solved: OrderedDict[str, tuple[Stack, TaskRows, TaskPosteriors]] = OrderedDict()
+
+    def keep(self, learner: RowKeeper, batch: TaskBatch, rows: TaskRows) -> list[int]:
+        """Add rows to the learner's, and return how many each task had before."""
+        return learner.rows.extend_many(batch.names, rows, batch.sizes)
+
+    def catch_up(self, learner: RowKeeper, *, final: bool) -> None:
+        """Review the new rows of known tasks, and refit if they or the rows' growth call for it."""
+        schedule = learner.schedule
+        is_due = schedule.refit_is_due(final=final)
+        if schedule.review_is_due(final=final):
+            latest = list(schedule.unreviewed.items())[-MOST_REVIEWED_TASKS:]
+            tasks = [(learner.rows[name], start) for name, start in latest]
+            if have_moved(self._ensemble(learner), tasks):
+                _begin_regime(learner)
+                is_due = True
+            schedule.reviewed()
+        if not is_due:
+            return
+        ensemble = refit(learner.schema, learner.likelihood, _sample(learner), quick=not final)
+        self.basis.put(ensemble.basis)
+        self.stack.put(ensemble.stack)
+        self.members.reset(ensemble.members)
+        self.forests.reset(ensemble.forests)
+        schedule.refitted(final=final)
+
+    def outdate(self, learner: RowKeeper, positions: Tensor | None = None) -> None:
+        """Drop the solved heads. The ensemble reads any new features from its next refit on."""
+        self._solved = OrderedDict()
+        if positions is not None and self.basis:
+            self.basis.put(self.basis.value.widened(positions, learner.n_features))
+        if not learner.rows:
+            for records in (self.basis, self.stack, self.members, self.forests):
+                records.clear()
+
+    def on_arrival(
+        self, learner: RowKeeper, batch: TaskBatch, tasks: Callable[[], list[TaskRows]]
+    ) -> Callable[[], BatchPredictor]:
+        """Solve under the present ensemble, or under a quick one of the first tasks."""
+        fitted = self._ensemble(learner) if self.stack else None
+
+        def solve() -> BatchPredictor:
+            rows = tasks()
+            ensemble = fitted or refit(
+                batch.schema, batch.likelihood, drawn(batch.schema, rows), quick=True
+            )
+            return solving.predictor(ensemble, rows)
+
+        return solve
+
+    def batch_posterior(
+        self, learner: RowKeeper, names: Sequence[str | None], asked: Asked
+    ) -> BatchPredictor:
+        """Return the means with intervals and quantiles, solving some tasks' heads at a time."""
+        ensemble = self._ensemble(learner)
+        if len(names) == 1:
+            heads = self._heads(learner, ensemble, names[0])
+            return OneModel(partial(solving.predict_task, ensemble, heads, asked))
+
+        def predict(x: Tensor, sizes: Sequence[int]) -> Tensor:
+            xs = x.split(list(sizes))
+            predictions: dict[int, Tensor] = {}
+            known = [(index, name) for index, name in enumerate(names) if name is not None]
+            for start in range(0, len(known), MOST_TASKS):
+                indices, known_names = zip(*known[start : start + MOST_TASKS], strict=True)
+                rows, counts = learner.rows.joined(known_names)
+                tasks, task_xs = rows.split(counts), [xs[index] for index in indices]
+                values = solving.solve_and_predict(ensemble, tasks, task_xs, asked)
+                predictions.update(zip(indices, values, strict=True))
+            if new := [index for index, name in enumerate(names) if name is None]:
+                new_rows = torch.cat([xs[index] for index in new])
+                joined = solving.predict_task(ensemble, None, asked, new_rows)
+                predictions.update(zip(new, joined.split([sizes[i] for i in new]), strict=True))
+            return torch.cat([predictions[index] for index in range(len(names))])
+
+        return predict
+
+    def solve_new(
+        self, learner: RowKeeper, tasks: Sequence[Task], xs: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Solve tasks in batches, and predict some rows of each."""
+        rows = [TaskRows.of(task, learner.schedule.regime) for task in tasks]
+        return solving.solve_and_predict(self._ensemble(learner), rows, xs, Asked())
+
+    def freeze(self, learner: RowKeeper, names: Sequence[str]) -> Served:
+        """Solve the heads of some tasks, once and for all."""
+        return SolvedTasks(self._ensemble(learner), [learner.rows[name] for name in names])
+
+    def components(self, learner: RowKeeper) -> dict[str, Tensor]:
+        """Return how a new task's prediction rises over one standard deviation, on average."""
+        basis, x = self._ensemble(learner).basis, TaskRows.join(_sample(learner)).x
+        x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
+        steps[basis.used] = basis.units[1] / 2
+        moved = x + torch.stack([steps.diag(), -steps.diag()])[:, :, None]
+        means = learner.predictor(None)(moved.flatten(0, 2)).view(moved.shape[:3])
+        above, below = (means.logit() if learner.likelihood.has_classes else means).mean(2)
+        return {"mean": above - below}
+
+    def contrasts(
+        self, learner: RowKeeper, names: Sequence[str], changes: Changes
+    ) -> tuple[Tensor, Tensor]:
+        """Return the rises under the mixed models. The trees' corrections are left out."""
+        ensemble = self._ensemble(learner)
+        tasks = [learner.rows[name] for name in names]
+        rows = torch.stack([effects.spread_rows(task, learner.schema) for task in tasks])
+        rises = rows.new_empty(2, len(names), len(changes.ends))  # their means and variances
+        for indices, heads in solving.solve(ensemble, tasks):
+            for column, (kept, ends) in enumerate(zip(changes.kept, changes.ends, strict=True)):
+                x = (rows[indices, :, None] * kept + ends).flatten(1, 2)
+                rise = effects.contrast(ensemble, heads, x)
+                rises[:, indices, column] = torch.stack(rise)
+        return rises[0], rises[1]
+
+    def beliefs(self, learner: RowKeeper, candidates: Candidates) -> MixedModelPosterior:
+        """Return the simplest member's posterior, with curvatures at the ensemble's means."""
+        kept = list(map(learner.rows.get, candidates.names))
+        xs = [*candidates.x.split(candidates.sizes), *(rows.x for rows in kept if rows)]
+        sizes = [len(x) for x in xs]
+        if learner.likelihood.is_gaussian:  # whose curvature is the same at any mean
+            means = candidates.x.new_ones(sum(sizes))
+        else:
+            names = [name if name in learner.rows else None for name in candidates.names]
+            known = [name for name in names if name is not None]
+            means = learner.batch_predictor([*names, *known])(torch.cat(xs), sizes)
+        return beliefs_of(self._ensemble(learner), candidates, kept, means)
+
+    def _ensemble(self, learner: RowKeeper) -> Ensemble:
+        if not self.stack:  # as the first ``learn_many`` was interrupted
+            learner.consolidate()
+        members, forests = dict(self.members.items()), dict(self.forests.items())
+        parts = self.basis.value, members, forests, self.stack.value, learner.schedule.regime
+        return Ensemble(learner.schema, learner.likelihood, *parts)
+
+    def _heads(
+        self, learner: RowKeeper, ensemble: Ensemble, name: str | None
+    ) -> TaskPosteriors | None:
+        """Solve a task's heads, unless they are among the last ``CACHED_HEADS`` asked for."""
+        if name is None:
+            return None
+        heads, rows = self._solved, learner.rows[name]
+        entry = heads.pop(name, None)
+        if entry is None or entry[0] is not ensemble.stack or entry[1] is not rows:
+            entry = ensemble.stack, rows, next(solving.solve(ensemble, [rows]))[1]
+        heads[name] = entry
+        if len(heads) > CACHED_HEADS:
+            heads.popitem(last=False)
+        return entry[2]
+
+
+def _sample(learner: RowKeeper) -> list[TaskRows]:
+    """Draw the rows for a refit, with only their tasks in memory at a time."""
+    kept, schema = learner.rows, learner.schema
+    ranks = {name: rows.rank() for name, rows in kept.items()}
+    names = sorted(ranks, key=ranks.__getitem__)
+    chosen, most = choose([int(ranks[name][0]) for name in names])
+    return [kept[names[at]].in_order(schema).thinned(schema, most) for at in chosen]
+
+
+def _begin_regime(learner: RowKeeper) -> None:
+    """Put the unreviewed rows in a new regime, which stands in for a time if there is none."""
+    schedule = learner.schedule
+    warn(
+        "regime_change",
+        f"The targets of the latest {schedule.n_unreviewed:,} rows are far from what their "
+        "tasks' earlier rows predict. The model follows that as a lasting change.",
+    )
+    schedule.regime += 1
+    for name, start in schedule.unreviewed.items():
+        rows = learner.rows[name]
+        regime = rows.regime.clone()
+        regime[start:] = schedule.regime
+        learner.rows[name] = rows._replace(regime=regime)

@@ -1,0 +1,54 @@
+"""The rows and the forward pass that a strategy is shown at each step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torch_lifelong.numerics.summary import cat_padded
+
+
+class Batch(NamedTuple):
+    """Rows as the network takes them, before any augmentation.
+
+    Attributes:
+        inputs: ``(n, ...)``, as the extractor prepared them.
+        units: ``(n,)``, the output that stands for each row's label.
+        tasks: ``(n,)``, each row's task, counted in order of arrival.
+        logits: ``(n, outputs)`` that were stored with the rows; often there are none.
+    """
+
+    inputs: Tensor
+    units: Tensor
+    tasks: Tensor
+    logits: Tensor
+
+    def take(self, rows: Tensor | slice) -> "Batch":
+        """Return some of the rows."""
+        if isinstance(rows, Tensor) and rows.dtype == torch.long:  # quicker than indexing
+            return Batch(*(field.index_select(0, rows) for field in self))
+        return Batch(*(field[rows] for field in self))
+
+    @classmethod
+    def join(cls, parts: Sequence["Batch"]) -> "Batch":
+        """Put rows end to end. Shorter texts are padded with zeros."""
+        return cls(*map(cat_padded, zip(*parts, strict=True)))
+
+
+class Step(NamedTuple):
+    """One step's forward pass, as one strategy sees it.
+
+    Attributes:
+        batch: The present task's rows.
+        logits: The batch's logits, for all outputs.
+        drawn: The rows that this strategy's ``draw`` gave, if any.
+        drawn_logits: The logits of the drawn rows.
+        inputs: What the network saw, after augmentation: the batch, and then all drawn rows.
+    """
+
+    batch: Batch
+    logits: Tensor
+    drawn: Batch | None
+    drawn_logits: Tensor
+    inputs: Tensor

@@ -1,0 +1,156 @@
+"""Why a model predicts what it does: the parts of a prediction, and each task's effects."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import ndtri
+
+from torch_lifelong.core.capabilities import GivesContrasts
+from torch_lifelong.core.contrasts import Changes, link, predictor_contrasts
+from torch_lifelong.core.predictor import no_grad_or_autocast
+from torch_lifelong.data.encode.features import Feature
+from torch_lifelong.data.groups import Groups
+from torch_lifelong.errors import InputError, require
+from torch_lifelong.model.pipeline import Pipeline
+from torch_lifelong.model.predictions import means
+
+BASELINE = "(baseline)"
+# The number of encoded cells that are predicted at a time, roughly.
+CELLS = 2**23
+
+
+class Block(NamedTuple):
+    """A table's column, and where its features lie in what the learner takes."""
+
+    name: str
+    at: slice
+    feature: Feature | None  # none for the input column
+
+
+def blocks_of(model: Pipeline) -> list[Block]:
+    """Return the columns that a prediction reads."""
+    encoder = model.encoding
+    assert encoder is not None
+    if model.learner.takes_raw_inputs or (model.extractor and not encoder.input):
+        raise InputError("This model reads its inputs through a network, so columns have no parts.")
+    start = model.learner.n_features - len(encoder.names)
+    ends = start + np.cumsum([0, *(len(feature.names) for feature in encoder.features)])
+    blocks = [Block(encoder.input.name, slice(0, start), None)] if encoder.input else []
+    pairs = zip(encoder.features, pairwise(ends.tolist()), strict=True)
+    return blocks + [Block(f.name, slice(*at), f) for f, at in pairs if f.type != "weight"]
+
+
+def typical_row(model: Pipeline) -> np.ndarray:
+    """Encode the mean of each number and the shares of each category, and an exposure of 1."""
+    row = np.zeros(model.learner.n_features)
+    for name, at, feature in blocks_of(model):
+        seen = model.statistics.get(name, {})
+        if feature and feature.type == "category":
+            counts = np.array([seen.get(level, 0) for level in feature.levels]) + 1e-9
+            row[at] = counts / counts.sum()
+        elif feature and feature.type in ("number", "date"):
+            row[at.start] = ((seen[1] if seen else feature.fill) - feature.centre) / feature.scale
+        elif feature and feature.type == "exposure":
+            row[at] = 1
+    return row
+
+
+def explain(model: Pipeline, groups: Groups, x: np.ndarray) -> pd.DataFrame:
+    """Split each prediction into a baseline and a part for each column, both shared and own."""
+    blocks, start = blocks_of(model), typical_row(model)
+    parts = [np.empty((2, 0, 1 + len(blocks)))]
+    size = max(CELLS // (2 * (1 + len(blocks)) * max(len(start), 1)), 1)
+    for at in range(0, len(x), size):
+        rows = groups.order[at : at + size]
+        present, codes = np.unique(groups.codes[rows], return_inverse=True)
+        chunk = Groups([groups.names[code] for code in present], codes)
+        parts.append(_contributions(model, chunk, x[rows], start, blocks))
+    shared, total = np.concatenate(parts, 1)[:, np.argsort(groups.order)]
+    own_parts = total - shared
+    for index, block in enumerate(blocks, 1):
+        if block.feature and block.feature.type == "parent":  # which a known task always has
+            own_parts[:, 0] += own_parts[:, index]
+            own_parts[:, index] = 0
+    names = [["shared", "own"], [BASELINE, *(block.name for block in blocks)]]
+    return pd.DataFrame(np.hstack([shared, own_parts]), columns=pd.MultiIndex.from_product(names))
+
+
+def _contributions(
+    model: Pipeline, groups: Groups, x: np.ndarray, start: np.ndarray, blocks: list[Block]
+) -> np.ndarray:
+    """Return ``(2, n, 1 + columns)``, for a new task and for each row's own.
+
+    The columns go from the typical row to the row's values one at a time, first to last and then
+    last to first. The mean of both is the Shapley value, if no three columns interact.
+    """
+    n, k = len(x), len(blocks)
+    turns = np.full(len(start), -1)
+    for index, block in enumerate(blocks):
+        turns[block.at] = index
+    steps = np.arange(k + 1)[:, None]
+    is_set = np.concatenate([turns < steps, (turns >= steps) | (turns < 0)])
+    paths = np.where(is_set, x[:, None], start).reshape(n * len(is_set), -1)
+    known = means(model.learner, Groups(groups.names, groups.codes.repeat(len(is_set))), paths)
+    new = means(model.learner, Groups([None], np.zeros(len(paths), int)), paths)
+    predictions = np.stack([new, known]).reshape(2, n, len(is_set), -1)
+    predicted = predictions[1, :, k].argmax(1)[None, :, None, None]
+    values = torch.from_numpy(np.take_along_axis(predictions, predicted, 3)[..., 0])
+    forward, backward = np.split(link(model.learner.likelihood, values).numpy(), 2, 2)
+    return np.concatenate([forward[..., :1], (np.diff(forward) - np.diff(backward)) / 2], 2)
+
+
+class _Contrast(NamedTuple):
+    """Two rows that differ in one column: ``ends``, plus what they keep of a task's row."""
+
+    name: str
+    kept: np.ndarray  # (d,)
+    ends: np.ndarray  # (2, d)
+    length: float  # in the column's own units
+
+
+def _contrasts(model: Pipeline) -> Iterator[_Contrast]:
+    typical = typical_row(model)
+    for name, at, feature in blocks_of(model):
+        kept, rows = np.ones_like(typical), np.zeros((2, len(typical)))
+        if feature and feature.type in ("number", "date"):
+            n, _, squares = model.statistics.get(name, (1, 0, 0))
+            std = (squares / n) ** 0.5 or feature.scale
+            rows[:, at.start] = np.array([-0.5, 0.5]) * std / feature.scale
+            yield _Contrast(name, kept, rows, std)
+        elif feature and feature.type == "category":
+            kept[at], usual = 0, int(typical[at].argmax())
+            for index, level in enumerate(feature.spelled_levels):
+                if index != usual:
+                    ends = rows.copy()
+                    ends[[0, 1], [at.start + usual, at.start + index]] = 1
+                    label = f"{name}: {level} against {feature.spelled_levels[usual]}"
+                    yield _Contrast(label, kept, ends, 1.0)
+
+
+def effects(model: Pipeline, names: Sequence[str], level: float) -> pd.DataFrame:
+    """Return each task's effect of each column, with a central interval at ``level``."""
+    require(isinstance(level, float) and 0 < level < 1, "level", level, "a number between 0 and 1")
+    if not (contrasts := list(_contrasts(model))):
+        raise InputError("The model reads no numbers, dates or categories, so it has no effects.")
+    labels, kept, ends, lengths = map(np.array, zip(*contrasts, strict=True))
+    learner, device = model.learner, model.learner.anchor.device
+    changes = Changes(*(torch.tensor(a, device=device) for a in (kept, ends, typical_row(model))))
+    with no_grad_or_autocast(device):
+        if isinstance(learner, GivesContrasts):
+            rises = learner.contrasts(names, changes)
+        else:
+            rises = predictor_contrasts(learner, names, changes)
+    mean, variance = (part.numpy(force=True) for part in rises)
+    reach = ndtri((1 + level) / 2) * np.sqrt(variance)
+    index = pd.Index(names, name="task")
+    if learner.likelihood.per_class:
+        rows = [(name, label) for name in names for label in learner.classes(name)]
+        index = pd.MultiIndex.from_tuples(rows, names=["task", "class"])
+    parts = {"effect": mean, "lower": mean - reach, "upper": mean + reach}
+    return pd.concat(
+        {k: pd.DataFrame(v / lengths, index, labels) for k, v in parts.items()}, axis=1
+    )

@@ -1,0 +1,61 @@
+"""Choosing the engine for files or a Dask DataFrame. Dask is imported only if it is in use."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torch_lifelong.data.large.chunks import Files
+from torch_lifelong.model.large import local
+from torch_lifelong.model.large.source import TableSource
+from torch_lifelong.model.pipeline import Pipeline
+
+
+def files_for(pipeline: Pipeline, path: str | Path, *, labelled: bool, **options: Any) -> Files:
+    """Describe files that must have the model's columns. ``options`` are ``read_table``'s."""
+    expected = pipeline.input_columns()
+    if labelled:
+        expected.append(pipeline.columns.target)
+    return Files(path, expected, raw=pipeline.takes_raw_inputs, limits=pipeline.limits, **options)
+
+
+def is_dask(table: object) -> bool:
+    """Tell whether a table is a Dask DataFrame, without importing Dask."""
+    frames = sys.modules.get("dask.dataframe")
+    return frames is not None and isinstance(table, frames.DataFrame)
+
+
+def open_source(pipeline: Pipeline, table: Any) -> TableSource:
+    """Read once through ``Files`` or a Dask DataFrame."""
+    if isinstance(table, Files):
+        return local.OnDisk(pipeline, table.chunks(), table.n_bytes, table)
+    from torch_lifelong.model.large import dask
+
+    return dask.open_source(pipeline, table)
+
+
+def learn(
+    pipeline: Pipeline, table: Any, repeats: bool, add: Sequence[str], batch_tasks: int | None
+) -> None:
+    """Learn ``Files`` or a Dask DataFrame. If any piece fails, nothing is learned."""
+    source = open_source(pipeline, table)
+    with pipeline.transaction():
+        source.learn(pipeline, source.set_encoding(pipeline, repeats, add), batch_tasks)
+
+
+def predict(pipeline: Pipeline, table: Any, outputs: dict[str, Any]) -> Any:
+    """Predict the rows at a path as one DataFrame, or those of a Dask DataFrame lazily."""
+    if is_dask(table):
+        from torch_lifelong.model.large import dask
+
+        return dask.predict(pipeline, table, outputs)
+    files = files_for(pipeline, table, labelled=False)
+    if files.is_small:
+        return pipeline.predict(files.read(), **outputs)
+    names, parts = [], []
+    for (name, _), predictions in local.predict_chunks(pipeline, files, outputs):
+        names.append(name)
+        parts.append(predictions)
+    return pd.concat(parts, keys=names if len(files.paths) > 1 else None)

@@ -1,0 +1,158 @@
+"""How a model's encoding takes in what a later table shows for the first time."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from torch_lifelong.core.capabilities import DropsRows, Forgets, Widens
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.state.records import transaction
+from torch_lifelong.core.task import Task
+from torch_lifelong.data.encode.encoder import ROLES, TableEncoder
+from torch_lifelong.data.encode.features import Feature, is_empty
+from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.parse.cells import plain_name
+from torch_lifelong.data.table import Table
+from torch_lifelong.errors import InputError, listing
+from torch_lifelong.model.dedup import drops_rows
+from torch_lifelong.notices import collecting_notices, warn
+
+
+def grown(
+    encoder: TableEncoder,
+    learner: Learner[Any],
+    rows: Table,
+    columns: Columns,
+    add: Sequence[str],
+    *,
+    is_fixed: bool,
+) -> TableEncoder:
+    """Return the encoding with the new levels, classes and columns that the learner can take.
+
+    Args:
+        encoder: The encoding so far.
+        learner: It is asked whether it can grow, and is not changed.
+        rows: The rows that are about to be learned.
+        columns: The user's settings.
+        add: Columns to make features of.
+        is_fixed: Whether an extractor reads the encoded rows, so that they must keep their width.
+    """
+    asked = [rows.column(name).name for name in unused(encoder, add)]
+    roles = [*columns.task_columns, columns.target]
+    if encoder.input:
+        roles.append(encoder.input.name)
+    if taken := [name for name in asked if plain_name(name) in map(plain_name, roles)]:
+        raise InputError(f"Column {taken[0]!r} has a role already, and cannot be a feature.")
+    newly_filled = filled(encoder, rows)
+    features = [feature.grown(rows) for feature in encoder.features]
+    # New columns go before the time and the other roles, which stay last.
+    at = max(sum(feature.type not in ROLES for feature in features) - bool(encoder.time), 0)
+    late = (
+        _late(encoder, rows, columns, n, n in asked) for n in dict.fromkeys(asked + newly_filled)
+    )
+    features[at:at] = filter(None, late)
+    empty = tuple(name for name in encoder.empty if name not in newly_filled)
+    wider = replace(encoder, features=tuple(features), empty=empty)
+    if wider == encoder:
+        wider = encoder  # Keep the object, with what it has cached.
+    width = learner.n_features + len(wider.names) - len(encoder.names)
+    widens = isinstance(learner, Widens) and learner.can_widen(width) and not is_fixed
+    if learner.names and not widens:
+        if asked:
+            raise InputError(
+                f"This {type(learner).__name__} cannot take the new column {asked[0]!r}. "
+                "Only auto can, and hierarchical up to its full_width."
+            )
+        wider = encoder
+    known = {"", *map(plain_name, (*roles, *encoder.left_out, *columns.ignore, *asked))}
+    new = unused(encoder, [column.name for column in rows.columns])
+    new = [name for name in new if plain_name(name) not in known]
+    if new and columns.features is None:
+        warn(
+            "unread_columns",
+            f"The model does not read the new columns {listing(new)}. To add some, name them in "
+            "data.add (in Python, add=).",
+        )
+    is_guess = columns.kind is None and columns.positive is None
+    target = encoder.target.grown(rows, is_guess=is_guess and drops_rows(learner))
+    if target.likelihood.per_class and encoder.n_roles:  # Only auto's ensemble reads roles.
+        target = encoder.target
+    return wider if target == wider.target else replace(wider, target=target)
+
+
+def unused(encoder: TableEncoder, names: Sequence[str]) -> list[str]:
+    """Return those of the named columns that are not yet features."""
+    used = {plain_name(each.name) for each in encoder.features}
+    return [name for name in names if plain_name(name) not in used]
+
+
+def filled(encoder: TableEncoder, rows: Table) -> list[str]:
+    """Return the columns that have been empty so far, and have values now."""
+    return [name for name in encoder.empty if name in rows and not is_empty(rows.column(name))]
+
+
+def _late(
+    encoder: TableEncoder, rows: Table, columns: Columns, name: str, is_asked: bool
+) -> Feature | None:
+    """Fit a column that all earlier rows lack."""
+    categorical = plain_name(name) in map(plain_name, columns.categorical)
+    with nullcontext() if is_asked else collecting_notices():
+        settings = {"categorical": categorical, "scale": columns.scale, "asked": is_asked}
+        feature = Feature.fit(rows, name, **settings)
+    marks_missing = any(each.marks_missing for each in encoder.features)
+    if feature and feature.type == "category":
+        feature = replace(feature, levels=tuple(sorted({"", *feature.levels})))
+    return feature and replace(feature, is_late=True, marks_missing=marks_missing)
+
+
+def adapt(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: Schema) -> None:
+    """Bring what a learner has learned under one encoding over to another, and say so."""
+    if not learner.names or (new.names, new.target.kind) == (old.names, old.target.kind):
+        return
+    with transaction(learner):
+        if new.names != old.names:
+            _widen(learner, old, new, schema)
+        if new.target.kind != old.target.kind:
+            _change_kind(learner, new)
+
+
+def _widen(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: Schema) -> None:
+    assert isinstance(learner, Widens)
+    old_names = {feature.name: feature.names for feature in old.features}
+    n_extracted = learner.n_features - len(old.names)
+    is_old = [True] * n_extracted
+    blank = [0.0] * n_extracted  # What earlier rows are taken to have in each new column.
+    for feature in new.features:
+        is_old += [name in old_names.get(feature.name, ()) for name in feature.names]
+        blank += [0.0] * len(feature.names) if feature.name in old_names else feature.blank
+    if new.has_key_column:
+        is_old.append(True)
+        blank.append(0.0)
+    device = learner.anchor.device
+    positions = torch.tensor(is_old, device=device).nonzero()[:, 0]
+    row = torch.tensor(blank, dtype=torch.float64, device=device)
+    learner.widen(positions, row, schema)
+    warn(
+        "new_features",
+        f"The model has new features: {listing([n for n in new.names if n not in old.names])}.",
+    )
+
+
+def _change_kind(learner: Learner[Any], new: TableEncoder) -> None:
+    """Learn the kept rows again, with their two labels as numbers or as two of more classes."""
+    assert isinstance(learner, DropsRows) and isinstance(learner, Forgets)  # noqa: PT018
+    target, tasks = new.target, []
+    for task in map(learner.rows_of, learner.names):
+        labels = [task.classes[index] for index in task.y.tolist()]
+        relabelled = Task(task.name, task.x, labels, target.kind, target.classes or None)
+        tasks.append(relabelled.replace(schema=learner.schema))
+    learner.forget(*learner.names)
+    learner.learn_many(tasks)
+    warn(
+        "kind_changed",
+        f"Target {target.name!r} has a third value, so it is now {target.kind}, and not binary.",
+    )

@@ -1,0 +1,1 @@
+"""Frozen models: the predictor of single records, and exported programs."""

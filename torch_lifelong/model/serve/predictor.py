@@ -1,0 +1,152 @@
+"""A frozen model that predicts raw records, one at a time."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from torch_lifelong.core.predictor import no_grad_or_autocast
+from torch_lifelong.core.serving import Served
+from torch_lifelong.core.task import LARGEST
+from torch_lifelong.data.encode.features import Feature
+from torch_lifelong.data.encode.locale import locale_of
+from torch_lifelong.data.parse.missing import code_of, codes_of
+from torch_lifelong.data.table import Table
+from torch_lifelong.errors import InputError
+from torch_lifelong.model.pipeline import Pipeline
+from torch_lifelong.notices import collecting_notices
+
+Record = Mapping[str, Any]
+_EPOCH, _ISO = datetime(1970, 1, 1), re.compile(r"\d{4}-\d\d-\d\d")
+_WHOLE, _SLASH = re.compile(r"-?\d+\.0"), re.compile(r"([/\\])")
+
+
+def freeze_tasks(pipeline: Pipeline, names: Sequence[str]) -> Served | None:
+    """Return ``Learner.freeze(names)``, or ``None`` if the model needs more than encoded rows."""
+    if pipeline.takes_raw_inputs or not pipeline.encoding or pipeline.encoding.input:
+        return None
+    with no_grad_or_autocast(pipeline.learner.anchor.device):
+        return pipeline.learner.freeze(names)
+
+
+class _Unusual(Exception):
+    """A cell needs the table reader, which also raises any error about it."""
+
+
+class Predictor:
+    """What ``Model.predictor`` returns. It can be pickled, and shared between threads."""
+
+    def __init__(self, model: Pipeline) -> None:
+        assert model.encoding is not None
+        learner, self._encoder, self._columns = model.learner, model.encoding, model.columns
+        names = learner.names if learner.needs_names else []
+        self._tasks = {name: index for index, name in enumerate(names)}
+        self._served, self._classes = freeze_tasks(model, names), learner.classes(None)
+        self._model = None if self._served else model.copied()
+        missing = {f.name: codes_of(self._columns.missing, f.name) for f in self._encoder.features}
+        self._missing = {name: codes for name, codes in missing.items() if codes}
+        self._notation, self._knows_names = (model.decimal, model.dates), learner.needs_names
+
+    @overload
+    def predict(self, records: Record) -> dict[str, Any]: ...
+    @overload
+    def predict(self, records: Iterable[Record]) -> list[dict[str, Any]]: ...
+    def predict(self, records: Any) -> Any:
+        """Return the ``prediction`` and any ``probability`` of a record, or a list for several.
+
+        Args:
+            records: Each maps columns to cells, as in a table. ``None`` is an empty cell, and a
+                task that was not learned is predicted from what all tasks share.
+        """
+        if not isinstance(records, Mapping):
+            records = list(records)
+            if not all(isinstance(record, Mapping) for record in records):
+                raise InputError("A predictor takes a dict, or a list of them.")
+            return list(map(self.predict, records))
+        if self._served is None:
+            assert self._model is not None
+            with collecting_notices():
+                return self._model.predict([records], level=None).to_dict("records")[0]
+        try:
+            name, x = self._task_name(records), self._encode(records)
+        except (_Unusual, KeyError):
+            name, x = self._read_as_table(records)
+        task = self._tasks.get(name, self._tasks.get(f"{name}.0", len(self._tasks)))
+        values = self._served.row(task, x)
+        if not self._classes:
+            return {"prediction": float(values[0])}
+        best = int(values.argmax() if len(values) > 1 else 0)
+        label = int(values[0] > 0.5) if self._encoder.target.kind == "binary" else best
+        return {"prediction": self._classes[label], "probability": float(values[best])}
+
+    __call__ = predict
+
+    def __repr__(self) -> str:
+        return f"Predictor({self._encoder.target.name!r}, {len(self._tasks):,} tasks)"
+
+    def _task_name(self, record: Record) -> str:
+        parts = [_text(record[name]) for name in self._columns.task_columns if self._knows_names]
+        return parts[0] if len(parts) == 1 else "/".join(_SLASH.sub(r"\\\1", p) for p in parts)
+
+    def _encode(self, record: Record) -> np.ndarray:
+        """Encode a record of plain cells, without the cost of making a table."""
+        encoder = self._encoder
+        for name, codes in self._missing.items():
+            if code_of(record.get(name)) in codes:
+                raise _Unusual
+        cells: list[float] = []
+        for feature in encoder.features:
+            if feature.type == "weight":
+                cells.append(math.nan)
+            elif feature.is_text:
+                cells.append(feature.code(_text(record[feature.name])))
+            else:
+                cells.append(_number(feature, record[feature.name]))
+                if feature.name == encoder.time and math.isnan(cells[-1]):
+                    raise _Unusual
+        if encoder.has_key_column:
+            cells.append(math.nan)
+        return encoder.plan.encode(np.array(cells, np.float64)[:, None])[:, 0]
+
+    def _read_as_table(self, record: Record) -> tuple[str, np.ndarray]:
+        table = self._columns.blanked(Table.of(pd.DataFrame([record])))
+        with collecting_notices():
+            locale = locale_of(table, self._columns, self._encoder, *self._notation)
+            x = self._encoder.transform(table.with_locale(locale), labelled=False).x
+        return self._columns.names_in(table).iloc[0] if self._knows_names else "", np.array(x)[0]
+
+
+def _text(cell: Any) -> str:
+    """Return one cell as ``Column.text`` would give it."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if not isinstance(cell, str | int | float):
+        raise _Unusual
+    text = unicodedata.normalize("NFC", str(cell).strip())
+    return text[:-2] if _WHOLE.fullmatch(text) else text
+
+
+def _number(feature: Feature, cell: Any) -> float:
+    """Return a plain number or date as ``Feature.parse`` would give it."""
+    is_exposure = feature.type == "exposure"
+    if feature.type == "date":
+        if isinstance(cell, str) and _ISO.fullmatch(cell):
+            with suppress(ValueError):
+                cell = date.fromisoformat(cell)
+        if type(cell) is date:
+            return (cell - _EPOCH.date()).days
+        if type(cell) in (datetime, pd.Timestamp) and cell.tzinfo is None:
+            return (cell - _EPOCH).total_seconds() / 86_400
+    elif feature.is_clock and cell is not None:
+        raise _Unusual
+    elif isinstance(cell, int | float) and (0 if is_exposure else -LARGEST) < cell < LARGEST:
+        return cell
+    if (cell is None or (isinstance(cell, float) and math.isnan(cell))) and not is_exposure:
+        return math.nan
+    raise _Unusual

@@ -1,0 +1,226 @@
+"""A model as a ``torch.export`` program, which runs without this package."""
+
+import json
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from torch_lifelong.core.capabilities import TrainsExtractor
+from torch_lifelong.core.learner import Learner
+from torch_lifelong.core.serving import Served
+from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.encode.features import Feature, InputColumn
+from torch_lifelong.data.encode.plan import Plan
+from torch_lifelong.data.parse.missing import Codes, codes_of
+from torch_lifelong.errors import InputError, require
+from torch_lifelong.extractors import Extractor
+from torch_lifelong.extractors.concatenated import members_of
+from torch_lifelong.learners import Continual
+from torch_lifelong.model.pipeline import Pipeline
+from torch_lifelong.model.serve.predictor import freeze_tasks
+from torch_lifelong.utils.files import replacing
+
+Description = dict[str, Any]
+# Torch treats a size of 0 or 1 in an example input as a constant.
+N_EXAMPLES = 3
+
+
+def export(
+    pipeline: Pipeline, task: str | Path | EllipsisType | None, path: str | Path | None
+) -> Description:
+    """Write a fitted model to a file, and return a description of the program's inputs.
+
+    Args:
+        pipeline: It must have learned a table.
+        task: A task's name, ``None`` for a new task, or ``...`` for all tasks. If ``path`` is
+            ``None``, this is the path, and all tasks are written.
+        path: A file that ends in ``.onnx`` or ``.pt2``.
+    """
+    if path is None:
+        if not (isinstance(task, str | Path) and Path(task).suffix):
+            raise InputError("export needs a path that ends in .onnx or .pt2.")
+        return export(pipeline, ..., task)
+    path, learner = Path(str(path)).expanduser(), pipeline.learner
+    suffix = path.suffix.lower()
+    require(suffix in (".onnx", ".pt2", ".pt"), "The file", str(path), "named *.onnx or *.pt2")
+    if task is ...:
+        names = learner.names if learner.needs_names else []
+    else:
+        names = [] if task is None else [str(task)]
+        pipeline.require_tasks(names)
+    if task is ... or suffix == ".onnx":
+        program, description = _trace_tasks(pipeline, names)
+    else:
+        program, description = _trace_one_task(pipeline, names[0] if names else None)
+    if suffix == ".onnx":
+        try:
+            from torch_lifelong.model.serve.onnx import write_onnx
+        except ImportError as error:
+            raise InputError("ONNX needs the extra 'onnx': pip install onnx onnxscript") from error
+        task_columns = pipeline.columns.task_columns if task is ... and names else ()
+        write_onnx(program, description, task_columns, path)
+    else:
+        with replacing(path) as file:
+            extra_files = {"description.json": json.dumps(description)}
+            torch.export.save(program, file, extra_files=extra_files)
+    return description
+
+
+class _Tasks(nn.Module):
+    """Takes the position of each row's task, and a tensor ``(n,)`` for each column but a weight."""
+
+    def __init__(self, tasks: Served, encoder: TableEncoder, missing: Codes) -> None:
+        super().__init__()
+        self.predict, self.plan = tasks.program(), encoder.plan.for_torch()
+        self.encoder, self.missing = encoder, missing
+
+    def forward(self, tasks: Tensor, *columns: Tensor) -> Tensor:
+        given = iter(columns)
+        empty = torch.full_like(tasks, math.nan, dtype=torch.float64)
+        cells = []
+        for feature in self.encoder.features:
+            values = empty if feature.type == "weight" else next(given).double()
+            for code in codes_of(self.missing, feature.name):
+                if isinstance(code, float) and not feature.is_text:
+                    values = values.where(values != empty.new_tensor(code), empty)
+            cells.append(values)
+        if self.encoder.has_key_column:
+            cells.append(empty)
+        x = self.plan.encode(torch.stack(cells)).T if cells else empty[:, None][:, :0]
+        return self.predict(tasks, x)
+
+
+def _trace_tasks(pipeline: Pipeline, names: Sequence[str]) -> tuple[ExportedProgram, Description]:
+    """Trace the models of these tasks and of a new one, together with the encoding."""
+    learner, encoder, missing = pipeline.learner, pipeline.encoding, pipeline.columns.missing
+    if encoder is None or (tasks := freeze_tasks(pipeline, names)) is None:
+        raise InputError(
+            "Only auto and the linear learners, trained on a table, can be exported with all their "
+            "tasks or as ONNX. Export one task of this model, to a file that ends in .pt2."
+        )
+    columns: list[dict[str, Any]] = []
+    examples = [torch.ones(N_EXAMPLES, dtype=torch.long)]
+    for feature in (feature for feature in encoder.features if feature.type != "weight"):
+        columns.append({"name": feature.name, "type": feature.type})
+        if feature.is_text:
+            columns[-1]["codes"] = feature.codes_by_spelling(codes_of(missing, feature.name))
+        dtype = torch.long if feature.is_text else torch.float64
+        examples.append(torch.ones(N_EXAMPLES, dtype=dtype))
+    rows = {0: Dim.DYNAMIC}
+    shapes = (rows, (rows,) * len(columns)) if columns else (rows,)
+    target = {"kind": learner.kind, "classes": list(learner.classes(None))}
+    description = {**target, "tasks": list(names), "columns": columns}
+    return _trace(_Tasks(tasks, encoder, missing), examples, shapes), description
+
+
+class _OneTask(nn.Module):
+    """Takes a batch for each extractor if there is an input column, and then the other columns.
+
+    Those come as one matrix, in which numbers are unscaled and categories are indicators.
+    """
+
+    def __init__(
+        self,
+        frozen: Sequence[Extractor],
+        learner: Learner[Any],
+        encoder: TableEncoder,
+        task: str | None,
+    ) -> None:
+        super().__init__()
+        self.frozen, self.encoder = nn.ModuleList(frozen), encoder
+        self.trained = learner.extractor if isinstance(learner, TrainsExtractor) else None
+        if isinstance(learner, Continual):  # Each of its tasks may have its own adapters.
+            self.trained = learner.extractor_for(task)
+        make = learner.on_features if isinstance(learner, TrainsExtractor) else learner.predictor
+        self.predictor = make(task)
+        self.names = [name for f in encoder.features if not f.is_optional for name in f.names]
+        # Each indicator arrives as an input of its own, which the plan passes on unchanged.
+        inputs = []
+        for feature in encoder.features:
+            indicators = [Feature(name, "number") for name in feature.names]
+            if feature.type != "category":
+                indicators[0] = replace(feature, is_late=False)
+            inputs += indicators
+        self.plan = Plan.of(inputs, has_key_column=encoder.has_key_column).for_torch()
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        batches, width = list(inputs), len(self.encoder.names)
+        given = batches.pop() if self.names else inputs[0].new_zeros(inputs[0].shape[0], 0)
+        # A parent, a weight and a key come last and are not read, so they are left empty.
+        cells = nn.functional.pad(given.double(), (0, width - len(self.names)), value=math.nan)
+        x = self.plan.encode(cells.T).T
+        if not self.encoder.input:  # Any network then reads the features, but not the roles.
+            features, x = x.tensor_split([width - self.encoder.n_roles], 1)
+            batches = [features] * max(len(self.frozen), 1)
+        if self.frozen:
+            batches = [network(batch) for network, batch in zip(self.frozen, batches, strict=True)]
+        if self.frozen or self.trained is None:
+            batches = [torch.cat([part.flatten(1).double() for part in (*batches, x)], 1)]
+        x = batches[0] if self.trained is None else self.trained(batches[0]).double()
+        return self.predictor(x)
+
+
+def _trace_one_task(pipeline: Pipeline, task: str | None) -> tuple[ExportedProgram, Description]:
+    """Trace one task's predictor, together with any networks."""
+    learner, encoder = pipeline.learner, pipeline.encoding
+    assert encoder is not None
+    if learner.takes_raw_inputs and not isinstance(learner, TrainsExtractor):
+        raise InputError(f"{type(learner).__name__} over extractors cannot be exported.")
+    learner = learner if learner.anchor.is_cpu else deepcopy(learner).cpu()
+    frozen = list(members_of(pipeline.extractor.cpu()).values()) if pipeline.extractor else []
+    module = _OneTask(frozen, learner, encoder, task)
+    examples: list[Tensor] = []
+    if encoder.input:
+        items = _example_inputs(encoder.input)
+        networks = frozen or ([learner.extractor] if isinstance(learner, TrainsExtractor) else [])
+        examples = [net.prepare(items) for net in networks] or [torch.tensor(np.stack(items))]
+        if not all(isinstance(example, Tensor) for example in examples):
+            raise InputError("To be exported, an Extractor must prepare its inputs as a tensor.")
+    # The number of rows may vary, and so may a text's number of tokens.
+    is_text = encoder.input and encoder.input.type == "text"
+    free_axes = [{0, example.ndim - 1} if is_text else {0} for example in examples]
+    if module.names:
+        examples.append(torch.ones(N_EXAMPLES, len(module.names), dtype=torch.float64))
+        free_axes.append({0})
+    if not examples:
+        raise InputError("The model has no inputs, so there is nothing to export.")
+    inputs = []
+    for example, axes in zip(examples, free_axes, strict=True):
+        shape = [None if axis in axes else size for axis, size in enumerate(example.shape)]
+        inputs.append({"shape": shape, "dtype": str(example.dtype)})
+    shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in free_axes)
+    target = {"kind": learner.kind, "classes": list(learner.classes(task))}
+    description = {"task": task, **target, "inputs": inputs, "columns": module.names}
+    return _trace(module, examples, (shapes,)), description
+
+
+def _trace(module: nn.Module, examples: list[Tensor], dynamic_shapes: Any) -> ExportedProgram:
+    try:
+        with torch.no_grad():
+            program = torch.export.export(module, tuple(examples), dynamic_shapes=dynamic_shapes)
+    except RuntimeError as error:
+        raise InputError(f"torch.export failed: {str(error).splitlines()[0]}") from error
+    # The writer needs tensors that own their storage and require no gradients.
+    for tensors in (program.constants, program.state_dict):
+        for name, value in tensors.items():
+            copy = value.detach().clone(memory_format=torch.contiguous_format)
+            tensors[name] = nn.Parameter(copy, False) if isinstance(value, nn.Parameter) else copy
+    return program
+
+
+def _example_inputs(column: InputColumn) -> list[Any]:
+    if column.type == "text":
+        return ["an example " * length for length in range(1, N_EXAMPLES + 1)]
+    if column.type == "image":
+        return [Image.new("RGB", (256, 256))] * N_EXAMPLES
+    return [np.zeros(column.shape, column.dtype)] * N_EXAMPLES

@@ -1,0 +1,57 @@
+"""The kinds of table that a model accepts, and their conversion to a DataFrame."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from narwhals.typing import IntoFrame
+from torch.utils.data import Dataset
+
+from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.io.frames import are_arrays, to_pandas
+from torch_lifelong.data.sources import from_arrays, from_dataset, packed, unpacked
+from torch_lifelong.data.table import source_of, with_source
+from torch_lifelong.errors import require
+
+TableLike: TypeAlias = (
+    pd.DataFrame | IntoFrame | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Dataset[Any]
+)
+
+
+def as_frame(
+    table: TableLike, columns: Columns, encoder: TableEncoder | None, *, raw: bool
+) -> pd.DataFrame:
+    """Convert a table. ``raw`` keeps images and texts whole, for a model with an extractor."""
+    if isinstance(table, Dataset):
+        table = from_dataset(table)
+    elif isinstance(table, Mapping) and are_arrays(table, raw=raw):
+        has_column_x = encoder and any(feature.name == "x" for feature in encoder.features)
+        if not has_column_x:
+            table = from_arrays(table, raw=raw)
+    frame = to_pandas(table)
+    accepted = "a DataFrame, records, arrays or a Dataset"
+    require(isinstance(frame, pd.DataFrame), "table", type(frame), accepted)
+    if encoder:  # A model that learned from arrays may be given a Dataset, and the reverse.
+        if source_of(frame).array_width and encoder.input and encoder.input.type == "array":
+            frame = packed(frame, encoder.input.shape, encoder.input.dtype)
+        elif source_of(frame).input and encoder.array_width:
+            frame = unpacked(frame)
+    if (given_input := source_of(frame).input) is None:
+        return frame
+    # The source has no column names of its own, so its columns take the model's.
+    model_input = input_name(columns, encoder) or given_input
+    names = {"task": columns.task_columns[0], "y": columns.target, given_input: model_input}
+    frame = frame.rename(columns={old: new for old, new in names.items() if new not in frame})
+    return with_source(frame, input=model_input)
+
+
+def input_name(columns: Columns, encoder: TableEncoder | None) -> str | None:
+    """Return the name of the column of images or texts, if there is one."""
+    return encoder.input.name if encoder and encoder.input else columns.input
+
+
+def as_names(columns: Sequence[str]) -> tuple[str, ...]:
+    """Return one column's name, or several, as a tuple of text."""
+    return (str(columns),) if np.isscalar(columns) else tuple(map(str, columns))

@@ -1,0 +1,89 @@
+"""A run's learner on single tasks, which shows how much of its score is due to sharing."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from torch_lifelong.core.capabilities import TrainsExtractor
+from torch_lifelong.core.task import Task
+from torch_lifelong.core.unlearned import unlearned
+from torch_lifelong.learners import Isolated, Learner
+from torch_lifelong.metrics.scoreboard import Scoreboard
+from torch_lifelong.metrics.scores import MEASURES, present_score, score
+from torch_lifelong.metrics.sharing import Alone, judge
+from torch_lifelong.notices import collecting_notices
+from torch_lifelong.runs.data import Splits
+from torch_lifelong.utils.progress import progress_bar
+from torch_lifelong.utils.random import seeded
+
+
+class TasksAlone:
+    """Keeps a learner as it was before any task, to learn some tasks alone after the run.
+
+    Make it before the run learns. It may run a user's code on a case that the code was not written
+    for, so an error costs the run only its verdict, and is reported in place of that.
+    """
+
+    def __init__(self, learner: Learner[Any], data: Splits, seed: int) -> None:
+        self.data, self.seed = data, seed
+        self._blank: Learner[Any] | Exception
+        try:
+            with seeded(seed):
+                self._blank = unlearned(learner)
+        except Exception as error:
+            self._blank = error
+
+    @staticmethod
+    def suits(learner: Learner[Any], data: Splits) -> bool:
+        """Tell whether a learner is to be compared with itself. Networks would cost too much."""
+        if type(learner) is Isolated or not data.test or data.train[0].is_raw:
+            return False
+        trains_network = any(isinstance(part, TrainsExtractor) for part in learner.modules())
+        return learner.needs_names and not trains_network
+
+    def add_verdict(self, board: Scoreboard, known: set[str]) -> None:
+        """Set the board's ``sharing``, or its ``failure``.
+
+        The tasks in ``known`` are left out, since the model has more of their rows than the run.
+        """
+        isolated = board.against_isolated(MEASURES[self.data.train[0].kind], known)
+        if isolated is None:
+            return
+        pieces, tests = _learned_pieces(self.data.train, board), {t.name: t for t in self.data.test}
+        # The run has given any notices about these rows.
+        with progress_bar("Learning tasks alone", " tasks", None) as bar, collecting_notices():
+
+            def learn_alone(name: str) -> Alone:
+                bar.update()
+                return self._scores(pieces[name], tests[name])
+
+            try:
+                board.sharing = judge(isolated, learn_alone, self.seed)
+            except Exception as error:
+                board.failure = f"{type(error).__name__}: {error}"
+
+    def _scores(self, pieces: Sequence[Task], test: Task) -> Alone:
+        if isinstance(self._blank, Exception):
+            raise self._blank
+        learner, arrival = deepcopy(self._blank), None
+        with seeded(self.seed):  # A resumed run reaches this point with another global state.
+            if len(pieces) > 1:
+                solution = learner.solve(pieces[0])
+                arrival = score(solution.predict(test.x), solution.task.classes, test)
+            learner.learn_many(pieces)
+            final = present_score(learner, test)
+        if not math.isfinite(final):
+            raise ValueError(f"The score of task {test.name!r} is {final}.")
+        return Alone(final if arrival is None else arrival, final)
+
+
+def _learned_pieces(stream: Sequence[Task], board: Scoreboard) -> dict[str, list[Task]]:
+    """Group the stream by task. If rows were replayed, a run may have ended within a task."""
+    pieces, n_left = defaultdict(list), dict(board.rows)
+    for task in stream:
+        if n_left.get(task.name, 0) > 0:
+            pieces[task.name].append(task)
+            n_left[task.name] -= len(task)
+    return pieces

@@ -1,1 +1,0 @@
-"""Only keeps old imports working: see ``torch_lifelong.data`` and ``torch_lifelong.core``."""
