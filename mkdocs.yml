@@ -15,6 +15,8 @@ nav:
       - Examples: examples.md
   - Use:
       - Data: data.md
+      - Columns: columns.md
+      - Splits: splits.md
       - In Python: python.md
       - Commands: runs.md
       - Updating a model: nightly.md
