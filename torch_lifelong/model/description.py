@@ -10,7 +10,7 @@ def facts(pipeline: Pipeline) -> dict[str, str]:
     """Say what a model predicts, from what, and for which tasks."""
     learner, encoder, columns = pipeline.learner, pipeline.encoding, pipeline.columns
     lines = {"learner": type(learner).__name__, "target": repr(columns.target)}
-    by = f"by {listing(columns.task_columns)}"
+    by = f"by {listing(columns.task_columns) or 'no column'}"
     if encoder is None or not learner.names:
         return lines | {"tasks": f"none yet, {by}"}
     classes = learner.classes(None)

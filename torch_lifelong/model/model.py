@@ -70,6 +70,7 @@ class Model:
     Args:
         learner: Any learner; by default, ``Auto``.
         task: The column that names each row's task; or several, whose values are joined by ``/``.
+            With ``None``, all rows are one task, which is named ``all``.
         target: The column to predict.
         key: The column or columns that tell a task's rows apart. A row that comes again is then
             skipped if it is unchanged, and otherwise replaces the earlier one.
@@ -112,7 +113,7 @@ class Model:
     def __init__(
         self,
         learner: Learner[Any] | None = None,
-        task: str | Sequence[str] = "task",
+        task: str | Sequence[str] | None = "task",
         target: str = "y",
         *,
         key: str | Sequence[str] = (),
@@ -140,7 +141,7 @@ class Model:
         if (exposure or weight) and not learner.takes_roles:
             role = "exposure" if exposure else "weight"
             raise InputError(f"{type(learner).__name__} takes no {role}. Use learner=auto.")
-        require(len(tasks := as_names(task)) > 0, "task", task, "a column, or several")
+        tasks = () if task is None else as_names(task)
         if scenario is not None:
             learner.set_scenario(scenario)
         roles = {

@@ -27,6 +27,7 @@ from torch_lifelong.data.encode.encoder import Encoded, TableEncoder
 from torch_lifelong.data.encode.locale import locale_of
 from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.encode.statistics import Statistics, describe, merged
+from torch_lifelong.data.encode.totals import refuse_total_tasks
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import Locale
 from torch_lifelong.data.table import Table
@@ -288,7 +289,7 @@ class Pipeline:
         is_known = np.array(self.learner.knows(groups.names))
         if not is_known.all():
             unknown = groups.select(~is_known[groups.codes])
-            self.columns.refuse_totals(unknown)
+            refuse_total_tasks(unknown, self.columns.task)
             warn(
                 "unknown_tasks",
                 f"No task was learned under {listing(unknown.names)}, so those rows are predicted "

@@ -42,7 +42,8 @@ def as_frame(
         return frame
     # The source has no column names of its own, so its columns take the model's.
     model_input = input_name(columns, encoder) or given_input
-    names = {"task": columns.task_columns[0], "y": columns.target, given_input: model_input}
+    task = next(iter(columns.task_columns), "task")
+    names = {"task": task, "y": columns.target, given_input: model_input}
     frame = frame.rename(columns={old: new for old, new in names.items() if new not in frame})
     return with_source(frame, input=model_input)
 

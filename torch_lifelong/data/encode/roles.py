@@ -11,6 +11,7 @@ from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.task import Label
 from torch_lifelong.data.dedup.keys import Key
 from torch_lifelong.data.encode.target import has_value
+from torch_lifelong.data.encode.totals import refuse_total_tasks
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import plain_name, row_name
 from torch_lifelong.data.parse.missing import Codes, blanked, codes_of
@@ -18,7 +19,7 @@ from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.notices import warn
 
-TOTALS = ("total", "totals", "grand total", "subtotal")
+ONLY_TASK = "all"  # The name of the task, if no column names any.
 
 
 class NoRowsError(InputError):
@@ -47,7 +48,7 @@ class Columns:
 
     @property
     def task_columns(self) -> tuple[str, ...]:
-        """The one column that names the tasks, or the several."""
+        """The columns that name the tasks. With none, all rows are one task."""
         return (self.task,) if isinstance(self.task, str) else tuple(self.task)
 
     def without_roles(self) -> "Columns":
@@ -68,6 +69,8 @@ class Columns:
     def names_in(self, table: Table) -> pd.Series:
         """Join the parts of each row's task with slashes. It is empty if a part is."""
         parts = [table.column(name).text for name in self.task_columns]
+        if not parts:
+            return pd.Series(ONLY_TASK, table.rows.index, "string")
         if len(parts) == 1:
             return parts[0]
         first, *rest = (part.str.replace(r"([/\\])", r"\\\1", regex=True) for part in parts)
@@ -107,7 +110,7 @@ class Columns:
     def labelled(self, table: Table) -> Table:
         """Return the rows that have a task and a target, and warn of the others."""
         table = self.blanked(table)
-        if table.source.input and self.task_columns[0] not in table.rows:
+        if table.source.input and not set(self.task_columns) <= set(table.rows):
             raise InputError(
                 "The data names no tasks. Cut some from its classes, as in data.ways=5, or in "
                 "Python with torch_lifelong.data.episodes.class_splits."
@@ -115,29 +118,19 @@ class Columns:
         groups = Groups.of(names := self.names_in(table))
         named = np.array([name != "" for name in groups.names], bool)[groups.codes]
         usable = named & has_value(table.column(self.target))
+        needed = [self.task, self.target] if self.task_columns else [self.target]
         if not usable.any():
-            raise NoRowsError(f"No row has values in both {self.task!r} and {self.target!r}.")
+            both = "both " if self.task_columns else ""
+            raise NoRowsError(f"No row has values in {both}{' and '.join(map(repr, needed))}.")
         if not usable.all():
             emptied = sorted(set(names[named]) - set(names[usable]))
             warn(
                 "unlabelled_rows",
-                f"{(~usable).sum()} rows have no {self.task!r} or no {self.target!r} and are left "
+                f"{(~usable).sum()} rows have no {' or no '.join(map(repr, needed))} and are left "
                 f"out (first: {row_name(names.index[~usable][0])})."
                 + (f" That leaves no rows for task {listing(emptied)}." if emptied else ""),
                 count=int((~usable).sum()),
             )
-        self.refuse_totals(groups if usable.all() else groups.select(usable))
+        refuse_total_tasks(groups if usable.all() else groups.select(usable), self.task)
         # Read afresh, as the rows that are left out must not decide how the others are spelt.
         return table if usable.all() else Table.of(table.rows[usable])
-
-    def refuse_totals(self, groups: Groups) -> None:
-        """Refuse a row that sums up the others."""
-        is_rare = (groups.sizes == 1) | (groups.sizes < groups.sizes.max() / 4)
-        for name in (name for name in compress(groups.names, is_rare) if "total" in name.lower()):
-            task, _, last = name.rpartition(" ")
-            subtotal = last.lower() == "total" and task in groups.names
-            if subtotal or plain_name(name).rstrip(":") in TOTALS:
-                raise InputError(
-                    f"Column {self.task!r} has a row named {name!r}, which looks like a "
-                    "spreadsheet's total. Remove that row, or rename the task."
-                )

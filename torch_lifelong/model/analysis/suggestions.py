@@ -137,11 +137,9 @@ def _chosen(
 
 def _named(pipeline: Pipeline, frame: pd.DataFrame) -> Table:
     table = pipeline.read_unlabelled(frame)
-    refuse(
-        table.column(pipeline.columns.task_columns[0]).cells,
-        table.names == "",
-        "is empty, but every row needs a task",
-    )
+    for name in pipeline.columns.task_columns:
+        column = table.column(name)
+        refuse(column.cells, column.text == "", "is empty, but every row needs a task")
     return table
 
 

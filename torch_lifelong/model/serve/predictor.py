@@ -16,6 +16,7 @@ from torch_lifelong.core.serving import Served
 from torch_lifelong.core.task import LARGEST
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.locale import locale_of
+from torch_lifelong.data.encode.roles import ONLY_TASK
 from torch_lifelong.data.parse.missing import code_of, codes_of
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError
@@ -91,6 +92,8 @@ class Predictor:
         return f"Predictor({self._encoder.target.name!r}, {len(self._tasks):,} tasks)"
 
     def _task_name(self, record: Record) -> str:
+        if not self._columns.task_columns:
+            return ONLY_TASK
         parts = [_text(record[name]) for name in self._columns.task_columns if self._knows_names]
         return parts[0] if len(parts) == 1 else "/".join(_SLASH.sub(r"\\\1", p) for p in parts)
 
