@@ -15,7 +15,8 @@ from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.task import Task, as_labels, check_finite
 from torch_lifelong.data.dedup.keys import Key, is_identifier
-from torch_lifelong.data.encode.features import Feature, InputColumn, is_empty
+from torch_lifelong.data.encode.features import Feature, is_empty
+from torch_lifelong.data.encode.inputs import InputColumn
 from torch_lifelong.data.encode.plan import Plan
 from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.encode.target import Target

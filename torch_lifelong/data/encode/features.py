@@ -1,17 +1,14 @@
-"""How an input column is encoded: as features, or as raw inputs."""
+"""How an input column is encoded as features."""
 
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import sha256
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from torch_lifelong.core.inputs import Inputs, names_an_image
 from torch_lifelong.core.schema import MISSING
 from torch_lifelong.data.parse import booleans, dates, numbers
 from torch_lifelong.data.parse.cells import (
@@ -25,8 +22,8 @@ from torch_lifelong.data.parse.cells import (
     row_name,
 )
 from torch_lifelong.data.parse.missing import code_of
-from torch_lifelong.data.table import Source, Table
-from torch_lifelong.errors import InputError, listing
+from torch_lifelong.data.table import Table
+from torch_lifelong.errors import listing
 from torch_lifelong.notices import warn
 
 # Only the commonest MAX_CATEGORIES levels get indicators. The others are encoded as all zeros.
@@ -336,49 +333,3 @@ def _declared(column: Column) -> list[str]:
 def _left_out(name: str, reason: str) -> "Feature | None":
     warn("column_left_out", f"Column {name!r} {reason}, so it is left out.", column=name)
     return None
-
-
-@dataclass(frozen=True)
-class InputColumn:
-    """A column of raw inputs. ``shape`` and ``dtype`` are those of an array."""
-
-    name: str
-    type: Literal["image", "text", "array"]
-    shape: tuple[int, ...] = ()
-    dtype: str = ""
-
-    @classmethod
-    def fit(cls, column: Column) -> "InputColumn":
-        """Infer the type of input. Text is read as paths if most cells name an image file."""
-        name, first = column.name, next(iter(Inputs(column.cells.dropna())), "")
-        if isinstance(first, Path | Image.Image):
-            return cls(name, "image")
-        if not isinstance(first, str) and np.ndim(first):
-            return cls(name, "array", tuple(np.shape(first)), np.asarray(first).dtype.name)
-        text = column.text
-        return cls(name, "image" if text[text != ""].map(names_an_image).mean() > 0.5 else "text")
-
-    def read(self, table: Table) -> Inputs:
-        """Return the inputs. A relative path starts from the folder of the table's file."""
-        return Inputs(table.column(self.name).parsed(self._items, table.source))
-
-    def digests(self, table: Table) -> np.ndarray:
-        """Hash each input's content."""
-        return table.column(self.name).parsed(self._digests, table.source)
-
-    def _digests(self, column: Column, source: Source) -> np.ndarray:
-        return np.array(Inputs(column.parsed(self._items, source)).digests(), object)
-
-    def _items(self, column: Column, source: Source) -> np.ndarray:
-        if self.type == "text":
-            return column.cells.astype("string").fillna("").str.strip().to_numpy(object)
-        items = []
-        for row, item in column.cells.items():
-            blank = isinstance(item, float) or (isinstance(item, str) and not item.strip())
-            if blank or item is None or item is pd.NA:
-                where = f"Column {self.name!r}, {row_name(row)}"
-                raise InputError(f"{where}: there is no {self.type}.")
-            folder = Path(row[0]).parent if source.several_files else Path(source.folder)
-            is_path = isinstance(item, str | Path)
-            items.append(folder / Path(str(item).strip()).expanduser() if is_path else item)
-        return np.fromiter(items, object)

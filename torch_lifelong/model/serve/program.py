@@ -19,7 +19,8 @@ from torch_lifelong.core.capabilities import TrainsExtractor
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.serving import Served
 from torch_lifelong.data.encode.encoder import TableEncoder
-from torch_lifelong.data.encode.features import Feature, InputColumn
+from torch_lifelong.data.encode.features import Feature
+from torch_lifelong.data.encode.inputs import InputColumn
 from torch_lifelong.data.encode.plan import Plan
 from torch_lifelong.data.parse.missing import Codes, codes_of
 from torch_lifelong.errors import InputError, require

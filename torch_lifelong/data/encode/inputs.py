@@ -1,0 +1,60 @@
+"""How a column of raw inputs is read: as images, texts or arrays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from torch_lifelong.core.inputs import Inputs, names_an_image
+from torch_lifelong.data.parse.cells import Column, row_name
+from torch_lifelong.data.table import Source, Table
+from torch_lifelong.errors import InputError
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    """A column of raw inputs. ``shape`` and ``dtype`` are those of an array."""
+
+    name: str
+    type: Literal["image", "text", "array"]
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+
+    @classmethod
+    def fit(cls, column: Column) -> "InputColumn":
+        """Infer the type of input. Text is read as paths if most cells name an image file."""
+        name, first = column.name, next(iter(Inputs(column.cells.dropna())), "")
+        if isinstance(first, Path | Image.Image):
+            return cls(name, "image")
+        if not isinstance(first, str) and np.ndim(first):
+            return cls(name, "array", tuple(np.shape(first)), np.asarray(first).dtype.name)
+        text = column.text
+        return cls(name, "image" if text[text != ""].map(names_an_image).mean() > 0.5 else "text")
+
+    def read(self, table: Table) -> Inputs:
+        """Return the inputs. A relative path starts from the folder of the table's file."""
+        return Inputs(table.column(self.name).parsed(self._items, table.source))
+
+    def digests(self, table: Table) -> np.ndarray:
+        """Hash each input's content."""
+        return table.column(self.name).parsed(self._digests, table.source)
+
+    def _digests(self, column: Column, source: Source) -> np.ndarray:
+        return np.array(Inputs(column.parsed(self._items, source)).digests(), object)
+
+    def _items(self, column: Column, source: Source) -> np.ndarray:
+        if self.type == "text":
+            return column.cells.astype("string").fillna("").str.strip().to_numpy(object)
+        items = []
+        for row, item in column.cells.items():
+            blank = isinstance(item, float) or (isinstance(item, str) and not item.strip())
+            if blank or item is None or item is pd.NA:
+                where = f"Column {self.name!r}, {row_name(row)}"
+                raise InputError(f"{where}: there is no {self.type}.")
+            folder = Path(row[0]).parent if source.several_files else Path(source.folder)
+            is_path = isinstance(item, str | Path)
+            items.append(folder / Path(str(item).strip()).expanduser() if is_path else item)
+        return np.fromiter(items, object)
