@@ -4,7 +4,7 @@ from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import plain, task_names
 from torch_lifelong.cli.data import saved_model
-from torch_lifelong.cli.stream import read_rows
+from torch_lifelong.cli.rows import read_rows
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.model.persist.storage import model_file
 

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 from torch_lifelong.cli.config import plain
 from torch_lifelong.cli.data import joined, output_table, saved_model
 from torch_lifelong.cli.engine import large_table
-from torch_lifelong.cli.stream import read_rows
+from torch_lifelong.cli.rows import read_rows
 from torch_lifelong.data.io.write import write_chunks
 from torch_lifelong.model import Model
 from torch_lifelong.model.large import engines, local

@@ -2,8 +2,6 @@
 
 import inspect
 from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,11 +10,9 @@ from torch_lifelong.cli.config import create
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.encode.encoder import ROLES
 from torch_lifelong.data.read import read_table
-from torch_lifelong.data.sources import read_folder
 from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError, suggestion
 from torch_lifelong.model import Model
-from torch_lifelong.model.large.engines import files_for
 from torch_lifelong.runs.data import Splits, split, split_large
 from torch_lifelong.utils import distributed
 
@@ -75,20 +71,6 @@ def needs_whole_table(config: dict[str, Any]) -> str | None:
         "A run on several ranks": distributed.world_size() > 1,
     }
     return next(filter(asked.get, asked), None)
-
-
-def read_rows(
-    model: Model, data: dict[str, Any], *, labelled: bool, by_key: bool = False
-) -> pd.DataFrame:
-    """Read a table or a folder of images for a model. With ``by_key``, it may hold only keys."""
-    path = Path(str(data["path"])).expanduser()
-    if path.is_dir() and model.encoding and model.encoding.input:
-        return model.as_frame(read_folder(path, labelled=labelled))
-    options = {"encoding": data["encoding"], "sheet": data["sheet"]}
-    files = files_for(model.pipeline, path, labelled=labelled, **options)
-    if by_key and model.columns.key:
-        files = replace(files, expect=[*model.columns.task_columns, *model.columns.key])
-    return files.read()
 
 
 def _split(model: Model, data: dict[str, Any], seed: int, **more: Any) -> Splits:

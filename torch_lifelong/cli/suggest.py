@@ -9,7 +9,8 @@ from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import create, key_of, plain
 from torch_lifelong.cli.data import joined, output_table, saved_model
-from torch_lifelong.cli.stream import MODEL_KEYS, read_rows
+from torch_lifelong.cli.rows import read_rows
+from torch_lifelong.cli.stream import MODEL_KEYS
 from torch_lifelong.curricula import TargetedInfoMax, VarianceReduction
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.data.io.write import write_table

@@ -5,7 +5,7 @@ from omegaconf import DictConfig
 from torch_lifelong.cli.config import plain
 from torch_lifelong.cli.data import saved_model
 from torch_lifelong.cli.engine import large_table
-from torch_lifelong.cli.stream import read_rows
+from torch_lifelong.cli.rows import read_rows
 from torch_lifelong.errors import InputError
 from torch_lifelong.model.large import engines
 from torch_lifelong.model.persist.storage import model_file

@@ -1,0 +1,25 @@
+"""From the ``data`` config to the rows that a saved model is given."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from torch_lifelong.data.sources import read_folder
+from torch_lifelong.model import Model
+from torch_lifelong.model.large.engines import files_for
+
+
+def read_rows(
+    model: Model, data: dict[str, Any], *, labelled: bool, by_key: bool = False
+) -> pd.DataFrame:
+    """Read a table or a folder of images for a model. With ``by_key``, it may hold only keys."""
+    path = Path(str(data["path"])).expanduser()
+    if path.is_dir() and model.encoding and model.encoding.input:
+        return model.as_frame(read_folder(path, labelled=labelled))
+    options = {"encoding": data["encoding"], "sheet": data["sheet"]}
+    files = files_for(model.pipeline, path, labelled=labelled, **options)
+    if by_key and model.columns.key:
+        files = replace(files, expect=[*model.columns.task_columns, *model.columns.key])
+    return files.read()
