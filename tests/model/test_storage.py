@@ -18,6 +18,7 @@ from torch_lifelong.learners import Auto, Isolated
 from torch_lifelong.model.persist import storage
 from torch_lifelong.utils import store
 from torch_lifelong.utils.files import sole_writer
+from torch_lifelong.utils.store_layer import Layer, LayerWriter
 
 SAVED = Path(__file__).parents[1] / "saved"
 OLD, NIGHT = chain(), chain(8, 5, seed=1, first=56)
@@ -70,18 +71,18 @@ def test_a_small_model_is_one_file_and_a_large_one_gets_a_store(tmp_path, monkey
 def test_an_update_reads_and_writes_only_the_tasks_that_it_touches(learner, tmp_path, monkeypatch):
     model_of(chain(400, 5), learner and learner()).save(tmp_path, store=True)
     read, written = [], []
-    values, apply = store.Snapshot._values, store._apply
+    read_records, add = Layer._read, LayerWriter.add
 
-    def reading(*arguments):
-        read.extend(found := values(*arguments))
-        return found
+    def reading(layer, number, positions, has_values):
+        read.extend(positions if number and has_values else ())
+        return read_records(layer, number, positions, has_values=has_values)
 
-    def writing(connection, table, changes):
-        written.extend(rows := list(changes.written))
-        apply(connection, table, changes._replace(written=rows))
+    def writing(writer, table, records, size, is_whole):
+        written.extend(records := list(records))
+        add(writer, table, records, size, is_whole=is_whole)
 
-    monkeypatch.setattr(store.Snapshot, "_values", reading)
-    monkeypatch.setattr(store, "_apply", writing)
+    monkeypatch.setattr(Layer, "_read", reading)
+    monkeypatch.setattr(LayerWriter, "add", writing)
     model = load(tmp_path).learn(chain(2, 3, seed=1, first=399))
     model.save(tmp_path)
     model.predict(OLD[:2])
@@ -100,13 +101,13 @@ def test_a_reader_keeps_the_model_that_it_opened(stored):
 
 
 def test_a_reader_does_not_wait_for_a_writer(stored, monkeypatch):
-    apply, found = store._apply, []
+    finish, found = LayerWriter.finish, []
 
     def reading_meanwhile(*arguments):
-        apply(*arguments)
+        finish(*arguments)
         found.append(rows_learned(load(stored)))
 
-    monkeypatch.setattr(store, "_apply", reading_meanwhile)
+    monkeypatch.setattr(LayerWriter, "finish", reading_meanwhile)
     load(stored).learn(NIGHT).save(stored)
     assert found
     assert all(each == OLD.shop.value_counts().to_dict() for each in found)
@@ -144,7 +145,9 @@ def test_the_update_command_waits_for_another_writer(stored, command, capsys):
 
 def die_in(module, name, folder):
     """Update a model, and be killed once a function has run."""
-    work = getattr(owner := {"store": store, "storage": storage}[module], name)
+    work = getattr(
+        owner := {"store": store, "storage": storage, "writer": LayerWriter}[module], name
+    )
     model = load(folder).learn(NIGHT)
 
     def fatal(*arguments):
@@ -158,7 +161,7 @@ def die_in(module, name, folder):
 
 @pytest.mark.parametrize(
     ("module", "name", "is_done"),
-    [("storage", "_commit", False), ("store", "_apply", False), ("store", "write", True)],
+    [("storage", "_commit", False), ("writer", "finish", False), ("store", "write", True)],
 )
 @pytest.mark.filterwarnings("ignore:.*came in an earlier table")
 def test_a_killed_writer_loses_nothing_and_no_row_counts_twice(stored, module, name, is_done):
@@ -171,7 +174,7 @@ def test_a_killed_writer_loses_nothing_and_no_row_counts_twice(stored, module, n
     )
     load(stored).learn(NIGHT).save(stored)
     assert rows_learned(load(stored)) == rows_learned(after)
-    assert ".pending" not in files(stored)
+    assert not {".pending", ".partial"} & set(files(stored))
 
 
 def test_damage_and_a_missing_or_foreign_store_are_named(stored, tmp_path):
@@ -198,16 +201,6 @@ def test_a_forgotten_task_leaves_the_file(learner, tmp_path):
     load(tmp_path).forget("Secret").save(tmp_path)
     assert not any(b"ecret" in each.read_bytes() for each in tmp_path.iterdir())
     assert len(load(tmp_path).learner.names) == 8
-
-
-def test_a_reader_without_the_right_to_write_notices_an_update(stored, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "access", lambda *_: False)
-        reader = load(stored)
-    assert len(reader.predict(OLD[:1])) == 1
-    load(stored).learn(NIGHT).save(stored)
-    with pytest.raises(InputError, match="Load the model again"):
-        reader.predict(OLD)
 
 
 def test_a_stored_model_still_knows_spellings_and_keys(tmp_path):

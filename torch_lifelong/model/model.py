@@ -451,7 +451,8 @@ class Model:
             storage.refuse_other_file(file)
         expected = None if overwrite else self._versions.get(file.resolve())
         self.pipeline.spellings.catch_up(self.learner)
-        written = storage.write(file, self.pipeline.task_maps(), contents, expected, store)
+        source = next(iter(self._versions), None)
+        written = storage.write(file, self.pipeline.task_maps(), contents, expected, store, source)
         self._versions[file.resolve()] = written
 
     # The steps of ``learn``, for those who teach the learner in a loop of their own.

@@ -1,15 +1,14 @@
-"""Writing files atomically, reading them without running code, and temporary folders."""
+"""Writing files atomically, reading them without running code, and temporary files."""
 
 import glob
 import os
 import pickle
-import shutil
 import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 from uuid import uuid4
@@ -18,15 +17,21 @@ import torch
 from filelock import FileLock
 
 from torch_lifelong.errors import InputError
+from torch_lifelong.utils.permissions import Permissions
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a temporary file that atomically replaces ``path`` once it is safely on disk."""
+def replacing(path: Path, permissions: Permissions | None = None) -> Iterator[BinaryIO]:
+    """Open a temporary file that atomically replaces ``path`` once it is safely on disk.
+
+    By default it has the permissions of the file that it replaces.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid4().hex[:12]}.partial")
     try:
-        with partial.open("wb") as file:
+        given = permissions or Permissions.of(path) or Permissions()
+        with open(partial, "wb", opener=lambda *_: given.create(partial)) as file:
+            given.apply(file.fileno())
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -48,43 +53,41 @@ def sole_writer(path: Path) -> Iterator[None]:
     The lock is re-entrant within a thread.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.resolve().with_name(f".{path.name}.lock"), is_singleton=True):
+    lock = path.resolve().with_name(f".{path.name}.lock")
+    if permissions := Permissions.of(path):  # Whoever may write the file must be able to lock it.
+        with suppress(FileExistsError), os.fdopen(permissions.create(lock), "wb") as file:
+            permissions._replace(mode=permissions.mode | 0o600).apply(file.fileno())
+    with FileLock(lock, is_singleton=True):
         for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 12}.partial"):
             leftover.unlink()
         yield
 
 
-class Scratch:
-    """A private folder in ``TMPDIR``, which is deleted when this object is garbage-collected."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="lifelong-"))
-        weakref.finalize(self, _remove, self.path, os.getpid())
-
-
 class Spill:
-    """Lists of values by key, kept on disk in a temporary folder."""
+    """Lists of values by key, kept in a temporary file.
+
+    The file has no name, so the system frees it however the process ends.
+    """
 
     def __init__(self) -> None:
-        self._folder = Scratch()
+        # It is not buffered, as a forked child that closed a buffer would move the shared offset.
+        self._file = tempfile.TemporaryFile(buffering=0, prefix="lifelong-")  # noqa: SIM115
+        self._offsets: dict[int, list[int]] = {}
+        weakref.finalize(self, self._file.close)
 
     def add(self, key: int, value: Any) -> None:
         """Append a value to the list of a key."""
-        with (self._folder.path / str(key)).open("ab") as file:
+        self._offsets.setdefault(key, []).append(self._file.seek(0, os.SEEK_END))
+        with open(self._file.fileno(), "wb", closefd=False) as file:
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
     def take(self, key: int) -> Iterator[Any]:
-        """Yield the values of a key's list, and then delete the list."""
-        if (path := self._folder.path / str(key)).exists():
-            with path.open("rb") as file:
-                while file.peek(1):
-                    yield pickle.load(file)
-            path.unlink()
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must not delete its parent's folder
-        shutil.rmtree(folder, ignore_errors=True)
+        """Yield the values of a key's list, and drop the list."""
+        for offset in self._offsets.pop(key, ()):
+            self._file.seek(offset)
+            with open(self._file.fileno(), "rb", closefd=False) as file:
+                value = pickle.load(file)
+            yield value
 
 
 def write_text(path: Path, text: str) -> None:

@@ -15,6 +15,10 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.core.state.task_map import Codec
+from torch_lifelong.errors import InputError
+
+# An empty field may be longer along a dimension than its record has numbers, up to this length.
+LONGEST_EMPTY = 2**20
 
 
 class RecordCodec(Codec[Any]):
@@ -71,7 +75,7 @@ class RecordCodec(Codec[Any]):
             records = [self.decode(item) if isinstance(item, bytes) else item for item in values]
             joined = self.record(*map(torch.cat, zip(*records, strict=True)))
             return joined, [len(record[0]) for record in records]
-        layouts = [_spans(value[: value.find(b"\n")]) for value in values]
+        layouts = list(map(_layout, values))
         sizes = [shape[0] for (_, shape, _), *_ in layouts]
         fields = []
         for spans in zip(*layouts, strict=True):  # one field of every record
@@ -84,7 +88,7 @@ class RecordCodec(Codec[Any]):
     def _fields(self, values: Sequence[bytes], batch: tuple[int, ...]) -> list[Tensor]:
         """Decode records that share a header, as fields with the leading dimensions ``batch``."""
         data = np.frombuffer(b"".join(values), np.uint8).reshape(len(values), -1)
-        spans = _spans(values[0][: values[0].find(b"\n")])
+        spans = _layout(values[0])
         return [self._tensor(data[:, at], dtype, (*batch, *shape)) for dtype, shape, at in spans]
 
     def _tensor(self, data: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
@@ -106,6 +110,21 @@ def encode_many(fields: Iterable[Tensor | Sequence[np.ndarray]]) -> list[bytes]:
     return encoded
 
 
+def check_shapes(shapes: Sequence[Sequence[int]]) -> None:
+    """Refuse a saved record's shapes if an empty field claims a size that would exhaust memory."""
+    longest = max(sum(map(math.prod, shapes)), LONGEST_EMPTY)
+    if not all(0 <= length <= longest for shape in shapes for length in shape):
+        raise InputError(f"A record of the model has the impossible shapes {shapes}.")
+
+
+def _layout(packed: bytes) -> list[tuple[torch.dtype, tuple[int, ...], slice]]:
+    """Return the spans of an encoded record's fields, if it is as long as its header says."""
+    spans = _spans(packed[: packed.find(b"\n")])
+    if spans and spans[-1][2].stop != len(packed):
+        raise InputError("A record of the model has shapes that do not match its length.")
+    return spans
+
+
 def _dtype(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
@@ -124,4 +143,5 @@ def _spans(header: bytes) -> list[tuple[torch.dtype, tuple[int, ...], slice]]:
         dtype = getattr(torch, name)
         start, stop = stop, stop + dtype.itemsize * math.prod(shape)
         spans.append((dtype, tuple(shape), slice(start, stop)))
+    check_shapes([shape for _, shape, _ in spans])
     return spans

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_lifelong.core.likelihoods import Kind
-from torch_lifelong.core.state.codecs import RecordCodec, encode_many
+from torch_lifelong.core.state.codecs import RecordCodec, check_shapes, encode_many
 from torch_lifelong.core.state.task_map import TaskMap
 from torch_lifelong.core.task import Label, Task
 
@@ -37,7 +37,8 @@ class Records(nn.Module, Generic[Record]):
     so ten thousand tasks save as quickly as their bytes allow. Records follow ``.to(device)``
     but keep their dtype. Treat them as immutable: replace a record to change it.
 
-    A large model is saved with its records in a store, and then reads only those asked for.
+    A large model is saved with its records in a store, and then reads only those asked for. If a
+    record is deleted or replaced by a smaller one, the next save leaves no trace of the old one.
     Pass ``shared=True`` for records that are not kept by task: they never go to the store.
 
     >>> class Line(NamedTuple):
@@ -67,10 +68,12 @@ class Records(nn.Module, Generic[Record]):
         return self.task_map[name]
 
     def __setitem__(self, name: str, record: Record) -> None:
+        self._note_shrinking([name], [record])
         self.task_map[name] = self._record(*map(_compact, record))
 
     def __delitem__(self, name: str) -> None:
         del self.task_map[name]
+        self.task_map.erases = True
 
     def __contains__(self, name: object) -> bool:
         return name in self.task_map
@@ -99,7 +102,8 @@ class Records(nn.Module, Generic[Record]):
         if len(names) == 1 and all(isinstance(field, Tensor) for field in fields):
             self[names[0]] = self._record(*[field[0] for field in fields])
         else:
-            self.task_map.put(zip(names, encode_many(fields), strict=True))
+            self._note_shrinking(names, records := encode_many(fields))
+            self.task_map.put(zip(names, records, strict=True))
 
     def extend_many(self, names: Sequence[str], rows: Record, sizes: Sequence[int]) -> list[int]:
         """Append a copy of ``sizes[i]`` rows to record ``i``. Return the earlier row counts."""
@@ -148,6 +152,20 @@ class Records(nn.Module, Generic[Record]):
     def _codec(self) -> RecordCodec:
         return RecordCodec(self._record, self.anchor.device)
 
+    def _note_shrinking(self, names: Sequence[str], records: Sequence[Any]) -> None:
+        """Have the next save erase the old records from a store if any of these is smaller.
+
+        A record shrinks when rows are taken out of it, even if others then replace them.
+        """
+        if self.task_map.snapshot:
+            size, pairs = (
+                self.task_map.codec.size,
+                zip(self.task_map.lookup(names), records, strict=True),
+            )
+            self.task_map.erases |= any(
+                old is not None and size(new) < size(old) for old, new in pairs
+            )
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         before = self.anchor.device
         super()._apply(fn, recurse)
@@ -173,6 +191,8 @@ class Records(nn.Module, Generic[Record]):
         if absent := [key for key in keys if key not in state_dict]:
             missing.extend(absent)
             return
+        for record_shapes in shapes.values():
+            check_shapes(record_shapes)
         fields = []
         for index, key in enumerate(keys[1:]):
             sizes = [shape[index] for shape in shapes.values()]

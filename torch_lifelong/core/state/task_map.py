@@ -48,6 +48,7 @@ class TaskMap(MutableMapping[str, Value]):
     Attributes:
         snapshot: The store that backs the mapping, if any.
         nbytes: The size in bytes of the values that are not yet in that store.
+        erases: Whether data were taken out that must not stay in that store's files.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class TaskMap(MutableMapping[str, Value]):
         """Discard the contents, and hold what a table of the store holds, or nothing."""
         self.snapshot, self._table = snapshot, table
         self.nbytes = self._cached_bytes = 0
+        self.erases = False
         self._changed: dict[str, Any] = {}  # the values set since, encoded or not
         self._added: list[str] = []  # the changed names that follow the store's names in order
         self._removed: set[str] = set()  # the store's names that were deleted since
@@ -69,8 +71,10 @@ class TaskMap(MutableMapping[str, Value]):
     def changes(self, since: Snapshot | None, table: str) -> Changes:
         """Return the changes that make a table of the store ``since`` equal to this mapping."""
         if self.snapshot is None or since is not self.snapshot or table != self._table:
-            return Changes(True, (), self._encoded(self.raw_items()), len(self))
-        return Changes(False, self._removed, self._encoded(self._changed.items()), len(self))
+            erases = since is not None and since.sizes.get(table, 0) > 0
+            return Changes(True, (), self._encoded(self.raw_items()), len(self), erases)
+        written = self._encoded(self._changed.items())
+        return Changes(False, self._removed, written, len(self), self.erases)
 
     @property
     def names(self) -> list[str]:

@@ -1,8 +1,8 @@
 """Reading and writing a model's files: ``model.pt``, and for a large model a store of its tasks.
 
-A save with a store first writes the shared state to ``model.pt.pending``, then commits the store's
-transaction, and then renames the pending file to ``model.pt``. The commit is when the save takes
-effect: wherever a writer is killed, one of the two files has the same generation as the store.
+A save with a store first writes the shared state to ``model.pt.pending``, then adds the changes
+to the store, and then renames the pending file to ``model.pt``. Wherever a writer is killed, one of
+the two files has the same generation as the store that it names.
 """
 
 import glob
@@ -18,7 +18,8 @@ import torch
 from torch_lifelong.core.state.task_map import TaskMap
 from torch_lifelong.errors import InputError
 from torch_lifelong.utils import store
-from torch_lifelong.utils.files import Scratch, read_tensors, replacing, sole_writer
+from torch_lifelong.utils.files import read_tensors, replacing, sole_writer
+from torch_lifelong.utils.permissions import Permissions
 from torch_lifelong.utils.store import Snapshot
 
 FILE_NAME = "model.pt"
@@ -62,7 +63,7 @@ def read(file: Path) -> SavedModel:
     """Read the shared state, and open the store that it names, if any."""
     if not file.is_file():
         raise InputError(f"There is no model at {str(file)!r}.")
-    for _ in range(READ_ATTEMPTS):
+    for attempt in range(READ_ATTEMPTS):
         before = _version(file)  # read first, so that a save during the next lines is noticed
         contents = read_tensors(file)
         if (reference := _store_of(contents)) is None:
@@ -77,13 +78,15 @@ def read(file: Path) -> SavedModel:
             if _store_of(contents) == (name, snapshot.generation):
                 return SavedModel(contents, snapshot, version, _pending(file))
         except (InputError, FileNotFoundError):
-            if _version(file) == before:
+            # A writer may have deleted a file of the log that it folded, so look once more.
+            if _version(file) == before and attempt:
                 break
-    if path.exists():
+    with suppress(FileNotFoundError):
         Snapshot(path)  # raises a more specific error if the store is damaged
     raise InputError(
-        f"{str(file)!r} keeps its tasks in {path.name!r}, which is missing or is from another "
-        "save. Copy a model's whole folder, and not while it is being saved."
+        f"{str(file)!r} keeps its tasks in {path.name!r} and the numbered files beside it. One "
+        "is missing or is from another save. Copy a model's whole folder, and not while it is "
+        "being saved."
     )
 
 
@@ -93,6 +96,7 @@ def write(
     contents: Callable[[], dict[str, Any]],
     expected: Version,
     is_stored: bool | None,
+    source: Path | None = None,
 ) -> Version:
     """Save a model, and return the version of the new file.
 
@@ -102,6 +106,7 @@ def write(
         contents: Returns the contents of ``model.pt``, with whatever the task maps then hold.
         expected: The version that the model last read or wrote there. Another one is refused.
         is_stored: Whether to use a store. By default, a model does if it is large or has one.
+        source: The file that the model came from. A first save to ``file`` is no more open than it.
     """
     base = _snapshot(task_maps)
     is_beside = base is not None and base.path in stores(file.resolve())
@@ -115,14 +120,15 @@ def write(
                 f"{str(file)!r} has changed since this model read it, and saving would erase that. "
                 "Load it again and repeat the learning, or save elsewhere, or pass overwrite=True."
             )
+        inherited = Permissions.of(source) if source else None
+        permissions = Permissions.of(file) or (inherited.for_copy() if inherited else Permissions())
         path = None
         if is_stored:
-            in_place = is_beside and expected == _version(file) and _is_current(base)
-            path = base.path if base and in_place else None
+            may_extend = is_beside and expected == _version(file)
             del base  # so that the old snapshot can close
-            path = _write_store(file, task_maps, contents, path)
+            path = _write_store(file, task_maps, contents, permissions, may_extend=may_extend)
         else:
-            with replacing(file) as stream:
+            with replacing(file, permissions) as stream:
                 torch.save(contents(), stream)
         for other in stores(file.resolve(), "*"):
             if not (path and other.name.startswith(path.name)):
@@ -133,49 +139,56 @@ def write(
 
 def spill(task_maps: TaskMaps) -> None:
     """Move the state by task to a temporary store, if it takes at least ``SPILLED_BYTES``."""
-    if _nbytes(task_maps) < SPILLED_BYTES:
-        return
-    base = _snapshot(task_maps)
-    if base and base.owner and _is_current(base):
-        path, owner = base.path, base.owner
-        del base  # so that the old snapshot can close
-        _commit(task_maps, path, uuid4().hex, owner)
-    else:
-        folder = Scratch()
-        _commit(task_maps, folder.path / "tasks.sqlite", uuid4().hex, folder)
+    if _nbytes(task_maps) >= SPILLED_BYTES:
+        base = _snapshot(task_maps) or Snapshot(None)
+        attach(task_maps, base.with_changes(_changes(task_maps, base)))
 
 
 def attach(task_maps: TaskMaps, snapshot: Snapshot) -> None:
     """Point each task map at its table in a store."""
     for table, task_map in task_maps.items():
-        task_map.attach(snapshot if snapshot.sizes[table] else None, table)
+        task_map.attach(snapshot if snapshot.sizes.get(table) else None, table)
 
 
 def _write_store(
-    file: Path, task_maps: TaskMaps, contents: Callable[[], dict[str, Any]], path: Path | None
+    file: Path,
+    task_maps: TaskMaps,
+    contents: Callable[[], dict[str, Any]],
+    permissions: Permissions,
+    *,
+    may_extend: bool,
 ) -> Path:
-    generation = uuid4().hex
-    path = path or file.with_name(f"{file.stem}-tasks-{generation[:12]}.sqlite")
-    with _emptied(task_maps), replacing(_pending(file)) as stream:
+    """Save with a store, and return its path. With ``may_extend``, that may be the present one."""
+    generation, base = uuid4().hex, _snapshot(task_maps) or Snapshot(None)
+    path = file.with_name(f"{file.stem}-tasks-{generation[:12]}.sqlite")
+    if may_extend and not base.needs_rewriting(_changes(task_maps, base)) and base.is_current():
+        path = base.path or path
+    del base
+    with _emptied(task_maps), replacing(_pending(file), permissions) as stream:
         torch.save(contents() | {"store": (path.name, generation)}, stream)
-    _commit(task_maps, path, generation)
+    if file.exists():  # The user may have made the store more private than ``model.pt``.
+        permissions = Permissions.of(file, *stores(file)) or permissions
+    _commit(task_maps, path, generation, permissions)
     _pending(file).replace(file)
     return path
 
 
-def _commit(task_maps: TaskMaps, path: Path, generation: str, owner: object = None) -> None:
-    """Write the task maps' changes to the store at ``path``. A new one starts as a copy."""
-    base, is_new = _snapshot(task_maps), not path.exists()
-    changes = {table: task_map.changes(base, table) for table, task_map in task_maps.items()}
+def _commit(task_maps: TaskMaps, path: Path, generation: str, permissions: Permissions) -> None:
+    """Write the task maps' changes to the store at ``path``, or all of them if that is new."""
+    base, is_new = _snapshot(task_maps) or Snapshot(None), not path.exists()
     try:
-        store.write(path, changes, generation, base if is_new else None)
+        store.write(path, _changes(task_maps, base), generation, base, permissions)
     except BaseException:
         if is_new:
             path.unlink(missing_ok=True)
         raise
-    del base, changes
-    attach(task_maps, snapshot := Snapshot(path, owner))
+    del base
+    attach(task_maps, snapshot := Snapshot(path))
     snapshot.fold_log()
+
+
+def _changes(task_maps: TaskMaps, base: Snapshot) -> dict[str, store.Changes]:
+    return {table: task_map.changes(base, table) for table, task_map in task_maps.items()}
 
 
 def _recover(file: Path) -> None:
@@ -208,11 +221,6 @@ def _snapshot(task_maps: TaskMaps) -> Snapshot | None:
 
 def _nbytes(task_maps: TaskMaps) -> int:
     return sum(task_map.nbytes for task_map in task_maps.values())
-
-
-def _is_current(snapshot: Snapshot | None) -> bool:
-    """Tell whether nobody has written to the store since the snapshot was taken."""
-    return snapshot is not None and Snapshot(snapshot.path).generation == snapshot.generation
 
 
 def _store_of(contents: Any) -> Any:
