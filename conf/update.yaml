@@ -17,7 +17,9 @@ data:
   add: [] # New columns to use as features.
   repeats: false # Also learn rows that the model has already learned.
   encoding: utf-8-sig
-  sheet: null
+  sheet: null # A workbook's sheet, or a list. By default, all that have the columns are joined.
+  melt: null # If there is a column for each period, the name of the column that takes their headings.
+  quotes: null # Set it to false to read quotes as ordinary characters.
 
 hydra:
   help:

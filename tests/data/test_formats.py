@@ -72,13 +72,6 @@ def test_a_workbook_may_have_notes_a_title_and_margins(shops, tmp_path):
         encoded(read_table(workbook(path, sales=rows), ROLES))
 
 
-def test_two_sheets_that_fit_need_the_option(shops, tmp_path):
-    path = workbook(tmp_path / "t.xlsx", may=grid(shops[:50]), june=grid(shops[50:]))
-    with pytest.raises(InputError, match=r"'may', 'june'.*data.sheet"):
-        read_table(path, ROLES)
-    assert_same(encoded(read_table(path, ROLES, sheet="june")), encoded(shops[50:]))
-
-
 def test_json_may_be_nested_compressed_or_a_list(shops, tmp_path):
     records = [{"item": {"price": row.pop("price")}, **row} for row in shops.to_dict("records")]
     lines = "\r\n".join(map(json.dumps, records)) + "\r\n\r\n"
@@ -96,12 +89,10 @@ def test_a_glob_joins_files_in_order_and_leaves_out_copies(shops, tmp_path):
     save(shops[40:80].rename(columns=str.upper).iloc[:, ::-1], tmp_path / "day10.parquet")
     save(shops[80:].assign(note="x"), tmp_path / "day11.xlsx")
     save(shops[:40], tmp_path / "day12 (copy).csv")
-    with pytest.warns(InputWarning) as caught:
+    with pytest.warns(InputWarning, match=r"rows of .*copy"):
         table = read_table(tmp_path / "day*", ROLES)
-    assert "'note' is not in" in str(caught[0].message)
-    with pytest.warns(InputWarning, match="40 of 160 rows came in an earlier table"):
-        rows = Model(Isolated(), *ROLES).rows_to_learn(table, repeats=False)
-    assert_same(encoded(rows), encoded(shops))
+    assert table.note.fillna("").tolist() == [""] * 80 + ["x"] * 40
+    assert_same(encoded(table, ignore=["note"]), encoded(shops))
 
 
 def test_a_fault_among_several_files_names_its_file(shops, tmp_path):

@@ -183,12 +183,6 @@ def test_text_that_looks_like_a_formula_is_written_inert(tmp_path):
     assert (tmp_path / "t.csv").read_text() == "'=a,b\n'=1+1,-1\n-5,-1\n'@x,-1\nok,-1\n"
 
 
-def test_a_row_of_totals_is_not_a_task(shops):
-    shops.loc[120] = ["Total", shops.price.sum(), "", shops.sold.sum()]
-    with pytest.raises(InputError, match="'Total'"):
-        encoded(shops)
-
-
 def test_na_is_not_a_class_and_a_duration_is_a_number(shops):
     shops["sold"] = ["NA", *["yes", "no"] * 59, "NA"]
     with pytest.warns(InputWarning, match="2 rows have no"):
@@ -219,13 +213,6 @@ def test_a_point_between_semicolons_follows_training_or_is_refused(tmp_path):
 def test_an_ignored_column_does_not_set_the_decimal_mark(tmp_path):
     table = read('shop,x,options,sold\na,1.250,"1,2",1\na,2.500,3,2\na,3.125,3,3', tmp_path)
     assert encoded(table, ignore=["options"], scale=False)[0].x.max() == 3.125
-
-
-def test_a_quote_that_swallows_rows_is_pointed_out(tmp_path):
-    with pytest.warns(InputWarning, match="quote in row 2 runs over 2 more lines"):
-        read('shop,note,sold\na,"big,1\na,ok,2\na,12",3\n', tmp_path)
-    with warnings.catch_warnings(action="error"):
-        assert len(read('shop,note,sold\na,"big,\nand old",1\n', tmp_path)) == 1
 
 
 def test_odd_dates_and_durations(shops):

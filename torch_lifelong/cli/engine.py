@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from torch_lifelong.cli.rows import FILE_KEYS
 from torch_lifelong.data.large import chunks
 from torch_lifelong.errors import InputError, require_count
 from torch_lifelong.model import Model
@@ -31,9 +32,8 @@ def large_table(
     if obstacle or name == "memory":
         yield None
         return
-    files = files_for(
-        model.pipeline, path, labelled=labelled, encoding=data["encoding"], sheet=data["sheet"]
-    )
+    options = {key: data[key] for key in FILE_KEYS}
+    files = files_for(model.pipeline, path, labelled=labelled, **options)
     if name == "dask":
         with _cluster(config["engine"]):
             from torch_lifelong.data.large.dask import partitioned

@@ -10,6 +10,9 @@ from torch_lifelong.data.sources import read_folder
 from torch_lifelong.model import Model
 from torch_lifelong.model.large.engines import files_for
 
+# The keys that say how a file is read.
+FILE_KEYS = ("encoding", "sheet", "melt", "quotes")
+
 
 def read_rows(
     model: Model, data: dict[str, Any], *, labelled: bool, by_key: bool = False
@@ -18,7 +21,7 @@ def read_rows(
     path = Path(str(data["path"])).expanduser()
     if path.is_dir() and model.encoding and model.encoding.input:
         return model.as_frame(read_folder(path, labelled=labelled))
-    options = {"encoding": data["encoding"], "sheet": data["sheet"]}
+    options = {key: data[key] for key in FILE_KEYS}
     files = files_for(model.pipeline, path, labelled=labelled, **options)
     if by_key and model.columns.key:
         files = replace(files, expect=[*model.columns.task_columns, *model.columns.key])

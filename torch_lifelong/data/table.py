@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.groups import Groups
+from torch_lifelong.data.headings import period_in
 from torch_lifelong.data.parse.cells import Column, Locale, plain_name
-from torch_lifelong.errors import InputError, suggestion
+from torch_lifelong.errors import InputError, listing, suggestion
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Source:
     extras: tuple[str, ...] = ()  # arrays beside ``x``, ``y`` and ``task``, which are no features
     own_labels: bool = False  # the targets are classes, and each task has only its own
     locale: Locale | None = None  # set from all rows, since a part of them may not show it
+    is_tidy: bool = False  # its totals were left out when all rows could be seen
 
 
 class SourcedFrame(pd.DataFrame):  # type: ignore[misc]
@@ -62,6 +64,17 @@ def with_columns(frame: pd.DataFrame, names: Iterable[Any]) -> pd.DataFrame:
     table = Table.of(frame)
     cells = {name: table.column(str(name)).cells for name in names}
     return with_source(pd.DataFrame(cells), source_of(frame))
+
+
+def melt_hint(names: Iterable[Any]) -> str:
+    """Word the advice for a table that has a column for each period, or else return nothing."""
+    periods = [name for name in map(str, names) if period_in(name)]
+    if len(periods) < 2:
+        return ""
+    return (
+        f" If there is a column for each period ({listing(periods, 3)}), set data.melt=period to "
+        "make a row of each (in Python, read_table(..., melt='period'))."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +115,7 @@ class Table:
         matches = [column for column in alike if column.name == name] or alike
         if not matches:
             hint = suggestion(name, (each.name for each in self.columns))
-            raise InputError(f"The table has no column {name!r}. {hint}")
+            raise InputError(f"The table has no column {name!r}. {hint}{melt_hint(self.rows)}")
         if len(matches) > 1:
             raise InputError(f"The table has {len(matches)} columns named {name!r}.")
         return matches[0]

@@ -27,6 +27,7 @@ from torch_lifelong.data.encode.encoder import Encoded, TableEncoder
 from torch_lifelong.data.encode.locale import locale_of
 from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.encode.statistics import Statistics, describe, merged
+from torch_lifelong.data.encode.tidy import Tidier
 from torch_lifelong.data.encode.totals import refuse_total_tasks
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import Locale
@@ -151,7 +152,8 @@ class Pipeline:
         """Return the rows that have a task and a target, with their tasks' names."""
         if isinstance(table, Table):
             return table
-        rows = self.columns.labelled(Table.of(self.as_frame(table)))
+        tidy = Tidier(self.columns, options.decimal or self.decimal, self.learner.knows)
+        rows = self.columns.labelled(tidy(Table.of(self.as_frame(table))))
         return self.columns.named(rows.with_locale(self.locale(rows, options)), self.learner.knows)
 
     def read_unlabelled(

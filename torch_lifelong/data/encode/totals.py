@@ -1,4 +1,4 @@
-"""Rows that sum up other rows, as a spreadsheet's totals do."""
+"""A single row whose task is named as a spreadsheet's total."""
 
 from itertools import compress
 
@@ -10,9 +10,9 @@ TOTALS = ("total", "totals", "grand total", "subtotal")
 
 
 def refuse_total_tasks(groups: Groups, column: object) -> None:
-    """Refuse a task whose name, in this ``column``, says that it sums up the others."""
-    is_rare = (groups.sizes == 1) | (groups.sizes < groups.sizes.max() / 4)
-    for name in (name for name in compress(groups.names, is_rare) if "total" in name.lower()):
+    """Refuse a task of one row whose name, in this ``column``, says that it sums up the others."""
+    lone = compress(groups.names, groups.sizes == 1)
+    for name in (name for name in lone if "total" in name.lower()):
         task, _, last = name.rpartition(" ")
         subtotal = last.lower() == "total" and task in groups.names
         if subtotal or plain_name(name).rstrip(":") in TOTALS:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, time, timedelta
 from itertools import islice, zip_longest
@@ -9,6 +10,9 @@ from typing import Any, TextIO
 
 import pandas as pd
 
+from torch_lifelong.data.io.formulas import unguarded
+from torch_lifelong.data.io.frames import EXACT_BELOW
+from torch_lifelong.data.io.quotes import ADVICE, refuse_swallowed_rows
 from torch_lifelong.data.parse import numbers
 from torch_lifelong.data.parse.cells import MISSING_WORDS, Column, plain_name
 from torch_lifelong.data.parse.dates import looks_like_dates
@@ -29,9 +33,13 @@ def header_fit(row: Iterable[Any], expect: Sequence[str]) -> tuple[int, bool, in
 
 
 def delimited_chunks(
-    file: TextIO, expect: Sequence[str], n_cells: int | None = None
+    file: TextIO, expect: Sequence[str], n_cells: int | None = None, quotes: bool | None = None
 ) -> Iterator[pd.DataFrame]:
-    """Read text with any of the usual separators, whole or in chunks. All cells stay text."""
+    """Read text with any of the usual separators, whole or in chunks. All cells stay text.
+
+    ``read_table`` describes ``quotes``.
+    """
+    quoting = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
     lines = [line.rstrip("\r\n") for line in islice(file, HEADER_WITHIN)]
     if "\0" in "".join(lines):
         raise UnicodeError
@@ -39,7 +47,7 @@ def delimited_chunks(
         return
 
     def row_at(number: int, separator: str) -> list[str]:
-        return next(_rows(lines[number:], separator), [])
+        return next(_rows(lines[number:], separator, quoting), [])
 
     def fit(choice: tuple[int, str]) -> tuple[int, bool, bool, int, int]:
         number, separator = choice
@@ -50,7 +58,7 @@ def delimited_chunks(
 
     numbers = range(len(lines))
     skipped, separator = max(((n, mark) for n in numbers for mark in SEPARATORS), key=fit)
-    first, *below = _rows(lines[skipped:], separator)
+    first, *below = _rows(lines[skipped:], separator, quoting)
     if _has_row_names(first, below, separator, lines[skipped + 1 :]):
         lines[skipped], first = f'""{separator}{lines[skipped]}', ["", *first]
     # Rows may end in extra separators, and later rows may have more of them than these.
@@ -58,8 +66,10 @@ def delimited_chunks(
     n_spare = 1 + 4 * max(0, *(len(row) - width for row in [first, *below]))
     # Blank lines stand in for the title, so that pandas numbers lines as the file does.
     top = "".join(f"{line}\n" for line in [""] * skipped + lines[skipped:])
-    grids = pd.read_csv(
-        _Prefixed(top, file),
+    source = _Prefixed(top, file)
+    grids = _grids(
+        source,
+        quoting=quoting,
         sep=r"\s+" if separator == " " else separator,
         header=None,
         names=range(width + n_spare),
@@ -68,7 +78,6 @@ def delimited_chunks(
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-        iterator=True,
         chunksize=n_cells and n_cells // (width + 1) + 2,
     )
     header = None
@@ -77,7 +86,6 @@ def delimited_chunks(
         for spare in range(width, width + n_spare):
             if (longer := grid.pop(spare).str.strip() != "").any():
                 raise InputError(f"row {longer.idxmax()} has more cells than the header's {width}.")
-        _warn_of_open_quotes(grid, separator)
         filled = grid.apply(lambda column: column.str.strip() != "")
         rows = grid[filled.any(axis=1)]
         if header is None:
@@ -85,17 +93,34 @@ def delimited_chunks(
                 continue
             header, rows = rows.loc[:, filled.any(axis=0)].iloc[0], rows.iloc[1:]
             rows = rows.iloc[_more_headers(rows[:COMPARED_ROWS]) :]
+        if quotes is None and '"' in source.marks:
+            refuse_swallowed_rows(rows, separator)
         rows = rows[header.index]
         # Files joined end to end repeat their header, and any byte-order mark before it.
         twins = rows[rows.iloc[:, 0].str.lstrip("\ufeff") == header.iloc[0]]
         repeated = twins.index[(twins.iloc[:, 1:] == header.iloc[1:]).all(axis=1)]
-        table = rows.drop(repeated).set_axis(header.str.strip().tolist(), axis=1)
+        rows = rows.drop(repeated)
+        if "'" in source.marks:
+            rows = pd.DataFrame({index: unguarded(cells) for index, cells in rows.items()})
+        table = rows.set_axis(unguarded(header).str.strip().tolist(), axis=1)
         yield with_source(table, separator=separator)
 
 
-def _rows(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
+def _grids(source: io.TextIOBase, **options: Any) -> Iterator[pd.DataFrame]:
+    try:
+        yield from pd.read_csv(source, iterator=True, **options)
+    except pd.errors.ParserError as error:
+        if match := re.search(r"EOF inside string starting at row (\d+)", str(error)):
+            row = int(match[1]) + 1
+            raise InputError(f"a quote in row {row} is never closed. {ADVICE}") from error
+        raise
+
+
+def _rows(
+    lines: Sequence[str], separator: str, quoting: Any = csv.QUOTE_MINIMAL
+) -> Iterator[list[str]]:
     ended = (f"{line.strip() if separator == ' ' else line}\n" for line in lines)
-    return csv.reader(ended, delimiter=separator, skipinitialspace=True)
+    return csv.reader(ended, delimiter=separator, skipinitialspace=True, quoting=quoting)
 
 
 def _is_grid(lines: Sequence[str]) -> bool:
@@ -136,11 +161,7 @@ def _more_headers(rows: pd.DataFrame) -> int:
         row = f"Row {rows.index[count]} ({listing((cells[i] for i in filled), 3)})"
         n_signs = n_figures + has_categories + ("" in cells and n_figures > 0)
         if n_signs < 2 and not (has_categories and len({cells[i] for i in filled}) < len(filled)):
-            warn(
-                "possible_header",
-                f"{row} is unlike the others, and may be a second header. If it is, remove it.",
-            )
-            break
+            break  # It is kept as data, and its cells are judged as those of other rows are.
         warn("further_header", f"{row} is read as a further header, and is left out.")
     return count
 
@@ -154,13 +175,20 @@ def _is_figure(cells: pd.Series) -> bool:
 
 
 class _Prefixed(io.TextIOBase):
-    """A stream that gives some text, and then the rest of a file."""
+    """A stream that gives some text, and then the rest of a file.
+
+    Attributes:
+        marks: The kinds of quote that have been read. Most files have none, and need fewer checks.
+    """
 
     def __init__(self, top: str, file: TextIO) -> None:
         self._top, self._file = io.StringIO(top, ""), file
+        self.marks: set[str] = set()
 
     def read(self, size: int | None = -1, /) -> str:
-        return self._top.read(size) or self._file.read(-1 if size is None else size)
+        text = self._top.read(size) or self._file.read(-1 if size is None else size)
+        self.marks.update(mark for mark in "'\"" if mark in text)
+        return text
 
 
 def typed(rows: Mapping[int, Sequence[Any]], expect: Sequence[str]) -> pd.DataFrame:
@@ -169,11 +197,11 @@ def typed(rows: Mapping[int, Sequence[Any]], expect: Sequence[str]) -> pd.DataFr
         return pd.DataFrame()
     first = max(islice(rows, HEADER_WITHIN), key=lambda n: (*header_fit(rows[n], expect)[:2], -n))
     body = {number: row for number, row in rows.items() if number > first and row != rows[first]}
-    top = {number: list(map(_text, body[number])) for number in islice(body, COMPARED_ROWS)}
+    top = {number: list(map(text_of, body[number])) for number in islice(body, COMPARED_ROWS)}
     n_more = _more_headers(pd.DataFrame(top.values(), list(top), dtype="string").fillna(""))
     body = dict(islice(body.items(), n_more, None))
     columns = [
-        (_text(name).strip(), column(values))
+        (text_of(name).strip(), column(values))
         for name, *values in zip_longest(rows[first], *body.values())
         if name is not None or any(value is not None for value in values)
     ]
@@ -183,30 +211,20 @@ def typed(rows: Mapping[int, Sequence[Any]], expect: Sequence[str]) -> pd.DataFr
 
 def column(values: Sequence[Any]) -> pd.Series:
     """Make a column. One that holds only numbers stays numeric, so no decimal mark applies."""
+    values = [value if value == value else None for value in values]  # JSON may have NaN.
     types = set(map(type, values)) - {type(None)}
-    exact = types <= {int, float} and all(abs(value or 0) < 2**53 for value in values)
+    exact = types <= {int, float} and all(abs(value or 0) < EXACT_BELOW for value in values)
     if exact and types:
         return pd.Series(values, dtype="Int64" if types == {int} else float)
     if types == {timedelta}:
         return pd.Series(values, dtype="timedelta64[us]")
-    return pd.Series(list(map(_text, values)), dtype="string")
+    return pd.Series(list(map(text_of, values)), dtype="string")
 
 
-def _text(value: Any) -> str:
+def text_of(value: Any) -> str:
+    """Write a cell's value as a spreadsheet would show it."""
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
     if isinstance(value, float):
         return str(value).removesuffix(".0")
     return "" if value is None else str(value)
-
-
-def _warn_of_open_quotes(grid: pd.DataFrame, separator: str) -> None:
-    """Warn of a cell whose lines have as many separators as rows would."""
-    for _, cells in grid.items():
-        for row, cell in cells[cells.str.contains("\n", regex=False)].items():
-            breaks, inner = cell.count("\n"), cell.split("\n")[1:-1]
-            like_rows = all(line.count(separator) >= grid.shape[1] - 1 for line in inner)
-            if like_rows and cell.count(separator) >= breaks * (grid.shape[1] - 1):
-                quote = f"A quote in row {row} runs over {breaks} more lines"
-                warn("rows_in_quotes", f"{quote}, which look like rows. If they are, remove it.")
-                return

@@ -1,21 +1,20 @@
 """Writing a table so that its text stays text."""
 
-import zipfile
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import pandas as pd
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from torch_lifelong.data.io import compression, stats_formats
+from torch_lifelong.data.io.formulas import guarded
+from torch_lifelong.data.io.records import JSON
+from torch_lifelong.data.io.workbook import WORKBOOK
+from torch_lifelong.errors import InputError
 from torch_lifelong.utils.endings import PARQUET
 from torch_lifelong.utils.files import Spill, replacing
-
-_FORMULA = r"\s*[=+\-@]"
-_SIGNED_NUMBER = r"\s*[+-][\d.,]*(?:[eE][+-]?\d+)?%?\s*"
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -25,21 +24,20 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def write_chunks(chunks: Iterable[pd.DataFrame], path: Path) -> None:
     """Write chunks as one Parquet or CSV file, with any formulas in CSV text escaped."""
-    with replacing(path) as file, ExitStack() as stack:
-        if path.suffix.lower() in PARQUET:
+    ending = compression.inner_ending(path)
+    others = (*PARQUET, *JSON, *WORKBOOK, *stats_formats.READ, *compression.UNREAD)
+    if ending in others and path.suffix.lower() not in PARQUET:
+        raise InputError(f"Tables are written as .csv, .tsv or .parquet, not as {path.name!r}.")
+    with replacing(path) as file:
+        if ending in PARQUET:
             _write_parquet(chunks, file)
             return
-        stream: Any = file
-        if (method := fsspec.utils.infer_compression(path.name)) == "zip":
-            archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
-            stream = stack.enter_context(archive.open(path.stem, "w", force_zip64=True))
-        elif method:
-            stream = stack.enter_context(fsspec.compression.compr[method](file, mode="wb"))
-        separator = "\t" if ".tsv" in path.suffixes else ","
-        for index, chunk in enumerate(chunks):
-            header = index == 0 and _escape_formulas(pd.Series(chunk.columns)).tolist()
-            text = chunk.apply(_escape_formulas).to_csv(sep=separator, index=False, header=header)
-            stream.write(text.encode())
+        separator = "\t" if ending == ".tsv" else ","
+        with compression.writing(file, path) as write:
+            for index, chunk in enumerate(chunks):
+                header = index == 0 and guarded(pd.Series(chunk.columns)).tolist()
+                text = chunk.apply(guarded).to_csv(sep=separator, index=False, header=header)
+                write(text.encode())
 
 
 def _write_parquet(chunks: Iterable[pd.DataFrame], file: Any) -> None:
@@ -63,10 +61,3 @@ def _common_field(fields: Sequence[pa.Field]) -> pa.Field:
         )[0]
     except (pa.ArrowTypeError, pa.ArrowInvalid):
         return fields[0].with_type(pa.large_string())
-
-
-def _escape_formulas(column: pd.Series) -> pd.Series:
-    if column.dtype.kind != "O":
-        return column
-    text = column.astype("string").fillna("")
-    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER), "'" + text)

@@ -8,15 +8,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from torch_lifelong.data.io import header, stats_formats
-from torch_lifelong.data.read import JSON, WORKBOOK, Reader, matching_files, read_table
+from torch_lifelong.data.io import compression, header
+from torch_lifelong.data.io.frames import NULLABLE, without_bytes
+from torch_lifelong.data.io.join import all_names, with_all_columns
+from torch_lifelong.data.io.melt import Melt
+from torch_lifelong.data.io.records import JSON
+from torch_lifelong.data.io.sizes import CELL_BYTES
+from torch_lifelong.data.io.workbook import Sheets
+from torch_lifelong.data.read import BINARY, Reader, matching_files
 from torch_lifelong.data.table import with_source
 from torch_lifelong.errors import InputError
+from torch_lifelong.notices import collecting_notices
 from torch_lifelong.utils.endings import is_parquet
 from torch_lifelong.utils.limits import Limits
 
@@ -24,14 +30,10 @@ from torch_lifelong.utils.limits import Limits
 CHUNK_CELLS, HEAD_CELLS = 2**22, 2**12
 # Files of more bytes than this are streamed, unless the user chooses otherwise.
 LARGE = 10**9
-# Sizes are estimated from this compression ratio and this number of bytes in a cell.
-COMPRESSION_RATIO, CELL_BYTES = 5, 8
+# The sizes of compressed files are estimated from this ratio.
+COMPRESSION_RATIO = 5
 # Otherwise one gap would turn a column of long whole numbers into rounded floats.
-_NULLABLE = {
-    pa.from_numpy_dtype(dtype.numpy_dtype): dtype
-    for size in (8, 16, 32, 64)
-    for dtype in map(pd.api.types.pandas_dtype, (f"Int{size}", f"UInt{size}"))
-} | {pa.bool_(): pd.BooleanDtype()}
+_NULLABLE = NULLABLE | {pa.bool_(): pd.BooleanDtype()}
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,11 @@ class Files:
     path: str | Path
     expect: Sequence[str] = ()
     encoding: str = "utf-8-sig"
-    sheet: str | None = None
+    sheet: Sheets = None
     raw: bool = False
     limits: Limits = field(default_factory=Limits)
+    melt: Melt | None = None
+    quotes: bool | None = None
 
     @cached_property
     def paths(self) -> list[Path]:
@@ -67,14 +71,33 @@ class Files:
 
     def read(self) -> pd.DataFrame:
         """Read all rows at once."""
-        options: dict[str, Any] = {"sheet": self.sheet, "raw": self.raw, "limits": self.limits}
-        return read_table(self.path, self.expect, self.encoding, **options)
+        return self.reader().table(self.path)
 
     def chunks(self, *, heads_only: bool = False) -> Iterator[tuple[str, pd.DataFrame]]:
         """Yield each chunk with its file's name. The index numbers a file's rows.
 
-        With ``heads_only``, only one small chunk is read from the start of each file.
+        Each chunk has the columns of all the files. With ``heads_only``, only one small chunk is
+        read from the start of each file.
         """
+        for name, chunk in self._named_chunks(heads_only=heads_only):
+            yield name, self.aligned(chunk)
+
+    def aligned(self, chunk: pd.DataFrame) -> pd.DataFrame:
+        """Give a chunk the columns of all the files."""
+        return with_all_columns(chunk, self._names) if len(self.paths) > 1 else chunk
+
+    def reader(self) -> Reader:
+        """Return a reader of whole files."""
+        options = self.sheet, self.melt, self.quotes, self.raw, self.limits
+        return Reader(self.expect, self.encoding, *options)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        with collecting_notices():  # Reading the rows gives these notices again.
+            heads = {name: chunk[:0].copy() for name, chunk in self._named_chunks(heads_only=True)}
+        return all_names(heads, self.expect)
+
+    def _named_chunks(self, *, heads_only: bool) -> Iterator[tuple[str, pd.DataFrame]]:
         is_empty = True
         for path in self.paths:
             with self.reader().naming(path):
@@ -85,30 +108,28 @@ class Files:
         if is_empty:
             raise InputError(f"{str(self.path)!r} has no rows.")
 
-    def reader(self) -> Reader:
-        """Return a reader of whole files."""
-        return Reader(self.expect, self.encoding, self.sheet, self.raw, self.limits)
-
     def _size(self, path: Path) -> int:
         if not is_parquet(path):
-            is_compressed = fsspec.utils.infer_compression(path.name)
+            is_compressed = path.suffix.lower() in compression.ENDINGS
             return path.stat().st_size * (COMPRESSION_RATIO if is_compressed else 1)
         with self.reader().naming(path):
             metadata = [part.metadata for part in pyarrow.parquet.ParquetDataset(path).fragments]
         return sum(CELL_BYTES * part.num_rows * part.num_columns for part in metadata)
 
     def _chunks(self, path: Path, n_cells: int) -> Iterator[pd.DataFrame]:
-        reader, others = self.reader(), (".npz", ".xls", ".ods", ".numbers")
-        whole = (*JSON, *WORKBOOK, *others, *stats_formats.READ, *stats_formats.UNREAD)
+        reader = self.reader()
         if is_parquet(path):
             for first, group, schema in row_groups(path):
-                yield from parquet_chunks(first, group, schema, n_cells)
-        elif path.is_dir() or {suffix.lower() for suffix in path.suffixes[-2:]} & set(whole):
-            yield reader.by_ending(path)
-        else:
-            with reader.opened(path) as (_, file):
-                text = io.TextIOWrapper(file, self.encoding, newline="")
-                yield from header.delimited_chunks(text, self.expect, n_cells // 4)
+                yield from map(reader.reshaped, parquet_chunks(first, group, schema, n_cells))
+            return
+        if not path.is_dir() and path.suffix.lower() not in BINARY:
+            with reader.opened(path) as (ending, file):
+                if ending not in JSON:
+                    text = io.TextIOWrapper(file, self.encoding, newline="")
+                    chunks = header.delimited_chunks(text, self.expect, n_cells // 4, self.quotes)
+                    yield from map(reader.reshaped, chunks)
+                    return
+        yield reader.by_ending(path)
 
 
 def row_groups(path: Path) -> Iterator[tuple[int, Any, pa.Schema]]:
@@ -137,7 +158,7 @@ def parquet_chunks(
         while sum(map(len, gathered)) < size // 2 and (batch := next(batches, None)) is not None:
             gathered.append(batch)
         chunk = pa.Table.from_batches(gathered, schema).to_pandas(types_mapper=_NULLABLE.get)
-        chunk = chunk.reset_index(drop=not any(chunk.index.names))
+        chunk = without_bytes(chunk.reset_index(drop=not any(chunk.index.names)))
         chunk.index += first
         first += len(chunk)
         yield chunk

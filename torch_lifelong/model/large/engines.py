@@ -2,12 +2,17 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from torch_lifelong.data.encode.tidy import Tidier
+from torch_lifelong.data.io.melt import Melt
 from torch_lifelong.data.large.chunks import Files
+from torch_lifelong.data.table import Table
 from torch_lifelong.model.large import local
 from torch_lifelong.model.large.source import TableSource
 from torch_lifelong.model.pipeline import Pipeline
@@ -18,6 +23,7 @@ def files_for(pipeline: Pipeline, path: str | Path, *, labelled: bool, **options
     expected = pipeline.input_columns()
     if labelled:
         expected.append(pipeline.columns.target)
+    options["melt"] = Melt.of(options.get("melt"), pipeline.columns.target)
     return Files(path, expected, raw=pipeline.takes_raw_inputs, limits=pipeline.limits, **options)
 
 
@@ -29,11 +35,24 @@ def is_dask(table: object) -> bool:
 
 def open_source(pipeline: Pipeline, table: Any) -> TableSource:
     """Read once through ``Files`` or a Dask DataFrame."""
+    tidier = Tidier(pipeline.columns, pipeline.decimal, pipeline.learner.knows)
     if isinstance(table, Files):
-        return local.OnDisk(pipeline, table.chunks(), table.n_bytes, table)
+        return local.OnDisk(pipeline, tidier.chunks(table.chunks()), table.n_bytes, table)
     from torch_lifelong.model.large import dask
 
-    return dask.open_source(pipeline, table)
+    # The workers are not sent the learner.
+    tidy = partial(_tidy_partition, replace(tidier, knows=_knows_none))
+    return dask.open_source(
+        pipeline, table.map_partitions(tidy, meta=table._meta, enforce_metadata=False)
+    )
+
+
+def _tidy_partition(tidier: Tidier, frame: pd.DataFrame) -> pd.DataFrame:
+    return tidier(Table.of(frame)).rows
+
+
+def _knows_none(names: list[str]) -> list[bool]:
+    return [False] * len(names)
 
 
 def learn(
