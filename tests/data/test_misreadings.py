@@ -43,17 +43,19 @@ def test_thousands_points_are_known_by_their_column_and_remembered(shops):
 
 @pytest.mark.parametrize("code", [-999, -9, -1, 99, 9999, 999.9])
 @pytest.mark.parametrize("name", ["price", "sold"])
-def test_codes_for_missing_values_are_pointed_out_and_can_be_declared(shops, name, code, tmp_path):
+def test_codes_for_missing_values_are_found_and_can_be_declared(shops, name, code, tmp_path):
     shops = shops.assign(sold=shops.sold / 8)
     coded, clean = (
         shops.assign(**{name: shops[name].mask(shops.index % 9 == 0, v)}) for v in (code, np.nan)
     )
-    with pytest.warns(InputWarning, match=f"'{name}' has {code} among"):
-        learned(coded)
+    with pytest.warns(InputWarning, match=f"'{name}' has {code}, unlike"):
+        found = learned(coded)
+    expect_same(found, coded, learned(clean), clean)
     learned(coded.astype(str), missing={name.upper(): code}).save(tmp_path)
     expect_same(model := load(tmp_path), coded, learned(clean), clean)
-    found = model.predictor()(coded.iloc[0].to_dict())["prediction"]
-    assert found == pytest.approx(model.predict(clean[:1]).prediction[0])
+    for predictor in (model.predictor(), found.predictor()):
+        prediction = predictor(coded.iloc[0].to_dict())["prediction"]
+        assert prediction == pytest.approx(model.predict(clean[:1]).prediction[0])
 
 
 @pytest.mark.slow

@@ -11,7 +11,8 @@ from torch_lifelong.core.schema import MISSING
 from torch_lifelong.data.dedup.keys import Key
 from torch_lifelong.data.encode import plan
 from torch_lifelong.data.encode.encoder import TableEncoder
-from torch_lifelong.data.encode.features import Feature, parent_code
+from torch_lifelong.data.encode.features import Feature
+from torch_lifelong.data.encode.levels import parent_code
 from torch_lifelong.data.encode.target import Target
 from torch_lifelong.data.table import Table
 

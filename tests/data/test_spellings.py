@@ -156,11 +156,11 @@ def test_any_dates_are_read_rightly_or_refused_as_unclear(moments, form, clock):
         for each in cells
     ]
     try:
-        found = dates.days(column(*cells), None)
+        found = dates.days(column(*cells), None, calendar=dates.Calendar())
     except InputError as error:
         assert "several ways" in str(error)  # noqa: PT017
         order = {"%d": "day_first", "%-": "month_first", "%y": "year_first"}[form[:2]]
-        found = dates.days(column(*cells), order)
+        found = dates.days(column(*cells), order, calendar=dates.Calendar())
     assert found.tolist() == pytest.approx(expected, abs=1e-9)
 
 

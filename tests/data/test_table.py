@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.tables import assert_same, encoded, model_of
 from torch_lifelong import Model
-from torch_lifelong.data.encode import features
-from torch_lifelong.data.parse import cells, dates
+from torch_lifelong.data.encode import levels
+from torch_lifelong.data.parse import cells, dates, quantities
 from torch_lifelong.data.read import read_table
 from torch_lifelong.data.sources import from_arrays, read_folder
 from torch_lifelong.data.table import Source, source_of
@@ -103,7 +103,12 @@ def test_each_column_is_parsed_once_in_a_call(shops, monkeypatch):
         parse = getattr(module, name)
         monkeypatch.setattr(module, name, counted)
 
-    for each in (cells, "trimmed"), (cells, "read_numbers"), (dates, "days"), (features, "_levels"):
+    for each in (
+        (cells, "trimmed"),
+        (quantities, "read_numbers"),
+        (dates, "days"),
+        (levels, "_levels"),
+    ):
         count(*each)
     table = shops.assign(day=pd.date_range("2024-01-01", periods=120)).astype(str)
     inputs = [("read_numbers", "price"), ("days", "day"), ("_levels", "region")]

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.dedup.hashing import row_hashes
-from torch_lifelong.data.parse import dates
-from torch_lifelong.data.parse.cells import Column, refuse, row_name
+from torch_lifelong.data.parse import dates, periods
+from torch_lifelong.data.parse.cells import Column, plain_name, refuse, row_name
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
 
@@ -24,20 +24,31 @@ class Key:
     Attributes:
         names: The key columns, without any that name the task.
         dates: The key columns that hold dates, each with its order of day and month.
+        calendars: The fields of their ``Calendar``.
     """
 
     names: tuple[str, ...]
     dates: dict[str, str | None]
+    calendars: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, table: Table, names: Sequence[str]) -> Self:
-        """Make the key of these columns, detecting which of them hold dates."""
+    def fit(cls, table: Table, names: Sequence[str], time: str | None = None) -> Self:
+        """Make the key of these columns, detecting which of them hold dates.
+
+        Codes such as 202401 are dates only in the column that is the ``time``.
+        """
         if not names:
             raise InputError("The key has only the task. Add a column that tells its rows apart.")
-        dated = [name for name in names if _has_dates(table, name)]
-        order = table.locale.dates
-        orders = {name: order or dates.shown_order(table.column(name).text) for name in dated}
-        return cls(tuple(names), orders)
+        orders, calendars = {}, {}
+        for name in names:
+            column, is_time = table.column(name), plain_name(name) == plain_name(time or "")
+            period = (
+                periods.shown_code(column, table.locale.period, is_time=True) if is_time else ""
+            )
+            if period or _has_dates(table, name) or (is_time and dates.are_compact(column)):
+                orders[name] = table.locale.dates or dates.shown_order(column.text)
+                calendars[name] = dates.Calendar.of(column, orders[name], period)._asdict()
+        return cls(tuple(names), orders, calendars)
 
     def hashes(self, table: Table) -> np.ndarray:
         """Hash each row's key."""
@@ -46,7 +57,10 @@ class Key:
             column = table.column(name)
             refuse(column.cells, column.text == "", "is empty, but every row needs a key")
             if name in self.dates:
-                days = column.parsed(dates.days, table.locale.dates, self.dates[name])
+                calendar = dates.Calendar(**self.calendars.get(name, {}))
+                days = column.parsed(
+                    dates.days, table.locale.dates, self.dates[name], None, calendar
+                )
                 refuse(column.cells, np.isnan(days), "is not a valid date, which the key needs")
                 parts.append((days * 86_400e3).round().astype(np.int64).view(np.uint64))
             else:

@@ -21,7 +21,7 @@ from torch_lifelong.data.encode.plan import Plan
 from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.encode.target import Target
 from torch_lifelong.data.groups import Groups
-from torch_lifelong.data.parse import missing
+from torch_lifelong.data.parse import quantities
 from torch_lifelong.data.parse.cells import plain_name, refuse
 from torch_lifelong.data.parse.dates import looks_like_dates
 from torch_lifelong.data.table import Table
@@ -188,8 +188,6 @@ class TableEncoder:
             cells.append(self.key.codes(table) if labelled else unread)
         x = self.plan.encode_table(cells, len(table))
         y = self.target.read(table).to_numpy() if labelled else None
-        if len(table) >= 3:
-            self._warn_of_codes(cells, y)
         return Encoded(x, self.input.read(table) if self.input else None, y)
 
     def values(self, table: Table) -> list[np.ndarray]:
@@ -224,14 +222,6 @@ class TableEncoder:
             "key": key,
         }
         return cls(**plain | parts)
-
-    def _warn_of_codes(self, cells: Sequence[np.ndarray], y: np.ndarray | None) -> None:
-        """Look for missing-value codes among the features' numbers, and in a numeric target."""
-        for feature, values in zip(self.features, cells, strict=False):
-            if feature.type == "number":
-                missing.warn_of_codes(feature.name, values)
-        if y is not None and not self.target.likelihood.has_classes:
-            missing.warn_of_codes(self.target.name, y)
 
     def _check_width(self, table: Table) -> None:
         width = table.source.array_width
@@ -270,17 +260,20 @@ def _roles(table: Table, columns: Columns) -> dict[str, str]:
 
 
 def _role(table: Table, role: Any, name: str, columns: Columns, nested: bool) -> Feature | None:
-    if role == "weight" and not Feature(name, role).parse(table).any():
-        raise InputError(f"Every weight in {name!r} is 0, so there is nothing to learn.")
     if role in ("exposure", "weight"):
-        return Feature(name, role)
+        feature = Feature(name, role, unit=quantities.shown_unit(table.column(name)))
+        if role == "weight" and not feature.parse(table).any():
+            raise InputError(f"Every weight in {name!r} is 0, so there is nothing to learn.")
+        return feature
     if role == "parent" and nested:
         return Feature(name, role).spelled(table.column(name))
     column, is_parent = table.column(name), role == "parent"
     if not (is_parent or column.looks_numeric or looks_like_dates(column)):
         shown = listing(column.text.unique(), 3)
         raise InputError(f"The time, {name!r}, must hold numbers or dates, not {shown}.")
-    return Feature.fit(table, name, categorical=is_parent, scale=columns.scale, asked=True)
+    return Feature.fit(
+        table, name, categorical=is_parent, scale=columns.scale, asked=True, is_time=not is_parent
+    )
 
 
 def _warn_of_near_twins(text: pd.Series) -> None:

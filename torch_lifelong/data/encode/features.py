@@ -2,33 +2,44 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from hashlib import sha256
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from torch_lifelong.core.schema import MISSING
-from torch_lifelong.data.parse import booleans, dates, numbers
+from torch_lifelong.data.encode.column_types import rounding, type_of
+from torch_lifelong.data.encode.levels import (
+    counted,
+    declared_levels,
+    flag_levels,
+    level_of,
+    levels_of,
+    mostly_differ,
+    parent_code,
+)
+from torch_lifelong.data.parse import booleans, dates, numbers, quantities, sentinels, units
 from torch_lifelong.data.parse.cells import (
     MISSING_WORDS,
     Column,
-    are_codes,
     is_missing,
     mostly,
     plain_name,
     refuse,
     row_name,
 )
+from torch_lifelong.data.parse.centuries import POSIX
 from torch_lifelong.data.parse.missing import code_of
+from torch_lifelong.data.parse.periods import Period
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import listing
 from torch_lifelong.notices import warn
 
 # Only the commonest MAX_CATEGORIES levels get indicators. The others are encoded as all zeros.
 MAX_CATEGORIES, MAX_SPELLINGS = 100, 2000
-_FIGURES = r"\D{0,4}\d.*"
+# Cells with figures, other than plain codes such as A1, 12b or SKU-204.
+_FIGURES = r"(?![A-Za-z]+[-_ ]?\d[-\w]*$|\d+[A-Za-z]$)\D{0,4}\d.*"
+_NO_DATE = 2_932_896.0  # 9999-12-31, which databases write for a date that has not come.
 _IDENTIFIER = r"(?:^|[\W_])(?i:id)$|[a-z]I[Dd]$"
 
 
@@ -47,7 +58,12 @@ class Feature:
         spellings: How tables have spelt a category's levels, or the parents.
         tolerance: If the column was constant but for rounding, numbers this near are ``fill``.
         is_flag: Whether a number has been only 0 or 1, so that it may come as yes or no.
-        is_clock: Whether it is a time of day in seconds. A plain number is then part of a day.
+        is_clock: Whether it is a time of day, in a model that was saved without units.
+        unit: A number's unit, currency or form of duration; ``None`` if that was not recorded.
+        codes: The numbers that were found to stand for a missing value, such as -999.
+        scope: Which of the usual codes are looked for in later tables.
+        is_signed: Whether a number has been negative.
+        period: With ``last_year`` and ``zone``, a date's ``Calendar``.
     """
 
     name: str
@@ -63,55 +79,97 @@ class Feature:
     tolerance: float = 0.0
     is_flag: bool = False
     is_clock: bool = False
+    unit: str | None = None
+    codes: tuple[float, ...] = ()
+    scope: sentinels.Scope = "none"
+    is_signed: bool = True
+    period: Period = ""
+    last_year: int = POSIX
+    zone: str | None = None
 
     @classmethod
     def fit(
-        cls, table: Table, name: str, *, categorical: bool, scale: bool, asked: bool
+        cls,
+        table: Table,
+        name: str,
+        *,
+        categorical: bool,
+        scale: bool,
+        asked: bool,
+        is_time: bool = False,
     ) -> "Feature | None":
         """Learn a column's encoding, or warn and return ``None`` if it cannot be used."""
         column = table.column(name)
         name = column.name  # as the table spells it
-        is_number = column.looks_numeric and not are_codes(column)
-        if is_number and column.is_text and _flag_levels(column):
-            is_number = bool(column.text.str.fullmatch(r"[^a-zA-Z]*|(?i:n/?a|nan|null|none)").all())
-        if not categorical and (is_number or dates.looks_like_dates(column)):
-            feature = cls(name, "number")
-            if not is_number or dates.are_compact(column):
-                order = table.locale.dates or dates.shown_order(column.text)
-                feature = cls(name, "date", order=order)
-            values = feature.values(table)
-            values = values[~np.isnan(values)]
-            if not len(values):
-                return _left_out(name, "is empty")
-            named_as_id = not asked and re.search(_IDENTIFIER, name)
-            if named_as_id and _mostly_differ(len(np.unique(values)), len(values)):
-                return _left_out(name, "looks like an identifier (see data.features)")
-            mean = float(values[0] + (values - values[0]).mean())
-            tolerance = _rounding(values, is_date=feature.type == "date")
-            std = 1.0 if tolerance else float((values - mean).std()) or 1.0
-            centre, std = (mean, std) if scale else (0.0, 1.0)
-            is_flag = is_number and bool(np.isin(values, (0, 1)).all())
-            is_clock = column.is_text and numbers.matches(column.text, numbers.TIME_OF_DAY).any()
-            return replace(
-                feature,
-                fill=mean,
-                centre=centre,
-                scale=std,
-                tolerance=tolerance,
-                is_flag=is_flag,
-                is_clock=is_number and bool(is_clock),
+        kind, period = (
+            ("category", "") if categorical else type_of(column, table.locale, is_time=is_time)
+        )
+        if kind == "category":
+            return cls._of_categories(column, categorical=categorical, asked=asked)
+        if kind == "date":
+            order = table.locale.dates or (
+                dates.shown_order(column.text) if column.is_text else None
             )
+            feature = cls(
+                name, kind, order=order, **dates.Calendar.of(column, order, period)._asdict()
+            )
+        else:
+            feature = cls(name, kind, unit=quantities.shown_unit(column))
+        values = feature.values(table)
+        values = values[~np.isnan(values)]
+        if not len(values):
+            return _left_out(name, "is empty")
+        named_as_id = not asked and re.search(_IDENTIFIER, name)
+        if named_as_id and mostly_differ(len(np.unique(values)), len(values)):
+            return _left_out(name, "looks like an identifier (see data.features)")
+        if (feature := feature._with_codes(table, is_time=is_time)).codes:
+            values = values[~sentinels.is_code(values, feature.codes)]
+        return feature._standardised(values, scale) if len(values) else _left_out(name, "is empty")
 
-        merged = cls(name, "category", levels=_flag_levels(column))
-        counts = _counted(merged.levels_in(column))
-        declared = list(map(merged.level, _declared(column)))
+    def _with_codes(self, table: Table, *, is_time: bool) -> "Feature":
+        """Find the codes for missing values in the first table."""
+        column, values = table.column(self.name), self.values(table)
+        if plain_name(self.name) in table.locale.literal:
+            return self
+        if self.type == "date":
+            is_open = (values >= _NO_DATE).any() and (
+                values < _NO_DATE
+            ).sum() >= sentinels.ENOUGH_ROWS
+            return replace(self, codes=(_NO_DATE,)) if is_open else self
+        # Pixels and prices are often 99, and a time may reach 999.
+        is_large = table.source.array_width or (self.unit and units.is_currency(self.unit))
+        scope: sentinels.Scope = "negative" if is_time else "large" if is_large else "all"
+        sentinels.warn_of(column, codes := sentinels.find(column, values, scope))
+        return replace(self, codes=codes, scope=scope)
+
+    def _standardised(self, values: np.ndarray, scale: bool) -> "Feature":
+        mean = float(values[0] + (values - values[0]).mean())
+        tolerance = rounding(values, is_date=self.type == "date")
+        std = 1.0 if tolerance else float((values - mean).std()) or 1.0
+        least = values.min()
+        return replace(
+            self,
+            fill=mean,
+            centre=mean if scale else 0.0,
+            scale=std if scale else 1.0,
+            tolerance=tolerance,
+            is_flag=bool(self.type == "number" and least >= 0 and np.isin(values, (0, 1)).all()),
+            is_signed=bool(least < 0),
+        )
+
+    @classmethod
+    def _of_categories(cls, column: Column, *, categorical: bool, asked: bool) -> "Feature | None":
+        name = column.name
+        merged = cls(name, "category", levels=flag_levels(column))
+        counts = counted(merged.levels_in(column))
+        declared = list(map(merged.level, declared_levels(column)))
         categorical = categorical or 0 < len(declared) <= MAX_CATEGORIES
         seen = counts.index.to_series()
         if is_missing(seen).all() and not declared:
             return _left_out(name, "is empty")
         filled = counts.drop("", errors="ignore")
         are_remarks = not asked and filled.max() == 1 and len(filled) < counts.sum() / 10
-        if not categorical and (are_remarks or _mostly_differ(len(filled), filled.sum())):
+        if not categorical and (are_remarks or mostly_differ(len(filled), filled.sum())):
             return _left_out(name, "looks like an identifier or free text (see data.categorical)")
         if not categorical and len(filled) > 10 and mostly(seen, _FIGURES):
             message = "may hold numbers or dates that are not understood. It is read as categories"
@@ -123,13 +181,30 @@ class Feature:
         if self.is_optional and self.name not in table:
             return self
         column = table.column(self.name)
+        if self.type == "parent":
+            return self.spelled(column)
         if self.type != "category":
-            return self.spelled(column) if self.type == "parent" else self
-        counts = _counted(self.levels_in(column)).drop(list(self.levels), errors="ignore")
-        if _mostly_differ(len(counts), len(column.text)):
+            return self._with_news(table) if self.type == "number" else self
+        counts = counted(self.levels_in(column)).drop(list(self.levels), errors="ignore")
+        if mostly_differ(len(counts), len(column.text)):
             return self
-        declared = map(self.level, _declared(column))
+        declared = map(self.level, declared_levels(column))
         return self._with_levels([*counts.index, *declared]).spelled(column)
+
+    def _with_news(self, table: Table) -> "Feature":
+        """Remember the codes, the sign and any unit that a later table shows for the first time."""
+        if self.unit is None or (self.is_flag and table.column(self.name).is_text):
+            return self
+        column, values = table.column(self.name), self.values(table)
+        emptied = self._numbers(table)[np.isnan(values)]
+        found = {round(float(value), 2) for value in np.unique(emptied[~np.isnan(emptied)])}
+        sentinels.warn_of(column, new := tuple(sorted(found - set(self.codes))))
+        return replace(
+            self,
+            unit=self.unit or quantities.lasting_unit(column),
+            codes=(*self.codes, *new),
+            is_signed=self.is_signed or bool((values < 0).any()),
+        )
 
     def level(self, text: str) -> str:
         """Return a cell's level. A yes or no maps to the known level with the same meaning."""
@@ -140,7 +215,7 @@ class Feature:
 
     def levels_in(self, column: Column) -> pd.Series:
         """Return the level of each cell."""
-        levels = column.parsed(_levels)
+        levels = levels_of(column)
         shown = [text for text in levels.unique() if text not in MISSING_WORDS]
         others = {text: level for text in shown if (level := self.level(text)) != text}
         is_third = len(shown) > 2 and not booleans.by_truth(shown)
@@ -225,7 +300,7 @@ class Feature:
             return np.zeros(len(table))
         column = table.column(self.name)
         if self.type == "parent":
-            levels = column.parsed(_levels)
+            levels = levels_of(column)
             hashes = {level: parent_code(level) for level in levels.unique()}
             return levels.map(hashes).to_numpy(float)
         if self.type == "category":
@@ -262,72 +337,74 @@ class Feature:
         if self.is_text:
             return self.levels_in(column).to_numpy(object)
         if self.type == "date":
-            near = (self.fill or None) if column.looks_numeric else None
-            return column.parsed(dates.days, locale.dates, self.order, near)
-        if self.is_flag and column.is_text and _flag_levels(column):
+            near = (self.fill or None) if column.looks_numeric and not self.period else None
+            calendar = dates.Calendar(self.period, self.last_year, self.zone)
+            days = column.parsed(dates.days, locale.dates, self.order, near, calendar)
+            return np.where(days >= _NO_DATE, np.nan, days) if self.codes else days
+        if self.is_flag and column.is_text and flag_levels(column):
             return column.text.map(booleans.truth).to_numpy(float, na_value=np.nan)
-        values = locale.numbers(column)
+        values = self._numbers(table)
         if self.is_clock and not numbers.matches(column.text, numbers.ANY_CLOCK).any():
             refuse(column.cells, (values < 0) | (values >= 1), "is not a valid time, such as 14:30")
             return 86_400 * values  # A spreadsheet stores a time as a fraction of a day.
+        if plain_name(self.name) in locale.literal:
+            return values
+        if self.codes or sentinels.has_suspects(values, self.scope):
+            return column.parsed(self._without_codes, locale.decimal_of(column))
         return values
+
+    def _numbers(self, table: Table) -> np.ndarray:
+        column = table.column(self.name)
+        return quantities.read(column, table.locale.decimal_of(column), self.unit, self._usual)
+
+    def _without_codes(self, column: Column, decimal: str | None) -> np.ndarray:
+        values = quantities.read(column, decimal, self.unit, self._usual)
+        values = np.where(sentinels.is_code(values, self.codes), np.nan, values)
+        new = sentinels.find(column, values, self.scope, self._known)
+        return np.where(sentinels.is_code(values, new), np.nan, values) if new else values
+
+    @property
+    def _usual(self) -> quantities.Usual | None:
+        """What training showed of the numbers. Without scaling, only the mean was kept."""
+        if (self.centre, self.scale) != (0, 1):
+            return quantities.Usual(self.fill, self.scale)
+        return quantities.Usual(self.fill, None) if self.fill else None
+
+    @property
+    def _known(self) -> sentinels.Known:
+        return sentinels.Known(self._usual or quantities.Usual(0.0, None), self.is_signed)
+
+    def takes_as_written(self, number: float) -> bool:
+        """Tell whether a plain number in a single record means just that number."""
+        if self.is_clock or self.unit in quantities.NEVER_PLAIN:
+            return False
+        if (code := sentinels.suspect(number, self.scope)) is None:
+            return True
+        return code not in self.codes and sentinels.verdict_alone(code, self._known) == "number"
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The usual codes that a single record may give for an empty cell."""
+        if self.scope == "none":
+            return []
+        clear = (
+            code
+            for code in sentinels.CERTAIN
+            if sentinels.verdict_alone(code, self._known) == "code"
+        )
+        return sorted({*self.codes, *clear})
+
+    @property
+    def parsed_unit(self) -> str | None:
+        """The unit of the numbers that ``parse`` gives, in words, if they have one."""
+        if self.type == "date":
+            return "days since 1970-01-01" + (" UTC" if self.zone else "")
+        return "seconds" if self.is_clock else quantities.in_words(self.unit)
 
 
 def is_empty(column: Column) -> bool:
     """Tell whether no cell has a value."""
     return bool(is_missing(column.text).all())
-
-
-def _counted(levels: pd.Series) -> pd.Series:
-    """Count levels, the commonest first, and ties by name."""
-    return levels.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-
-
-def _flag_levels(column: Column) -> tuple[str, ...]:
-    """Return the commonest spellings of yes and no, if the column holds nothing else."""
-    if column.text.head(200).nunique() > len(booleans.TRUTHS):
-        return ()
-    spellings = _counted(column.parsed(_levels)).index
-    return tuple(
-        booleans.by_truth(text for text in spellings if text not in MISSING_WORDS).values()
-    )
-
-
-def _rounding(values: np.ndarray, *, is_date: bool) -> float:
-    """Return a tolerance if the values differ only by float64 or float32 rounding, else 0."""
-    size, spread = float(np.abs(values).max()), float(np.ptp(values))
-    if size < 1e-12:  # The residue of a subtraction has only a few binary digits.
-        return 1e-12 if not (values * 2.0**64 % 1).any() else 0.0
-    is_single = not is_date and spread < 5e-7 * size and (values % 1).any()
-    if spread < 1e-13 * size or (is_single and len(np.unique(values)) <= 8):
-        return max(2 * spread, 1e-13 * size)
-    return 0.0
-
-
-def _mostly_differ(n_distinct: int, n_filled: int) -> bool:
-    return n_distinct > max(20, n_filled / 2)
-
-
-@lru_cache(4096)
-def level_of(text: str) -> str:
-    """Normalise a cell's case, spacing and ending, so that a category's spellings are equal."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", plain_name(text).rstrip("."))
-
-
-def parent_code(level: str) -> int:
-    """Hash a parent to a number that a float64 holds exactly. An empty one is 0."""
-    return int(sha256(level.encode()).hexdigest()[:12], 16) + 1 if level else 0
-
-
-def _levels(column: Column) -> pd.Series:
-    return column.text.map({text: level_of(text) for text in column.text.unique()}).astype("string")
-
-
-def _declared(column: Column) -> list[str]:
-    """Return the levels of a ``pd.Categorical``, whether or not any row shows them."""
-    if not isinstance(column.cells.dtype, pd.CategoricalDtype):
-        return []
-    return list(_levels(Column(column.cells.cat.categories.to_series())))
 
 
 def _left_out(name: str, reason: str) -> "Feature | None":

@@ -4,7 +4,7 @@ import pandas as pd
 
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.roles import Columns
-from torch_lifelong.data.parse import numbers
+from torch_lifelong.data.parse import numbers, periods
 from torch_lifelong.data.parse.cells import (
     Column,
     Locale,
@@ -14,6 +14,7 @@ from torch_lifelong.data.parse.cells import (
     shown_decimal,
 )
 from torch_lifelong.data.parse.dates import ORDERS, looks_like_dates, shown_order
+from torch_lifelong.data.parse.missing import declared_in_full
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import require, require_choice
 from torch_lifelong.notices import warn
@@ -30,7 +31,7 @@ def locale_of(
 ) -> Locale:
     """Take the user's settings, or else what the columns in use show, or else the encoder's."""
     require(decimal in (None, *_MARKS), "decimal", decimal, "'point' or 'comma'")
-    require_choice("dates", dates, (None, *ORDERS))
+    require_choice("dates", dates, (None, *ORDERS, *periods.SETTINGS))
     raw = (table.source.input, columns.input)
     texts = [column for column in table.columns if column.is_text and column.name not in raw]
     names = _may_hold_numbers(table, columns, encoder)
@@ -42,11 +43,13 @@ def locale_of(
         problem = "may have a decimal point or a thousands point"
         for column in used:
             if column.looks_numeric and plain_name(column.name) not in grouped:
-                is_unclear = numbers.matches(numbers.bare(column.text), numbers.GROUPED)
+                is_unclear = numbers.matches(column.bare, numbers.GROUPED)
                 refuse(column.cells, is_unclear, f"{problem}. Set data.decimal to point or comma")
     orders = {shown_order(column.text) for column in texts if looks_like_dates(column, 200)}
     orders.discard(None)
-    return Locale(mark, dates or (orders.pop() if len(orders) == 1 else None), tuple(grouped))
+    order = dates if dates in ORDERS else orders.pop() if len(orders) == 1 else None
+    period = periods.SETTINGS.get(dates or "", "")
+    return Locale(mark, order, tuple(grouped), period, declared_in_full(columns.missing))
 
 
 def _may_hold_numbers(table: Table, columns: Columns, encoder: TableEncoder | None) -> set[str]:
@@ -69,7 +72,7 @@ def _with_thousands_points(
         is_expected = bool(encoder and name in encoder.grouped)
         if not (is_expected or column.looks_numeric):
             continue
-        text = numbers.bare(column.text)
+        text = column.bare
         is_grouped = numbers.has_thousands_points(text, is_expected=is_expected)
         is_certain = is_expected or has_decimal_comma
         if is_grouped and (is_certain or not encoder or encoder.decimal != "."):

@@ -1,6 +1,7 @@
 """The arithmetic that turns parsed cells into a learner's rows, run by NumPy or by torch."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ class Plan(NamedTuple):
     category: Any  # (indicators,): the input that each indicator reads
     level: Any  # (indicators, 1): the code for which it is 1
     order: Any  # (d,): positions among numbers, gaps and indicators; None if all are numbers
+    missing: (
+        Any  # (codes, inputs, 1): numbers that a program takes as empty; None if there are none
+    )
 
     @classmethod
     def of(cls, features: Sequence[Feature], *, has_key_column: bool) -> "Plan":
@@ -45,6 +49,7 @@ class Plan(NamedTuple):
             else:
                 order += [position, len(features) + position] if feature.is_late else [position]
         tolerance = _column([feature.tolerance or -1.0 for feature in features])
+        codes = list(zip_longest(*(f.missing_numbers for f in features), fillvalue=np.nan))
         return cls(
             _column([feature.centre for feature in features]),
             _column([feature.scale for feature in features]),
@@ -54,6 +59,7 @@ class Plan(NamedTuple):
             np.array(category, np.int64),
             _column(level),
             None if order == list(range(len(features))) else np.array(order),
+            np.array(codes)[..., None] if codes else None,
         )
 
     def for_torch(self) -> "Plan":
@@ -63,6 +69,9 @@ class Plan(NamedTuple):
     def encode(self, cells: Any) -> Any:
         """Turn a float64 array or tensor ``(inputs, n)`` into encoded columns ``(d, n)``."""
         xp: Any = np if isinstance(cells, np.ndarray) else torch
+        if xp is torch and self.missing is not None:  # A table's codes are gone once it is parsed.
+            for codes in self.missing:
+                cells = cells.where(cells != codes, torch.nan)
         if self.tolerance is not None:
             cells = xp.where(abs(cells - self.constant) <= self.tolerance, self.constant, cells)
         numbers = cells - self.centre

@@ -7,14 +7,14 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from torch_lifelong.core.likelihoods import Kind
+from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
 from torch_lifelong.core.task import Label
 from torch_lifelong.data.dedup.keys import Key
-from torch_lifelong.data.encode.target import has_value
+from torch_lifelong.data.encode.target import has_code, has_value
 from torch_lifelong.data.encode.totals import refuse_total_tasks
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import plain_name, row_name
-from torch_lifelong.data.parse.missing import Codes, blanked, codes_of
+from torch_lifelong.data.parse.missing import Codes, blanked, codes_of, declared_in_full
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.notices import warn
@@ -64,7 +64,8 @@ class Columns:
         """Return the key, if there is one, as a table shows it."""
         tasks = [table.column(name).name for name in self.task_columns]
         names = [table.column(name).name for name in self.key]
-        return Key.fit(table, [name for name in names if name not in tasks]) if names else None
+        own = [name for name in names if name not in tasks]
+        return Key.fit(table, own, self.time) if names else None
 
     def names_in(self, table: Table) -> pd.Series:
         """Join the parts of each row's task with slashes. It is empty if a part is."""
@@ -107,6 +108,15 @@ class Columns:
                 rows.isetitem(index, blanked(column, codes))
         return Table.of(rows)
 
+    def _has_target(self, table: Table) -> np.ndarray:
+        """Mark the rows whose target is neither empty nor a code such as -999."""
+        column, source = table.column(self.target), table.source
+        has_classes = self.kind in LIKELIHOODS and LIKELIHOODS[self.kind].has_classes
+        is_filled = has_value(column, has_classes=has_classes)
+        if source.own_labels or plain_name(self.target) in declared_in_full(self.missing):
+            return is_filled
+        return is_filled & ~has_code(column, "negative" if has_classes else "all")
+
     def labelled(self, table: Table) -> Table:
         """Return the rows that have a task and a target, and warn of the others."""
         table = self.blanked(table)
@@ -117,7 +127,7 @@ class Columns:
             )
         groups = Groups.of(names := self.names_in(table))
         named = np.array([name != "" for name in groups.names], bool)[groups.codes]
-        usable = named & has_value(table.column(self.target))
+        usable = named & self._has_target(table)
         needed = [self.task, self.target] if self.task_columns else [self.target]
         if not usable.any():
             both = "both " if self.task_columns else ""

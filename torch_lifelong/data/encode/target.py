@@ -1,5 +1,6 @@
 """How the target column is read, and what kind of task it makes."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,12 +8,35 @@ import pandas as pd
 
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
 from torch_lifelong.core.task import Label
-from torch_lifelong.data.parse import booleans
-from torch_lifelong.data.parse.cells import Column, is_missing, plain_name, refuse
+from torch_lifelong.data.parse import booleans, numbers, quantities, sentinels, units
+from torch_lifelong.data.parse.cells import (
+    MAX_CODES,
+    Column,
+    are_codes,
+    has_no_number,
+    is_missing,
+    plain_name,
+    refuse,
+    shown_decimal,
+)
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, require_choice
+from torch_lifelong.notices import collecting_notices
 
 NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_DASHES = (
+    "--",
+    "---",
+    "\u2013",
+    "\u2014",
+)  # These are no label either, unless others are signs too.
+FEW_SIZES = 5  # So few measures, such as 250 ml and 500 ml, are classes.
+# A sentence has four words, or two and a full stop. Chinese and Japanese have no spaces.
+_SENTENCE = r"(?s)(?:\S+\s+){3}.+|\S+\s.*[.!?]|.*[\x{3002}\x{ff01}\x{ff1f}].*"
+_WORD_ADVICE = (
+    "If the values are classes, such as grades, train with data.kind=multiclass. If it stands "
+    "for a missing value, list it in data.missing"
+)
 
 # Tasks share their labels if more than this share of new rows would have one that their task lacks.
 UNSEEN_SHARE = 0.01
@@ -26,12 +50,14 @@ class Target:
         classes: For a binary target, the negative and positive labels. For a multiclass one,
             the labels that every task can predict; empty if each task has only its own.
         numeric: Whether the cells are numbers, so that ``1`` and ``1.0`` are one label.
+        unit: The unit or currency of its numbers; ``None`` if that was not recorded.
     """
 
     name: str
     kind: Kind
     classes: tuple[Label, ...]
     numeric: bool
+    unit: str | None = None
 
     @property
     def likelihood(self) -> Likelihood:
@@ -46,14 +72,17 @@ class Target:
         if own_labels and kind is None:
             kind = "binary" if column.text.nunique() == 2 else "multiclass"
         has_classes = kind is not None and LIKELIHOODS[kind].has_classes
-        numeric = (kind is not None and not has_classes) or column.looks_numeric
+        numeric = (kind is not None and not has_classes) or _holds_numbers(column)
         if numeric and has_classes and column.is_text:
             numeric = bool(column.text.str.fullmatch(r"-?(?:0|[1-9]\d*)(?:\.\d+)?").all())
         pair: tuple[Label, ...] = ()
         if column.is_text and kind in (None, "binary") and 2 < column.text.nunique() < 20:
             pair = tuple(booleans.by_truth(column.text.value_counts().index).values())
             numeric = numeric and not pair
-        values = cls(name, kind or "multiclass", pair, numeric).read(table)
+        unit = quantities.shown_unit(column) if numeric else None
+        if numeric and kind is None and column.is_marked:
+            _refuse_words(column)
+        values = cls(name, kind or "multiclass", pair, numeric, unit).read(table)
         # For a numeric target that is not a label, a few distinct values are enough.
         seen: list[Label] = sorted(
             values.unique()[: None if has_classes or not numeric else 9].tolist()
@@ -68,12 +97,15 @@ class Target:
         if positive is not None and kind != "binary":
             raise InputError(f"A positive label needs a binary target, but {name!r} is {kind}.")
         if kind == "binary":
-            return cls(name, kind, _pair(name, seen, positive), numeric)
+            return cls(name, kind, _pair(name, seen, positive), numeric, unit)
         if own_labels or not LIKELIHOODS[kind].has_classes:
-            return cls(name, kind, (), numeric)
+            return cls(name, kind, (), numeric, unit)
+        if not (numeric or is_declared):
+            _refuse_free_text(column, len(seen))
         if (numeric or not has_classes) and values.nunique() > max(20, 0.9 * len(values)):
             raise InputError(f"Target {name!r} has {len(seen)} labels in {len(values)} rows.")
-        return cls(name, kind, tuple(seen) if _drawn_alike(values, table.names) else (), numeric)
+        classes = tuple(seen) if _drawn_alike(values, table.names) else ()
+        return cls(name, kind, classes, numeric, unit)
 
     def read(self, table: Table) -> pd.Series:
         """Return the column's numbers or labels. It must have no missing cells."""
@@ -81,7 +113,10 @@ class Target:
         if (respelt := self._flags(column)) is not None:
             return respelt
         if self.numeric:
-            values = pd.Series(table.locale.numbers(column), copy=False)
+            read = quantities.read(column, table.locale.decimal_of(column), self.unit, None)
+            if column.is_marked:
+                refuse(column.cells, np.isnan(read), f"is not a number. {_WORD_ADVICE}")
+            values = pd.Series(read, copy=False)
             if self.likelihood.has_classes and ((values % 1 == 0) & (values.abs() < 2**53)).all():
                 values = values.astype(np.int64)
             if self.kind == "count":
@@ -112,6 +147,9 @@ class Target:
 
     def grown(self, table: Table, *, is_guess: bool) -> "Target":
         """Add a later table's new classes. A third value overturns an inferred binary kind."""
+        if self.unit == "" and (unit := quantities.lasting_unit(table.column(self.name))):
+            self.opened().read(table)  # This refuses a unit that the table does not settle.
+            return replace(self, unit=unit).grown(table, is_guess=is_guess)
         if not self.classes or (self.kind == "binary" and not is_guess):
             return self
         seen = self.opened().read(table).unique().tolist()
@@ -144,12 +182,71 @@ class Target:
         return twins[0] if len(twins) == 1 else label
 
 
-def has_value(column: Column) -> np.ndarray:
-    """Mark the rows that have a target. Among labels, "none" or "-" may be a class."""
+def has_value(column: Column, *, has_classes: bool = False) -> np.ndarray:
+    """Mark the rows that have a target. Among labels, "none", "-" or "X" may be a class."""
     if not column.is_text:
         return ~np.asarray(column.cells.array.isna())
     text = column.text
-    return ~np.asarray(is_missing(text) if column.looks_numeric else text.isin(NO_LABEL))
+    if not column.looks_numeric or _are_sizes(column):
+        is_empty = text.isin(NO_LABEL).to_numpy(bool)
+        if (is_dash := text.isin(_DASHES).to_numpy(bool)).any():
+            is_empty = is_empty | (is_dash & ~text.isin(["+", "++", "-"]).any())
+        return ~is_empty
+    if not column.is_marked:
+        return ~has_no_number(text)
+    is_word = numbers.matches(text, ".*[A-Za-z].*" if has_classes else "[Xx]")
+    is_graded = text.nunique() <= MAX_CODES and not text.str.contains(r"\d[.,]\d").any()
+    may_be_class = is_word & ~is_missing(text).to_numpy(bool) & (has_classes or is_graded)
+    return ~has_no_number(text) | may_be_class
+
+
+def has_code(column: Column, scope: sentinels.Scope) -> np.ndarray:
+    """Mark the targets that are clearly codes such as -999, and refuse any that only may be."""
+    values = None
+    if column.looks_numeric and column.cells.dtype.kind != "m":
+        # What cannot be read is reported later, when the table's decimal mark is known.
+        with suppress(InputError), collecting_notices() as notices:
+            unit = quantities.shown_unit(column)
+            values = quantities.read(column, shown_decimal([column]), unit, None)
+            scope = "large" if scope == "all" and unit and units.is_currency(unit) else scope
+        if notices:
+            column.cache.clear()  # The later reading must give them again.
+    if values is None:
+        return np.zeros(len(column.cells), bool)
+    sentinels.warn_of(column, codes := sentinels.find(column, values, scope))
+    return sentinels.is_code(values, codes)
+
+
+def _holds_numbers(column: Column) -> bool:
+    return column.looks_numeric and not are_codes(column) and not _are_sizes(column)
+
+
+def _are_sizes(column: Column) -> bool:
+    """Tell whether a column repeats a few measures, which then name classes."""
+    if not quantities.dimensions(column):
+        return False
+    return bool(column.text.nunique() <= min(FEW_SIZES, len(column.text) / 4))
+
+
+def _refuse_words(column: Column) -> None:
+    """Refuse a word among few numbers, where it may be a rare class."""
+    if column.text.nunique() <= 2 * MAX_CODES:
+        text = column.bare
+        is_word = numbers.matches(text, ".*[A-Za-z].*") & ~numbers.is_bound(text)
+        is_word &= ~numbers.matches(text, rf"(?:{numbers.ANY})(?: ?[CD]R)?")
+        refuse(column.cells, is_word, f"is not a number. {_WORD_ADVICE}")
+
+
+def _refuse_free_text(column: Column, n_distinct: int) -> None:
+    text = column.text
+    is_varied = n_distinct > max(20, len(text) / 2) or n_distinct > max(5, 0.9 * len(text))
+    if is_varied and numbers.matches(text, _SENTENCE).mean() > 0.5:
+        raise InputError(
+            f"Target {column.name!r} is free text, with {n_distinct:,} different values in "
+            f"{len(text):,} rows, such as {text.iloc[0][:60]!r}. The model can choose among "
+            "classes, but cannot write text. Name a column of labels or numbers in data.target "
+            "(in Python, target=). If these are classes, give them short names."
+        )
 
 
 def _pair(name: str, seen: list[Label], positive: Label | None) -> tuple[Label, ...]:

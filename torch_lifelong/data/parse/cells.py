@@ -14,14 +14,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from torch_lifelong.core.task import LARGEST
-from torch_lifelong.data.parse import numbers
+from torch_lifelong.data.parse import numbers, units
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.notices import warn
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".", "\\n")
+# Among numbers or dates, these also stand for a missing value. Among categories they are levels.
+_PLACEHOLDERS = (
+    "--|---|----|\u2013|\u2014|\u2013\u2013|..|...|\u2026|*|**|***|??|???|_|__|/|:|x|xx|xxx|(x)|[x]|<na>|(na)|"
+    "nat|n.a.|n.a|nd|n.d.|n/d|nr|n/r|tbd|missing|unknown|unk|undefined|no data|not available|"
+    "not applicable|not recorded|not reported|not measured|(blank)|(null)"
+)
+NO_NUMBER = frozenset([*MISSING_WORDS, *_PLACEHOLDERS.split("|")])
+_NO_NUMBER = pa.array(sorted(NO_NUMBER), pa.large_string())
 MAX_CODES = 12  # A column with more distinct values is not read as codes.
 _RANGE = r"[0-9]-|[0-9]+ ?(?:-|\x{2013}|to) ?[0-9]+"
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")  # such as #DIV/0!
+_DATE = (
+    r"[0-9]{1,4}(?:[-/][0-9]{1,2}[-/]|\.[0-9]{1,2}\.|[- ][A-Za-z]{3,9}[- ])[0-9]{1,4}(?:[ T].*)?"
+)
+_DOTTED_START = re.compile(r"\d\d?\.[0-5]\d(?:\.\d\d)?").fullmatch
 _WHOLE = pc.MatchSubstringOptions(r"^(?:-?\d+\.0)?$")
 NUMBER_ADVICE = (
     "Correct or empty the cell, set the decimal mark in data.decimal, "
@@ -36,11 +48,16 @@ class Locale(NamedTuple):
     decimal: str | None = None  # "." or ","
     dates: str | None = None
     grouped: tuple[str, ...] = ()  # the plain names of columns whose points mark thousands
+    period: Any = ""  # the declared meaning of a code such as 202401, a ``periods.Period``
+    literal: tuple[str, ...] = ()  # the plain names of columns whose missing codes are all declared
+
+    def decimal_of(self, column: "Column") -> str | None:
+        """Return a column's decimal mark."""
+        return "," if self.grouped and plain_name(column.name) in self.grouped else self.decimal
 
     def numbers(self, column: "Column", advice: str = NUMBER_ADVICE) -> np.ndarray:
         """Read a column of numbers. ``read_numbers`` describes ``advice``."""
-        is_grouped = self.grouped and plain_name(column.name) in self.grouped
-        return column.parsed(read_numbers, "," if is_grouped else self.decimal, advice)
+        return column.parsed(read_numbers, self.decimal_of(column), advice)
 
 
 class Column:
@@ -63,6 +80,35 @@ class Column:
         return self.parsed(trimmed)
 
     @cached_property
+    def is_marked(self) -> bool:
+        """Whether any cell is more than a plain number, as by having a unit."""
+        if not self.is_text:
+            return False
+        return self.is_dotted_clock or not self.parsed(_is_plain).all()
+
+    @cached_property
+    def is_dotted_clock(self) -> bool:
+        """Whether the cells are times of day that are written with points."""
+        text = self.text.head(10_000)
+        if not any(_DOTTED_START(cell) for cell in text.head(20).tolist()):
+            return False
+        return numbers.are_dotted_clocks(text[~has_no_number(text)])
+
+    @property
+    def bare(self) -> pd.Series:
+        """The cells as text, without any units, currencies and percent signs."""
+        return self.parsed(_bare) if self.is_marked else self.text
+
+    @cached_property
+    def has_serials(self) -> bool:
+        """Whether it has dates, and otherwise only a spreadsheet's serial numbers of days."""
+        text = self.text.head(10_000)
+        if not (is_serial := numbers.matches(text, numbers.SERIAL)).any():
+            return False
+        others = text[~is_serial & ~has_no_number(text)]
+        return bool(len(others) and numbers.matches(others, _DATE).all())
+
+    @cached_property
     def looks_numeric(self) -> bool:
         """Whether most of the cells that are filled hold numbers."""
         if not self.is_text or isinstance(self.cells.dtype, pd.CategoricalDtype):
@@ -71,18 +117,33 @@ class Column:
             return False  # This avoids compiling the long patterns.
         if mostly(text, "[A-Za-z]{2,3}[0-9]+"):  # Codes such as RM1 or rs7412 are not money.
             return False
-        text = numbers.bare(text)
+        if self.is_dotted_clock or self.has_serials:
+            return self.is_dotted_clock
+        text = numbers.bare(units.split(text)[0])
         plain = text[~numbers.is_bound(text)]  # Bounds count only among plain numbers.
         is_varied = len(plain) == len(text) or plain[~is_missing(plain)].nunique() > 1
         return is_varied and mostly(plain, rf"(?:{numbers.ANY})(?: ?[CD]R)?")
 
 
+def _is_plain(column: Column) -> np.ndarray:
+    return numbers.matches(column.text, f"{numbers.PLAIN}|NA|N/A|NaN|nan|null|NULL")
+
+
+def _bare(column: Column) -> pd.Series:
+    text = numbers.undotted(column.text) if column.is_dotted_clock else column.text
+    return numbers.bare(units.split(text)[0])
+
+
 def are_codes(column: Column) -> bool:
     """Tell whether a column has few values, and a word or range too common to be a typo."""
-    if not column.is_text or len(counts := column.text.value_counts()) > MAX_CODES:
+    if not column.is_text or column.text.head(1000).nunique() > MAX_CODES:
         return False
-    values = numbers.bare(counts.index.to_series())
-    is_code = numbers.matches(values, rf".*\pL.*|{_RANGE}") & ~is_missing(values)
+    if len(counts := column.text.value_counts()) > MAX_CODES:
+        return False
+    values = numbers.bare(units.split(counts.index.to_series())[0])
+    is_code = numbers.matches(values, rf".*\pL.*|{_RANGE}")
+    # Beside a few whole numbers X is a code of its own, as in 1, X, 2.
+    is_code &= ~has_no_number(values) | numbers.matches(values, "[Xx]")
     is_code &= ~numbers.matches(values, numbers.ANY) & ~numbers.is_bound(values)
     return bool((is_code & (counts >= max(3, len(column.text) / 50))).any())
 
@@ -126,11 +187,17 @@ def is_missing(text: pd.Series) -> pd.Series:
     return text.str.lower().isin(MISSING_WORDS)
 
 
+def has_no_number(text: pd.Series) -> np.ndarray:
+    """Mark the cells that stand for a missing number or date, such as ``NA``, ``--`` or ``X``."""
+    lower = pc.utf8_lower(pa.array(text.array, pa.large_string()))
+    return np.array(pc.is_in(lower, _NO_NUMBER), bool)
+
+
 def shown_decimal(columns: Iterable[Column]) -> str | None:
     """Return the decimal mark that these columns clearly use, unless they show none or both."""
     marks = set()
     for column in (column for column in columns if column.is_text and column.looks_numeric):
-        text = numbers.bare(column.text)
+        text = column.bare
         if numbers.matches(text, numbers.CERTAIN_COMMA).any():
             marks.add(",")
         elif not numbers.matches(text, rf"[^.]*|{numbers.GROUPED}|\.|{numbers.ANY_CLOCK}").all():
@@ -169,9 +236,9 @@ def _typed_numbers(column: Column, decimal: str | None, advice: str) -> np.ndarr
     typed = column.text
     if decimal != ",":
         with suppress(ValueError):  # Plain numbers need none of the steps below.
-            plain = typed.mask(is_missing(typed)).astype("float64[pyarrow]")
+            plain = typed.mask(has_no_number(typed)).astype("float64[pyarrow]")
             return plain.to_numpy(np.float64, na_value=np.nan)
-    text, missing = numbers.bare(typed), is_missing(typed).to_numpy(bool)
+    text, missing = numbers.bare(typed), has_no_number(typed)
     if (numbers.matches(text, numbers.ANY_CLOCK) | missing).all():
         return _seconds(text)
     steps = np.zeros(len(text))
@@ -212,19 +279,18 @@ def _typed_numbers(column: Column, decimal: str | None, advice: str) -> np.ndarr
 
 def _seconds(text: pd.Series) -> np.ndarray:
     if numbers.matches(text, ".*:.*:.*").any():
-        problem = "may be hours and minutes, or minutes and seconds. Write all three parts"
-        refuse(text, numbers.matches(text, "(?:2[5-9]|[3-5][0-9]):[0-9]+"), problem)
+        refuse(text, numbers.matches(text, "(?:2[5-9]|[3-5][0-9]):[0-9]+"), numbers.UNCLEAR_CLOCK)
     codes, distinct = pd.factorize(text)
     values = np.array(list(map(numbers.seconds, distinct)))[codes]
-    refuse(text, np.isnan(values) & ~is_missing(text), "is not a valid time")
+    refuse(text, np.isnan(values) & ~has_no_number(text), "is not a valid time")
     return values
 
 
 def _refuse_mixed_currencies(typed: pd.Series) -> None:
     """Refuse two currency signs, or two codes. A sign and a code may mean the same currency."""
-    units = numbers.currencies(typed)
-    for is_marked in (units.str.len() == 1, units.str.fullmatch("[A-Z]{3}|[€£₹]|.+\\$")):
-        if is_marked.any() and (others := is_marked & (units != units[is_marked].iloc[0])).any():
+    signs = numbers.currencies(typed)
+    for is_marked in (signs.str.len() == 1, signs.str.fullmatch("[A-Z]{3}|[€£₹]|.+\\$")):
+        if is_marked.any() and (others := is_marked & (signs != signs[is_marked].iloc[0])).any():
             first = typed[is_marked].iloc[0]
             refuse(typed, others, f"is not in the currency of {first!r}. Convert them to one")
 
@@ -233,6 +299,6 @@ def mostly(text: pd.Series, pattern: str) -> bool:
     """Tell whether most of the filled cells match a pattern."""
     matches, lead = re.compile(pattern).fullmatch, 0
     for cell, count in Counter(text.tolist()).items():
-        if cell.lower() not in MISSING_WORDS and not _SPREADSHEET_ERROR.fullmatch(cell):
+        if cell.lower() not in NO_NUMBER and not _SPREADSHEET_ERROR.fullmatch(cell):
             lead += count if matches(cell) else -count
     return lead > 0

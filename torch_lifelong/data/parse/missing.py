@@ -1,4 +1,4 @@
-"""Codes that stand for a missing value, such as -999."""
+"""The codes that a user declares to stand for a missing value."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,8 @@ import pandas as pd
 
 from torch_lifelong.data.parse.cells import Column, plain_name
 from torch_lifelong.errors import require
-from torch_lifelong.notices import warn
 
 Codes: TypeAlias = Sequence[Any] | Mapping[str, Any]
-_NINES = [10**digits - less for digits in range(2, 10) for less in (1, 2, 3)]
-_SIZES = [*_NINES, 77, 88, 666, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 999.25]
-USUAL = frozenset([*_SIZES, *(-size for size in _SIZES), -1, -7, -8, -9, -200, -32768, 65535])
 
 
 def plain_codes(codes: Any) -> Codes:
@@ -54,23 +50,6 @@ def blanked(column: Column, codes: set[str | float]) -> pd.Series:
     return cells.mask(cells.isin(coded)) if coded else cells
 
 
-def warn_of_codes(name: str, values: np.ndarray) -> None:
-    """Warn of common missing codes that lie far outside the rest of a column."""
-    extremes = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
-    if USUAL.isdisjoint(round(extreme, 2) for extreme in extremes):
-        return
-    distinct = np.unique(values[~np.isnan(values)])
-    is_code = np.isin(distinct.round(2), list(USUAL))
-    if len(rest := distinct[~is_code]) < 2:
-        return
-    low, high = rest[[0, -1]]
-    is_far = (distinct < low - 2 * (high - low)) | (distinct > high + 2 * (high - low))
-    is_far |= (distinct < 0) & (low >= 0) & ((distinct < -1) | (low > 0) | (len(rest) > 10))
-    if len(codes := distinct[is_code & is_far]):
-        shown = ",".join(f"{code:.10g}" for code in codes.round(2))
-        warn(
-            "possible_missing_code",
-            f"Column {name!r} has {shown} among values from {low:g} to {high:g}. If that stands "
-            f"for a missing value, set data.missing=[{shown}] (in Python, missing=).",
-            column=name,
-        )
+def declared_in_full(codes: Codes) -> tuple[str, ...]:
+    """Return the plain names of the columns with a list of their own, where none is guessed."""
+    return tuple(map(plain_name, codes)) if isinstance(codes, Mapping) else ()

@@ -26,6 +26,8 @@ _POWERS = {"[kK]": "e3", "[mM]n?": "e6", "[bB]n?": "e9"}
 _BOUND = r"(?:[<>]=?|[≤≥]|(?i:over|under|more than|less than|at least|up to) ) *"
 _OPEN = r" *(?:\+|(?i:(?:or|and) (?:more|over|above|older|up|less|fewer|under)))"
 HAS_DIGIT = r"(?s).*[0-9\x{ff10}-\x{ff19}].*"
+PLAIN = r"[+-]?[0-9.,]*(?:[0-9.][eE][+-]?[0-9]+)?"
+SERIAL = r"[1-7][0-9]{4}(?:\.[0-9]+)?"  # a spreadsheet's number for a day from 1927 to 2119
 GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+"
 CERTAIN_COMMA = (
     r"[+-]?(?:[0-9.' ]*[0-9],(?:\d{1,2}|\d{4,})|(?:0|\d{4,}|[0-9.' ]*[.' ]\d{3}),[0-9]+)"
@@ -36,8 +38,12 @@ CLOCK = (
     rf"(?::({_SIXTY}(?:\.[0-9]+)?))?"
 )
 _HALF_DAY = r"(0?[1-9]|1[0-2])(?:[:.]([0-5][0-9](?::[0-9.]+)?))? ?(?i:([ap])\.?m\.?)"
-TIME_OF_DAY = rf"[012]?[0-9][:h]{_SIXTY}|{_HALF_DAY}"
-ANY_CLOCK = f"{CLOCK}|{_HALF_DAY}"
+SHORT_CLOCK = rf"[0-9]{{1,9}}:{_SIXTY}"
+TWO_PARTS = rf"[0-9]{{1,9}}[:h]{_SIXTY}|{_HALF_DAY}"
+LAP = rf"([0-9]{{1,9}}):({_SIXTY}[.,][0-9]+)"  # Only seconds have a fraction.
+ANY_CLOCK = f"{CLOCK}|{_HALF_DAY}|{LAP}"
+UNCLEAR_CLOCK = "may be hours and minutes, or minutes and seconds. Write all three parts"
+_DOTTED = rf"([01]?[0-9]|2[0-4])\.({_SIXTY})"
 
 
 def grammar(decimal: str) -> str:
@@ -99,6 +105,34 @@ def currencies(text: pd.Series) -> pd.Series:
     return units.str.upper().str.strip(" .").replace(_CURRENCY_ALIASES)
 
 
+def is_currency(text: str) -> bool:
+    """Tell whether some text names a currency."""
+    return bool(matches(pd.Series([text], dtype="string"), _CURRENCY)[0])
+
+
+def are_dotted_clocks(text: pd.Series) -> bool:
+    """Tell whether filled cells are times such as ``18.00.00`` or ``08.30``.
+
+    With three parts, many must be impossible as dates. With two, some need a leading zero.
+    """
+    if not len(text) or not re.fullmatch(rf"{_DOTTED}(?:\.{_SIXTY})?", text.iloc[0]):
+        return False
+    if matches(text, _DOTTED).all():
+        return bool(text.nunique() >= 5 and matches(text, "0[0-9].*").any())
+    if not matches(text, rf"{_DOTTED}\.{_SIXTY}").all():
+        return False
+    parts = text.drop_duplicates().str.split(".", expand=True).to_numpy(int).T
+    is_day, is_month = (parts >= 1) & (parts <= 31), (parts >= 1) & (parts <= 12)
+    as_dates = (is_day[0] & is_month[1], is_month[0] & is_day[1], is_month[1] & is_day[2])
+    return all(is_date.mean() < 0.75 for is_date in as_dates)
+
+
+def undotted(text: pd.Series, *, two_parts: bool = True) -> pd.Series:
+    """Write times such as ``18.00.00``, and optionally ``18.00``, with colons."""
+    text = _replaced(text, (rf"^{_DOTTED}\.({_SIXTY})$", r"\1:\2:\3"))
+    return _replaced(text, (f"^{_DOTTED}$", r"\1:\2")) if two_parts else text
+
+
 def is_bound(text: pd.Series) -> np.ndarray:
     """Mark open-ended numbers such as ``3+`` and ``<5``, among cells that ``bare`` returned."""
     return matches(text, _IS_BOUND)
@@ -124,7 +158,9 @@ def in_24_hours(clock: str) -> str:
 
 
 def seconds(clock: str) -> float:
-    """Read a duration or a time of day as seconds. Two parts mean hours and minutes."""
+    """Read a duration or a time of day as seconds. Two whole parts mean hours and minutes."""
+    if lap := re.fullmatch(LAP, clock):
+        return 60 * int(lap[1]) + float(lap[2].replace(",", "."))
     match = re.fullmatch(CLOCK, in_24_hours(clock))
     if not match:
         return np.nan

@@ -139,6 +139,8 @@ def _number(feature: Feature, cell: Any) -> float:
     """Return a plain number or date as ``Feature.parse`` would give it."""
     is_exposure = feature.type == "exposure"
     if feature.type == "date":
+        if feature.codes or feature.zone not in (None, "", "UTC"):
+            raise _Unusual
         if isinstance(cell, str) and _ISO.fullmatch(cell):
             with suppress(ValueError):
                 cell = date.fromisoformat(cell)
@@ -146,9 +148,9 @@ def _number(feature: Feature, cell: Any) -> float:
             return (cell - _EPOCH.date()).days
         if type(cell) in (datetime, pd.Timestamp) and cell.tzinfo is None:
             return (cell - _EPOCH).total_seconds() / 86_400
-    elif feature.is_clock and cell is not None:
-        raise _Unusual
     elif isinstance(cell, int | float) and (0 if is_exposure else -LARGEST) < cell < LARGEST:
+        if not feature.takes_as_written(cell):
+            raise _Unusual
         return cell
     if (cell is None or (isinstance(cell, float) and math.isnan(cell))) and not is_exposure:
         return math.nan
