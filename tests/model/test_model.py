@@ -68,7 +68,7 @@ def test_cut_foreign_and_newer_files_are_refused(shops, tmp_path):
     whole = file.read_bytes()
     for contents in (whole[: len(whole) // 2], b"", b"shop,sold"):
         file.write_bytes(contents)
-        with pytest.raises(InputError, match="damaged"):
+        with pytest.raises(InputError, match="cut short" if contents[9:] else "not written by"):
             load(tmp_path)
     for contents, message in ([1, 2], "not a torch_lifelong model"), ({"format": 99}, "Upgrade"):
         torch.save(contents, file)

@@ -503,10 +503,10 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
 
     Args:
         path: The folder that holds ``model.pt``, or the file.
-        trust: Allow the file to name classes of your own, which are then imported.
+        trust: Allow the file to run code of your own, and to take far more memory than its size.
     """
     file = storage.model_file(path)
-    contents, snapshot, version, _ = storage.read(file)
+    contents, snapshot, version, _ = storage.read(file, trust=trust)
     with serialization.rebuilt(contents, file, trust) as saved:
         model = Model(
             saved["learner"],

@@ -3,11 +3,12 @@
 import glob
 import os
 import pickle
+import struct
 import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -96,23 +97,41 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def read_tensors(path: Path) -> Any:
-    """Read a file of tensors and plain values onto the CPU."""
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch writes checksums, but does not check them
-            if archive.testzip():
-                raise zipfile.BadZipFile
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        pickle.UnpicklingError,
-        zipfile.BadZipFile,
-        zlib.error,
-        RuntimeError,
-        OSError,
-        EOFError,
-        ValueError,
-        LookupError,
-    ) as error:
-        raise InputError(
-            f"{str(path)!r} is damaged, or was not written by torch_lifelong."
-        ) from error
+def read_tensors(path: Path, check: Callable[[zipfile.ZipFile, int], None] | None = None) -> Any:
+    """Read a file of tensors and plain values onto the CPU.
+
+    ``check`` first gets the file's archive and its size, and may refuse it.
+    """
+    foreign = f"{str(path)!r} was not written by torch_lifelong"
+    with path.open("rb") as file:  # It is opened once, as a writer may replace it at any time.
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if check:
+                    check(archive, os.fstat(file.fileno()).st_size)
+                if archive.testzip():  # Torch writes checksums, but does not check them.
+                    raise zipfile.BadZipFile("Bad CRC")
+            file.seek(0)
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, zlib.error) as error:
+            if "CRC" in str(error):
+                raise InputError(f"{str(path)!r} is damaged: a checksum does not match.") from error
+            if file.seek(0) == 0 and file.read(2) == b"PK":
+                raise InputError(f"{str(path)!r} is cut short or damaged: {error}.") from error
+            raise InputError(f"{foreign}: it is not a zip archive, as torch writes.") from error
+        except (
+            pickle.UnpicklingError,
+            struct.error,
+            RuntimeError,
+            OSError,
+            EOFError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+        ) as error:
+            raise InputError(
+                f"{foreign}: it cannot be read as tensors and plain values."
+            ) from error

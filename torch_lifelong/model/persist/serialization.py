@@ -1,12 +1,10 @@
 """The contents of ``model.pt``: each module is saved as its constructor's arguments and state."""
 
 import inspect
-import io
-import pickle
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager, nullcontext, suppress
+from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,10 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torch_lifelong.core.learner import Learner
 from torch_lifelong.errors import InputError
-from torch_lifelong.extractors import Network
+from torch_lifelong.extractors import (
+    Concatenated,
+    Extractor,
+    HuggingFace,
+    Network,
+    Timm,
+    TorchVision,
+)
 from torch_lifelong.heads import Head
+from torch_lifelong.model.persist import networks, untrusted
 from torch_lifelong.model.persist.migrations import FORMAT, migrated
+from torch_lifelong.model.persist.pickling import is_importable, pickled, unpickled
 
 # A class that one of these packages exports is saved under the package's name, so that it can move.
 PACKAGES = (
@@ -30,25 +38,35 @@ PACKAGES = (
     "torch.nn",
 )
 
+_STATES = {"learner": "state", "extractor": "extractor_state"}  # The key of each module's state.
+
 
 def contents(learner: nn.Module, extractor: nn.Module | None, **plain: Any) -> dict[str, Any]:
     """Return what ``model.pt`` holds: the modules' configs and states, and the plain values."""
-    return {
-        "format": FORMAT,
-        **plain,
-        "learner": get_config(learner),
-        "state": _cpu_state(learner),
-        "extractor": get_config(extractor),
-        "extractor_state": extractor and _cpu_state(extractor),
-    }
+    saved = {"format": FORMAT, **plain, "extractor": None, "extractor_state": None, "weights": {}}
+    for key, module in {"learner": learner, "extractor": extractor}.items():
+        if module is None:
+            continue
+        in_pickles: list[Any] = []
+        saved[key] = get_config(module, in_pickles)
+        # A pickle has its module's weights, so the state leaves them out.
+        ids, modules = set(map(id, in_pickles)), module.named_modules(remove_duplicate=False)
+        paths = [path for path, part in modules if id(part) in ids]
+        prefixes = tuple(path and f"{path}." for path in paths)
+        saved[_STATES[key]] = {
+            name: value.cpu() if isinstance(value, Tensor) else get_config(value)
+            for name, value in module.state_dict().items()
+            if not name.startswith(prefixes)
+        }
+        saved["weights"][key] = networks.weight_roles(module) | {"pickled": paths}
+    return saved
 
 
 @contextmanager
 def rebuilt(saved: Any, file: Path, trust: bool) -> Iterator[dict[str, Any]]:
-    """Yield a file's contents with the modules rebuilt. A missing part is reported as damage."""
-    damaged = f"{str(file)!r} is damaged, or is not a torch_lifelong model."
+    """Yield a file's contents with the modules rebuilt, and explain any failure in the block."""
     if not isinstance(saved, dict) or not isinstance(saved.get("format"), int):
-        raise InputError(damaged)
+        raise InputError(f"{str(file)!r} is not a torch_lifelong model.")
     if saved["format"] > FORMAT:
         raise InputError(
             f"{str(file)!r} has format {saved['format']}, and this version reads up to "
@@ -56,44 +74,122 @@ def rebuilt(saved: Any, file: Path, trust: bool) -> Iterator[dict[str, Any]]:
         )
     try:
         saved = migrated(saved)
-        for key, state in (("learner", "state"), ("extractor", "extractor_state")):
-            saved[key] = from_config(saved[key], trust=trust)
+        n_tensors = sum(len(saved[state] or ()) for state in _STATES.values())
+        with nullcontext() if trust else untrusted.Budget(file.stat().st_size, n_tensors):
+            saved |= {key: from_config(saved[key], trust=trust) for key in _STATES}
+        if not isinstance(saved["learner"], Learner):
+            raise InputError(f"{str(file)!r} is not a torch_lifelong model: it holds no learner.")
+        for key, state in _STATES.items():
             if saved[key] is not None:
-                saved[key].load_state_dict(saved[state], assign=True)
+                _load_state(saved[key], saved[state], saved.get("weights", {}).get(key, {}), trust)
         yield saved
-    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
-        raise InputError(damaged) from error
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:500]
+        if isinstance(error, KeyError):
+            cause = f"it has no entry {cause}"
+        raise InputError(
+            f"The model in {str(file)!r} cannot be rebuilt: {cause.rstrip('.')}. If it has classes "
+            "of your own, they must be as they were when it was saved."
+        ) from error
 
 
-def get_config(value: Any) -> Any:
-    """Describe an object in plain values. It must keep its constructor's arguments by name."""
+def _load_state(
+    module: nn.Module, saved: dict[str, Any], roles: dict[str, Any], trust: bool
+) -> None:
+    state = {key: from_config(value, trust=trust) for key, value in saved.items()}
+    if "" not in (paths := roles.get("pickled", [])):
+        # Pickled parts have their weights already, so empty modules stand in for them meanwhile.
+        parts = {path: module.get_submodule(path) for path in paths}
+        for path in parts:
+            module.set_submodule(path, nn.Module())
+        module.load_state_dict(state, assign=True)
+        for path, part in parts.items():
+            module.set_submodule(path, part)
+    networks.restore_roles(module, roles)
+
+
+def get_config(value: Any, in_pickles: list[Any] | None = None) -> Any:
+    """Describe an object in plain values, or refuse one that could not be loaded again.
+
+    A learner, and any other subclass of one of ours, must keep its constructor's arguments by name.
+    A network that its arguments do not describe is pickled, and is appended to ``in_pickles``.
+    """
+    in_pickles = [] if in_pickles is None else in_pickles
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Enum) and isinstance(value, str | int | float):
+        return value.value
     if value is None or isinstance(value, str | int | float | Tensor):
         return value
     if isinstance(value, tuple):
-        return tuple(get_config(item) for item in value)
+        return tuple(get_config(item, in_pickles) for item in value)
     if isinstance(value, list | nn.ModuleList):
-        return [get_config(item) for item in value]
+        return [get_config(item, in_pickles) for item in value]
     if isinstance(value, dict | nn.ModuleDict):
-        return {"items": {key: get_config(item) for key, item in value.items()}}
-    if inspect.isroutine(value) or isinstance(value, type):
-        if "<" in (name := value.__qualname__):  # a lambda, or a definition inside a function
-            raise InputError(f"To be saved, {name} must be defined at the top level of a module.")
+        return {"items": {key: get_config(item, in_pickles) for key, item in value.items()}}
+    if (inspect.isroutine(value) or isinstance(value, type)) and is_importable(value):
         return {"module": value.__module__, "class": value.__name__}
-    if (kind := type(value)) is partial:
-        raise InputError("A partial cannot be saved. Use a function at the top level of a module.")
-    if kind is nn.Sequential:
-        return {"layers": get_config(dict(value._modules))}
-    if kind is Network:
-        wrapped = {"module": _network_config(value.module), "size": value.size}
-        return {"module": "torch_lifelong.extractors", "class": "Network", "arguments": wrapped}
+    is_ours = any(kind.__module__.startswith("torch_lifelong.") for kind in type(value).__mro__)
+    if is_ours and not isinstance(value, Extractor):
+        return _by_arguments(value, in_pickles)
+    if type(value) in (Network, Concatenated) and not any(networks.hook_counts(value)):
+        return _by_arguments(value, in_pickles)
+    if isinstance(value, nn.Module) and (config := _network_config(value, in_pickles)):
+        return config
+    in_pickles.append(value)
+    return pickled(value)
+
+
+def _network_config(network: nn.Module, in_pickles: list[Any]) -> dict[str, Any] | None:
+    """Describe an extractor, or a network of torch's layers, if it can be rebuilt as it is."""
+    # A constructor may fail in any way on the arguments that are read back from its attributes.
+    with suppress(Exception), torch.random.fork_rng(devices=[]):
+        parts: list[Any] = []
+        is_extractor = isinstance(network, Extractor)
+        config = _by_arguments(network, parts) if is_extractor else _layers_config(network)
+        if type(network) in (HuggingFace, Timm, TorchVision):
+            is_alike = _is_as_pretrained(network, config)
+        else:
+            twin = from_config(config, trust=True)
+            twin.load_state_dict(network.state_dict(), assign=True)
+            is_alike = networks.has_same_layers(network, twin)
+        if is_alike:
+            in_pickles += parts
+            return config
+    return None
+
+
+def _is_as_pretrained(extractor: nn.Module, config: dict[str, Any]) -> bool:
+    """Compare a pretrained model with a rebuilt one, which is given no memory if it allows that."""
+    try:
+        with torch.device("meta"):
+            twin = from_config(config, trust=True)
+    except (RuntimeError, NotImplementedError):
+        twin = from_config(config, trust=True)
+    return networks.has_same_weights(extractor, twin)
+
+
+def _layers_config(layer: Any) -> dict[str, Any]:
+    if type(layer) is nn.Sequential:
+        parts = layer._modules.items()
+        return {"layers": {"items": {name: _layers_config(part) for name, part in parts}}}
+    if getattr(nn, type(layer).__name__, None) is not type(layer):
+        raise InputError(f"{type(layer).__name__} is not one of torch's layers.")
+    return _by_arguments(layer, [])
+
+
+def _by_arguments(value: Any, in_pickles: list[Any]) -> dict[str, Any]:
+    kind = type(value)
     exporters = (p for p in PACKAGES if getattr(import_module(p), kind.__name__, None) is kind)
-    module = next(exporters, kind.__module__)
-    return {"module": module, "class": kind.__name__, "arguments": _arguments(value)}
+    config = {"module": next(exporters, kind.__module__), "class": kind.__name__}
+    return (config if is_importable(kind) else pickled(kind)) | {
+        "arguments": _arguments(value, in_pickles)
+    }
 
 
-def _arguments(value: Any) -> dict[str, Any]:
+def _arguments(value: Any, in_pickles: list[Any]) -> dict[str, Any]:
     """Read an object's constructor arguments back from its attributes."""
     kind, arguments = type(value), {}
     is_torch = kind.__module__.startswith("torch.nn.")
@@ -104,7 +200,7 @@ def _arguments(value: Any) -> dict[str, Any]:
         if is_torch and name == "bias" and not isinstance(getattr(value, name, True), bool):
             arguments[name] = value.bias is not None
         elif hasattr(value, name):
-            arguments[name] = get_config(getattr(value, name))
+            arguments[name] = get_config(getattr(value, name), in_pickles)
         elif not is_torch or parameter.default is parameter.empty:
             raise InputError(f"To be saved, {kind.__name__} must keep {name!r} as self.{name}.")
     return arguments
@@ -124,13 +220,10 @@ def from_config(config: Any, *, trust: bool) -> Any:
     if not trust and ("pickle" in config or not _is_safe(module, name)):
         raise InputError(
             f"This model needs the class {module}.{name}, and loading it runs that code. "
-            "If you trust the file, pass trust=true (in Python, trust=True)."
+            + untrusted.TRUST
         )
     try:
-        if "pickle" in config:
-            packed = io.BytesIO(config["pickle"].numpy().tobytes())
-            return torch.load(packed, map_location="cpu", weights_only=False)
-        kind = getattr(import_module(module), name)
+        kind = unpickled(config) if "pickle" in config else getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:
         raise InputError(
             f"This model needs the class {module}.{name}: {error}. If its module is in the working "
@@ -139,27 +232,9 @@ def from_config(config: Any, *, trust: bool) -> Any:
     if "arguments" not in config:
         return kind
     arguments = {key: from_config(item, trust=trust) for key, item in config["arguments"].items()}
+    if not trust:
+        untrusted.check_settings(name, arguments)
     return kind(**arguments)
-
-
-def _cpu_state(module: nn.Module) -> dict[str, Tensor]:
-    return {key: value.cpu() for key, value in module.state_dict().items()}
-
-
-def _network_config(module: nn.Module) -> Any:
-    """Describe a user's network if it has only torch's layers and rebuilds alike, or pickle it."""
-    if all(type(layer).__module__.startswith("torch.nn.") for layer in module.modules()):
-        with suppress(InputError, TypeError, ValueError), torch.random.fork_rng(devices=[]):
-            described = get_config(module)
-            if repr(from_config(described, trust=False)) == repr(module):
-                return described
-    kind, packed = type(module), io.BytesIO()
-    try:
-        torch.save(module, packed)
-    except (pickle.PicklingError, AttributeError, TypeError, RuntimeError) as error:
-        raise InputError(f"To be saved, {kind.__name__} must allow pickling: {error}") from error
-    contents = torch.frombuffer(bytearray(packed.getbuffer()), dtype=torch.uint8)
-    return {"module": kind.__module__, "class": kind.__name__, "pickle": contents}
 
 
 def _is_safe(module: str, name: str) -> bool:

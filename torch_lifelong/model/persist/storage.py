@@ -17,6 +17,7 @@ import torch
 
 from torch_lifelong.core.state.task_map import TaskMap
 from torch_lifelong.errors import InputError
+from torch_lifelong.model.persist.untrusted import check_archive
 from torch_lifelong.utils import store
 from torch_lifelong.utils.files import read_tensors, replacing, sole_writer
 from torch_lifelong.utils.permissions import Permissions
@@ -51,7 +52,10 @@ def refuse_other_file(file: Path) -> None:
     """Refuse to save over a file that is not a model, and that is not named as one."""
     if file.suffix != ".pt" and file.is_file():
         with suppress(InputError):
-            if isinstance(contents := read_tensors(file), dict) and "learner" in contents:
+            if (
+                isinstance(contents := read_tensors(file, check_archive), dict)
+                and "learner" in contents
+            ):
                 return
         raise InputError(
             f"{str(file)!r} is not a model, and saving would erase it. Name a folder, or a file "
@@ -59,13 +63,14 @@ def refuse_other_file(file: Path) -> None:
         )
 
 
-def read(file: Path) -> SavedModel:
+def read(file: Path, *, trust: bool) -> SavedModel:
     """Read the shared state, and open the store that it names, if any."""
+    check = None if trust else check_archive
     if not file.is_file():
         raise InputError(f"There is no model at {str(file)!r}.")
     for attempt in range(READ_ATTEMPTS):
         before = _version(file)  # read first, so that a save during the next lines is noticed
-        contents = read_tensors(file)
+        contents = read_tensors(file, check)
         if (reference := _store_of(contents)) is None:
             return SavedModel(contents, None, before, file)
         name, generation = reference
@@ -74,7 +79,7 @@ def read(file: Path) -> SavedModel:
             snapshot = Snapshot(path)
             if snapshot.generation == generation:
                 return SavedModel(contents, snapshot, before, file)
-            version, contents = _version(_pending(file)), read_tensors(_pending(file))
+            version, contents = _version(_pending(file)), read_tensors(_pending(file), check)
             if _store_of(contents) == (name, snapshot.generation):
                 return SavedModel(contents, snapshot, version, _pending(file))
         except (InputError, FileNotFoundError):
@@ -195,7 +200,7 @@ def _recover(file: Path) -> None:
     """Complete or discard the save of a writer that was killed."""
     if _pending(file).exists():
         with suppress(InputError):
-            read(file).file.replace(file)
+            read(file, trust=True).file.replace(file)
         _pending(file).unlink(missing_ok=True)
     for leftover in file.parent.glob(f".{glob.escape(_pending(file).name)}.*.partial"):
         leftover.unlink()
@@ -223,9 +228,12 @@ def _nbytes(task_maps: TaskMaps) -> int:
     return sum(task_map.nbytes for task_map in task_maps.values())
 
 
-def _store_of(contents: Any) -> Any:
+def _store_of(contents: Any) -> tuple[str, str] | None:
     """Return the file name and generation of the store that a model file refers to, if any."""
-    return contents.get("store") if isinstance(contents, dict) else None
+    match contents:
+        case {"store": (str(name), str(generation))}:
+            return name, generation
+    return None
 
 
 def stores(file: Path, ending: str = "") -> list[Path]:
