@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +22,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from torch_lifelong.errors import InputError, InputWarning
 from torch_lifelong.runs.cluster import executor, launched_job
 from torch_lifelong.utils.endings import is_parquet
+from torch_lifelong.utils.stopping import unwinding_on_signals
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # The configs are inside the package in a wheel, and at the top of the repository in a checkout.
@@ -64,7 +65,10 @@ def launch(command: str) -> None:
             os.environ.pop("CUDA_VISIBLE_DEVICES", None)
             if visible_gpus is not None:
                 os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus
-        return _run_reporting_errors(command, config)
+        # A run's ranks may be waiting for each other, so they leave signals to the checkpoints.
+        is_run = command in STREAM_COMMANDS and OmegaConf.select(config, "engine.name") != "dask"
+        with nullcontext() if is_run else unwinding_on_signals():
+            return _run_reporting_errors(command, config)
 
     with ExitStack() as stack:
         if ranks and ranks.rank and len(sys.argv) > 1:

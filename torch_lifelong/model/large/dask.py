@@ -15,7 +15,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.distributed import Client, futures_of, get_client
+from dask.distributed import Client, WorkerPlugin, futures_of, get_client
 
 from torch_lifelong.core.remote import learn_received, solve_remotely
 from torch_lifelong.core.solution import Solutions
@@ -36,6 +36,7 @@ from torch_lifelong.model.persist import storage
 from torch_lifelong.model.pipeline import Pipeline, ReadOptions
 from torch_lifelong.notices import Notice, collecting_notices, merging_notices
 from torch_lifelong.utils.progress import progress_bar
+from torch_lifelong.utils.stopping import Janitor
 
 # Columns added for a shuffle: a hash of the row's task, its place in the table, and its index.
 _TASK, _ORDER, _INDEX = "\0task", "\0order", "\0index"
@@ -50,6 +51,18 @@ class _Reduced(NamedTuple):
     seen: SeenRows
     statistics: Statistics
     notices: list[Notice]
+
+
+class _Cleaning(WorkerPlugin):  # type: ignore[misc]
+    """Deletes a killed worker's folder, in which Dask keeps the rows that it shuffles or spills."""
+
+    name, idempotent = "torch-lifelong-cleaning", True
+
+    def setup(self, worker: Any) -> None:
+        self._janitor = Janitor(worker.local_directory)
+
+    def teardown(self, worker: Any) -> None:
+        self._janitor.dismiss()  # A worker that closes in order deletes the folder itself.
 
 
 def open_source(pipeline: Pipeline, frame: dd.DataFrame) -> source.TableSource:
@@ -69,6 +82,7 @@ class OnCluster(source.TableSource):
     """A table whose partitions lie with the workers of a cluster."""
 
     def __init__(self, pipeline: Pipeline, frame: dd.DataFrame, client: Client) -> None:
+        client.register_plugin(_Cleaning())
         self._client, self._frame = client, frame.optimize()
         self._select: Callable[..., pd.DataFrame] | None = None
         n_cells = SAMPLE_CELLS // self._frame.npartitions
@@ -159,6 +173,7 @@ def predict_chunks(
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Yield each partition with its predictions, from the current cluster."""
     client = get_client()
+    client.register_plugin(_Cleaning())
     sent = dask.delayed(_for_prediction(pipeline, frame), traverse=False, pure=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
