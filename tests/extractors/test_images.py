@@ -5,7 +5,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from torch_lifelong import Model
-from torch_lifelong.core.inputs import open_image
+from torch_lifelong.core.images import open_image
 from torch_lifelong.data.episodes import class_splits, episodes
 from torch_lifelong.data.sources import from_dataset, read_folder
 from torch_lifelong.errors import InputError, InputWarning

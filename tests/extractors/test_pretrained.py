@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 from PIL import Image
 
-from torch_lifelong.core.inputs import open_image
+from torch_lifelong.core.images import open_image
 from torch_lifelong.extractors import HuggingFace
 from torch_lifelong.extractors.huggingface import RECIPE
 from torch_lifelong.extractors.identity import design_hash

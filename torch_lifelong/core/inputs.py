@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
+from torch_lifelong.core.images import PixelRange, has_image_ending, open_image, with_range
 from torch_lifelong.errors import InputError
-
-IMAGE_ENDINGS = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 class Example(NamedTuple):
@@ -22,20 +21,28 @@ class Example(NamedTuple):
 
 
 class Inputs:
-    """A task's raw inputs: paths of images, Pillow images, texts, arrays or tensors."""
+    """A task's raw inputs: paths of images, Pillow images, texts, arrays or tensors.
 
-    def __init__(self, items: Iterable[Any]) -> None:
+    Args:
+        items: The inputs.
+        pixel_range: The values that become black and white in images of 16 bits or floats.
+    """
+
+    def __init__(self, items: Iterable[Any], pixel_range: PixelRange | None = None) -> None:
         self._items = np.fromiter(items, dtype=object)
+        self.pixel_range = pixel_range
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, rows: Any) -> "Inputs":
-        return Inputs(self._items[rows.cpu().numpy() if isinstance(rows, Tensor) else rows])
+        items = self._items[rows.cpu().numpy() if isinstance(rows, Tensor) else rows]
+        return Inputs(items, self.pixel_range)
 
     def __iter__(self) -> Iterator[Any]:
         for item in self._items:
-            yield item.dataset[item.position][0] if isinstance(item, Example) else item
+            item = item.dataset[item.position][0] if isinstance(item, Example) else item
+            yield item if self.pixel_range is None else with_range(item, self.pixel_range)
 
     @property
     def is_fixed(self) -> bool:
@@ -43,8 +50,9 @@ class Inputs:
         return not isinstance(self._items[0], Example | str)
 
     def digests(self) -> list[bytes]:
-        """Hash each input's content."""
-        return [hashlib.sha256(_content(item)).digest()[:16] for item in self]
+        """Hash each input's content, and any range of pixels."""
+        scale = repr(self.pixel_range).encode() if self.pixel_range else b""
+        return [hashlib.sha256(scale + _content(item)).digest()[:16] for item in self]
 
 
 def is_raw(x: Any) -> bool:
@@ -68,59 +76,7 @@ def as_inputs(x: Any) -> Inputs:
 
 def names_an_image(item: object) -> bool:
     """Tell whether this is the name of an image file."""
-    return isinstance(item, str | Path) and str(item).lower().endswith(IMAGE_ENDINGS)
-
-
-def open_image(item: Any) -> Image.Image:
-    """Return an upright RGB image, with anything transparent laid on white."""
-    if isinstance(item, str):
-        raise InputError(f"This extractor takes images, but {item[:60]!r} names no image file.")
-    if isinstance(item, Path):
-        try:
-            with Image.open(item) as file:
-                return _upright(file)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise InputError(f"Cannot read the image {str(item)!r}: {error}") from error
-    return _upright(item if isinstance(item, Image.Image) else _from_array(np.asarray(item)))
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # which a plain conversion would clip
-        image = Image.fromarray(
-            _to_bytes(np.asarray(image), is_16_bits=image.mode not in ("I", "F"))
-        )
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _to_bytes(values: np.ndarray, *, is_16_bits: bool) -> np.ndarray:
-    """Scale grey values. Floats and 32 bits state no range: take a usual one, or else their own."""
-    if is_16_bits:
-        return (values >> 8).astype(np.uint8)
-    finite = values[np.isfinite(values)].astype(float)
-    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
-    tops = (1, 255, 2**16 - 1) if values.dtype.kind == "f" else (255, 2**16 - 1)
-    if low >= 0 and high <= tops[-1]:
-        low, high = 0, next(top for top in tops if high <= top)
-    scaled = (np.nan_to_num(values.astype(float), nan=low).clip(low, high) - low) / (
-        high - low or 1
-    )
-    return (scaled * 255).round().astype(np.uint8)
-
-
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and array.shape[0] in (1, 3, 4):
-        array = array.transpose(1, 2, 0)
-    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(f"This extractor takes images, not arrays of shape {array.shape}.")
-    top = 1 if array.dtype.kind in "fb" else 255
-    if array.dtype != np.uint8 and not (array.min() >= 0 and array.max() <= top):
-        raise InputError(f"The pixels of an image of {array.dtype} must lie from 0 to {top}.")
-    pixels = array if array.dtype == np.uint8 else (array * (255 / top)).round().astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    return isinstance(item, str | Path) and has_image_ending(str(item))
 
 
 def _content(item: Any) -> bytes:

@@ -1,64 +1,19 @@
 """Sources with no column names, as tables of ``x``, ``y`` and ``task``."""
 
-from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch.utils.data import IterableDataset
 
-from torch_lifelong.core.inputs import IMAGE_ENDINGS, Example, Inputs, is_raw, names_an_image
+from torch_lifelong.core.inputs import Example, Inputs, is_raw
+from torch_lifelong.data.folders import read_folder
 from torch_lifelong.data.table import source_of, with_source
-from torch_lifelong.errors import InputError, listing
+from torch_lifelong.errors import InputError
 from torch_lifelong.notices import warn
 
-# What operating systems leave in folders, besides names that start with a dot.
-LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
-
-
-def read_folder(path: str | Path, *, labelled: bool = True) -> pd.DataFrame:
-    """List ``task/class/image`` files as the columns ``task``, ``y`` and ``x``. No image is read.
-
-    Args:
-        path: The top folder. With ``class/image`` below it, there is no ``task`` column.
-        labelled: If false, the first level is the task, and deeper levels are ignored.
-    """
-    root = Path(str(path)).expanduser()
-    if not root.is_dir():
-        raise InputError(f"There is no folder {str(root)!r}.")
-    files = [file.relative_to(root) for file in _files(root, ())]
-    images = [file for file in files if names_an_image(file)]
-    if not images:
-        raise InputError(f"{str(root)!r} holds no file that ends in {', '.join(IMAGE_ENDINGS)}.")
-    if others := [str(file) for file in files if not names_an_image(file)]:
-        warn(
-            "not_images",
-            f"Files that are not images are left out ({len(others)}): {listing(others, 4)}.",
-        )
-    columns = {"task": ["".join(file.parts[:-1][:1]) for file in images]}
-    if labelled:
-        depth = Counter(len(file.parts) for file in images).most_common(1)[0][0]
-        if strays := [f for f in images if len(f.parts) != depth or depth not in (2, 3)]:
-            raise InputError(
-                f"{str(root / strays[0])!r} is out of place: every image must be at "
-                f"task/class/image below {str(root)!r}, or every one at class/image."
-            )
-        columns = (columns if depth == 3 else {}) | {"y": [file.parent.name for file in images]}
-    table = pd.DataFrame(columns | {"x": [file.as_posix() for file in images]})
-    return with_source(table, input="x", folder=str(root), own_labels=True)
-
-
-def _files(folder: Path, above: tuple[Path, ...]) -> list[Path]:
-    """List files recursively in order of name. Links are followed, unless they form a loop."""
-    if folder.resolve() in above:
-        return []
-    files = []
-    for entry in sorted(folder.iterdir()):
-        if not entry.name.startswith(".") and entry.name.lower() not in LITTER:
-            files += _files(entry, (*above, folder.resolve())) if entry.is_dir() else [entry]
-    return files
+__all__ = ["from_arrays", "from_dataset", "packed", "read_folder", "unpacked"]
 
 
 def from_dataset(dataset: Any) -> pd.DataFrame:

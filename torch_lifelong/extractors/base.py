@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from torch_lifelong.core.inputs import open_image
+from torch_lifelong.core.images import open_image
 from torch_lifelong.errors import InputError, listing, require, require_count
 
 PRECISIONS = {"32": None, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}

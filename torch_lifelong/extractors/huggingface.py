@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.inputs import open_image
+from torch_lifelong.core.images import open_image
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.extractors import sentences
 from torch_lifelong.extractors.base import Extractor, floats, optional

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torch_lifelong.core.inputs import open_image
+from torch_lifelong.core.images import open_image
 from torch_lifelong.errors import InputError, listing, require
 from torch_lifelong.extractors.base import Extractor, optional
 

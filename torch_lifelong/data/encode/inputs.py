@@ -1,6 +1,6 @@
 """How a column of raw inputs is read: as images, texts or arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from torch_lifelong.core.images import PixelRange
 from torch_lifelong.core.inputs import Inputs, names_an_image
+from torch_lifelong.data.encode import pixels
 from torch_lifelong.data.parse.cells import Column, row_name
 from torch_lifelong.data.table import Source, Table
 from torch_lifelong.errors import InputError
@@ -16,12 +18,20 @@ from torch_lifelong.errors import InputError
 
 @dataclass(frozen=True)
 class InputColumn:
-    """A column of raw inputs. ``shape`` and ``dtype`` are those of an array."""
+    """A column of raw inputs.
+
+    Attributes:
+        shape: That of an array.
+        dtype: That of an array.
+        pixel_range: The values that become black and white in images of 16 bits or floats, if the
+            first table had such images.
+    """
 
     name: str
     type: Literal["image", "text", "array"]
     shape: tuple[int, ...] = ()
     dtype: str = ""
+    pixel_range: PixelRange | None = None
 
     @classmethod
     def fit(cls, column: Column) -> "InputColumn":
@@ -34,16 +44,28 @@ class InputColumn:
         text = column.text
         return cls(name, "image" if text[text != ""].map(names_an_image).mean() > 0.5 else "text")
 
+    def scaled(self, table: Table) -> "InputColumn":
+        """Return the column with the ``pixel_range`` that a first table's images show."""
+        if self.type != "image":
+            return self
+        images = self._inputs(table.column(self.name), table.source)
+        return replace(self, pixel_range=pixels.range_of(images))
+
     def read(self, table: Table) -> Inputs:
         """Return the inputs. A relative path starts from the folder of the table's file."""
-        return Inputs(table.column(self.name).parsed(self._items, table.source))
+        inputs = self._inputs(table.column(self.name), table.source)
+        pixels.refuse_other_scale(inputs, self.name)
+        return inputs
 
     def digests(self, table: Table) -> np.ndarray:
         """Hash each input's content."""
         return table.column(self.name).parsed(self._digests, table.source)
 
     def _digests(self, column: Column, source: Source) -> np.ndarray:
-        return np.array(Inputs(column.parsed(self._items, source)).digests(), object)
+        return np.array(self._inputs(column, source).digests(), object)
+
+    def _inputs(self, column: Column, source: Source) -> Inputs:
+        return Inputs(column.parsed(self._items, source), self.pixel_range)
 
     def _items(self, column: Column, source: Source) -> np.ndarray:
         if self.type == "text":
