@@ -38,7 +38,7 @@ hydra:
 
       Main keys:
         data.path=FILE       The table to learn, or a folder of task/class/image files.
-        data.task=COLUMN     The column that names each row's task, such as its shop or patient.
+        data.task=COLUMN     The column that names each row's task, such as its shop; or null.
         data.target=COLUMN   The column to predict.
         learners=[A,B]       The learners to compare.
         strategies=[A,B]     Compare these strategies against forgetting instead.

@@ -8,7 +8,7 @@ setting: null # One of online_within_online, batch_within_online and batch_withi
 scenario: null # One of task, domain and class. Only with task is a row's task known at prediction.
 
 data:
-  task: null # The column that names each row's task, or several columns as [a,b].
+  task: null # The column that names each row's task; several, as [a,b]; or [] for one task.
   target: null # The column to predict.
   key: null # The columns that identify a row within its task, so that it can be corrected later.
   input: null # A column of texts or of image paths.
@@ -26,7 +26,15 @@ data:
   # The share of each task's rows that is held out. The default is 0.2, or 0 with model or
   # split.origins.
   test_fraction: null
-  split: # Hold out rows by a column, instead of at random.
+  # Learn the held-out rows once they are scored. By default, those that are drawn as a share are
+  # learned, and those that split.column or split.after names are not.
+  learn_held_out: null
+  test_path: null # A separate table or folder to score on, which is never learned.
+  test_sheet: null # A separate sheet to score on, of that workbook or else of the main one.
+  # With data=dataset, the test set's own arguments or class, as +data.test_dataset.train=false.
+  test_dataset: {}
+  split: # By default the held-out rows are the latest by data.time, or else drawn at random.
+    random: false # Draw them at random, even with data.time.
     time: null # Sort by this column, and hold out each task's latest rows.
     after: null # With time, hold out all rows after this time.
     origins: null # Back-test from this number of times, or from each time in a list.

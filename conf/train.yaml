@@ -46,10 +46,10 @@ hydra:
 
       Main keys:
         data.path=FILE          The table to learn, or a folder of task/class/image files.
-        data.task=COLUMN        The column that names each row's task, such as its shop or patient.
+        data.task=COLUMN        The column that names each row's task, such as its shop; or null.
         data.target=COLUMN      The column to predict.
         data.ignore=[A,B]       Columns to leave out. All other columns are used as features.
-        data.test_fraction=0.2  The share of each task's rows that is held out for scoring.
+        data.test_fraction=0.2  The share of each task's rows that is scored first, and learned last.
         out=FOLDER              Where the model and the report go. By default, a new folder in runs/.
         model=FOLDER            A saved model to continue from. Its own files are not changed.
         learner=auto            The method by which tasks share what they learn.

@@ -30,7 +30,7 @@ def read(path):
 
 def test_the_main_job(train, command, shops, capsys):
     train(TABLE, "out=a matrix=true logger=[csv,tensorboard]")
-    assert "has not learned the 24 held-out rows" in capsys.readouterr().out
+    assert "the model learned the 24 held-out rows too" in capsys.readouterr().out
     tasks = read("a/tasks.csv")
     assert tasks.task.tolist() == shops.shop.unique().tolist()
     assert summary("a")["score"] == pytest.approx(tasks.score.mean())
@@ -42,18 +42,19 @@ def test_the_main_job(train, command, shops, capsys):
     predicted = read("p.csv")
     assert list(predicted) == [*shops, "prediction", "lower", "upper"]
     assert predicted.shop.tolist() == shops.shop.tolist()
-    test = predicted.iloc[split_rows(shops.shop, 0.2, 0).test]
-    errors = (test.prediction - test.sold).pow(2).groupby(test.shop).mean().pow(0.5)
+    test = read("a/held_out.csv")
+    assert sorted(test.row - 2) == sorted(split_rows(shops.shop, 0.2, 0).test)
+    errors = (test.prediction - test.target).pow(2).groupby(test.task).mean().pow(0.5)
     assert errors.mean() == pytest.approx(summary("a")["score"])
 
 
 @pytest.mark.slow
 def test_held_out_rows_leave_no_mark_on_the_model(train, shops):
-    train(TABLE, "out=a")
+    train(TABLE, "out=a data.learn_held_out=false")
     held_out = split_rows(shops.shop, 0.2, 0).test
     shops.loc[held_out, ["price", "region", "sold"]] = [1e6, "west", -1e6]
     shops.to_csv("t.csv", index=False)
-    train(TABLE, "out=b")
+    train(TABLE, "out=b data.learn_held_out=false")
     first, second = load("a"), load("b")  # which differ only in their checksums of the table
     assert first.encoding == second.encoding
     expect_same(saved(first.learner), saved(second.learner), "held-out rows were learned")
@@ -104,7 +105,7 @@ def test_each_run_and_each_job_gets_its_own_folder(train):
     [
         ("data.path=absent.csv", "absent.csv"),
         ("data.target=sould", "Did you mean 'sold'"),
-        ("data.task=null", "data.task"),
+        ("data.target=null", "data.target"),
         ("data.ignore=[colour]", "colour"),
         ("data.kind=ranking", "ranking"),
         ("data.test_fraction=1", "test_fraction"),

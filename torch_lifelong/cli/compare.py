@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from torch_lifelong.cli.config import (
+    asks_for_one_task,
     create,
     create_learner,
     job_folder,
@@ -54,6 +55,8 @@ def _trials(config: dict[str, Any]) -> list[Trial]:
     if config["data"]["bandit"]:
         raise InputError("Bandits are for lifelong-train, which compares them with a fresh start.")
     typed = list(HydraConfig.get().overrides.task)
+    if asks_for_one_task(config, typed):
+        typed.append("data.task=[]")
     if "strategy" in map(key_of, typed) and "learners" not in map(key_of, typed):
         raise InputError("Name the strategies to compare, as in strategies=[none,replay+ewc].")
     if config["curricula"]:

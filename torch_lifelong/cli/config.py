@@ -99,6 +99,12 @@ def key_of(override: str) -> str:
     return override.lstrip("+~").split("=")[0]
 
 
+def asks_for_one_task(config: dict[str, Any], overrides: Iterable[str]) -> bool:
+    """Tell whether ``data.task=null`` was typed. The config alone shows that as a key left out."""
+    is_typed = "data.task" in map(key_of, overrides)
+    return is_typed and config["data"]["task"] is None and config["model"] is None
+
+
 def refuse_idle_parts(config: DictConfig, overrides: Iterable[str]) -> None:
     """Refuse a representation, head or strategy that the learner would silently ignore."""
     for part in sorted({key_of(override).split(".")[0] for override in overrides} & set(PARTS)):

@@ -29,8 +29,9 @@ def open_model(config: dict[str, Any]) -> Model:
     if "encoding" in data and not str(data["path"]).lower().endswith(".npz"):
         for key in ("task", "target") if data["ways"] is None else ("target",):
             if data[key] is None:
+                alone = " If all rows are one task, set data.task=null." if key == "task" else ""
                 raise InputError(
-                    f"data.{key} is required: name the {key} column, as in data.{key}=..."
+                    f"data.{key} is required: name the {key} column, as in data.{key}=...{alone}"
                 )
     settings = {key: data[key] for key in MODEL_KEYS if data[key] is not None}
     model = Model(

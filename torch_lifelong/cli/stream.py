@@ -19,9 +19,11 @@ from torch_lifelong.utils import distributed
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive", "key", *ROLES)
 MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", "missing", *ENCODING_KEYS)
 # Every parameter of ``split`` but these is set by the data key of the same name.
-_NOT_KEYS = ("model", "table", "rule", "seed", "origin", "grow")
+_NOT_KEYS = ("model", "table", "test", "rule", "seed", "origin", "grow")
 _SPLIT_KEYS = tuple(key for key in inspect.signature(split).parameters if key not in _NOT_KEYS)
-_OTHER_KEYS = ("split", "bandit", "actions", "evaluation")
+# Each key that a separate test set has of its own, and the sources that take it.
+_TEST_KEYS = {"path": "data=table or data=folder", "sheet": "data=table", "dataset": "data=dataset"}
+_OTHER_KEYS = ("split", "bandit", "actions", "evaluation", *(f"test_{key}" for key in _TEST_KEYS))
 
 
 def read_stream(model: Model, data: dict[str, Any], seed: int, origin: int | None = None) -> Splits:
@@ -37,6 +39,8 @@ def read_stream(model: Model, data: dict[str, Any], seed: int, origin: int | Non
         "validate": False,
         "order": "tasks",
         "repeats": True,
+        "learn_held_out": False,
+        **{f"test_{key}": None for key in _TEST_KEYS},
     }
     aside = _split(model, data | settings | whole, seed, grow=False)
     if not aside.test:
@@ -53,17 +57,18 @@ def read_large(model: Model, table: Any, config: dict[str, Any]) -> Splits:
     data = config["data"]
     settings = {"test_fraction": data["test_fraction"], "add": data["add"], "seed": config["seed"]}
     settings |= {"repeats": data["repeats"] is True, "batch_tasks": config["batch_tasks"]}
-    return split_large(model, table, **settings)
+    rule = Rule(random=data["split"]["random"])
+    return split_large(model, table, rule=rule, learn_held_out=data["learn_held_out"], **settings)
 
 
 def needs_whole_table(config: dict[str, Any]) -> str | None:
     """Name a setting that cannot be met a piece at a time, if there is one."""
     data = config["data"]
     keys = ("max_rows", "validate", "shuffle", "evaluation_fraction", "ways", "episodes", "bandit")
+    by_column = (value for key, value in data["split"].items() if key not in ("test", "random"))
     asked = {f"data.{key}": data[key] for key in keys} | {
-        "data.split": any(
-            value is not None for key, value in data["split"].items() if key != "test"
-        ),
+        "data.split": any(value is not None for value in by_column),
+        "A separate test set": _test_source(data),
         "data.order": data["order"] != "tasks",
         "data.evaluation.path": data["evaluation"]["path"],
         "budget": any(config["budget"].values()),
@@ -76,8 +81,25 @@ def needs_whole_table(config: dict[str, Any]) -> str | None:
 def _split(model: Model, data: dict[str, Any], seed: int, **more: Any) -> Splits:
     table = _read_source(data, model)
     settings = {key: data[key] for key in _SPLIT_KEYS}
+    if source := _test_source(data):
+        settings["test"] = _read_source(data | source, model)
     settings["repeats"] = data["repeats"] is True
     return split(model, table, rule=Rule(**data["split"]), seed=seed, **settings, **more)
+
+
+def _test_source(data: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys in which the source of any separate test set differs from the main one."""
+    given = {key: data[f"test_{key}"] for key in _TEST_KEYS}
+    given = {key: value for key, value in given.items() if value not in (None, {})}
+    if unsuited := sorted(given.keys() - data.keys()):
+        raise InputError(f"data.test_{unsuited[0]} needs {_TEST_KEYS[unsuited[0]]}.")
+    if "path" in given and "sheet" in data:
+        given.setdefault("sheet", None)
+    if "dataset" in given and "_target_" not in given["dataset"]:
+        given["dataset"] = data["dataset"] | given["dataset"]
+    if given and all(data[key] == value for key, value in given.items()):
+        raise InputError(f"data.test_{min(given)} names the training data itself.")
+    return given
 
 
 def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 
 from torch_lifelong.cli.config import (
     PARTS,
+    asks_for_one_task,
     create,
     create_learner,
     job_folder,
@@ -45,6 +46,8 @@ def run(hydra_config: DictConfig) -> float | None:
     config, typed = plain(hydra_config), list(HydraConfig.get().overrides.task)
     if config["model"] is None:
         refuse_idle_parts(hydra_config, typed)
+    if asks_for_one_task(config, typed):
+        config["data"]["task"] = []
     if "curricula" in config:
         raise InputError("This experiment is for lifelong-compare.")
     job = launched_job()

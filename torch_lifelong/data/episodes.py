@@ -8,10 +8,11 @@ import pandas as pd
 from torch.utils.data import Dataset
 
 from torch_lifelong.data.encode.target import has_value
+from torch_lifelong.data.folders import without_parts
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import natural_order, plain_name, refuse
 from torch_lifelong.data.sources import from_dataset
-from torch_lifelong.data.table import Table, with_source
+from torch_lifelong.data.table import Table, source_of, with_source
 from torch_lifelong.errors import InputError, listing, require, require_count
 
 Labelled: TypeAlias = pd.DataFrame | Dataset[Any]
@@ -142,4 +143,6 @@ def _classes(
 
 def _as_tasks(table: pd.DataFrame, rows: list[np.ndarray], task: str, stem: str) -> pd.DataFrame:
     names = np.repeat([f"{stem} {i}" for i in range(1, len(rows) + 1)], list(map(len, rows)))
-    return with_source(table.iloc[np.concatenate(rows)].assign(**{task: names}), own_labels=True)
+    cut = table.iloc[np.concatenate(rows)].assign(**{task: names})
+    # A folder's held-out parts have not been cut, and so no longer go with these rows.
+    return with_source(cut, without_parts(source_of(table)), own_labels=True)

@@ -13,7 +13,6 @@ from torch_lifelong.data.parse import dates
 from torch_lifelong.data.parse.cells import Column, plain_name, read_numbers, refuse
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, require, require_count
-from torch_lifelong.notices import warn
 
 
 class Split(NamedTuple):
@@ -34,6 +33,7 @@ class Rule:
         column: Says which rows are held out.
         test: Its values that mean so.
         origins: With ``time``, the number of times to back-test from, or a list of them.
+        random: Hold out rows at random, even if the model has a time.
     """
 
     time: str | None = None
@@ -42,6 +42,7 @@ class Rule:
     column: str | None = None
     test: Sequence[Any] | str = ("test",)
     origins: Any = None
+    random: bool = False
 
     def __post_init__(self) -> None:
         named = [name for name in (self.time, self.group, self.column) if name is not None]
@@ -49,6 +50,13 @@ class Rule:
         require(self.after is None or self.time is not None, "data.split.time", None, "a column")
         if self.origins is not None and (self.after is not None or self.group or self.column):
             raise InputError("data.split.origins goes with data.split.time, and no other split.")
+        if self.random and (named or self.origins is not None):
+            raise InputError("data.split.random goes with no other key of data.split.")
+
+    @property
+    def names_rows(self) -> bool:
+        """Whether it says just which rows are held out, and leaves none of that to a share."""
+        return self.column is not None or self.after is not None
 
     @property
     def unlearned(self) -> list[str]:
@@ -61,8 +69,13 @@ class Rule:
             return table
         return table.take(np.argsort(self._times(table)[0], kind="stable"))
 
-    def held_out(self, table: Table, fraction: float, seed: int) -> np.ndarray | None:
-        """Mark the held-out rows of a table that is in order. ``None`` leaves that to chance."""
+    def held_out(
+        self, table: Table, fraction: float, seed: int, time: str | None = None
+    ) -> np.ndarray | None:
+        """Mark the held-out rows of a table. ``None`` leaves that to chance.
+
+        A rule that names no column holds out the latest rows by the model's ``time``, if any.
+        """
         _check_fraction("test_fraction", fraction)
         if self.column is not None:
             return self._marked(table.column(str(self.column)).text)
@@ -71,16 +84,19 @@ class Rule:
             refuse(column, column == "", "names no group")
             return column.isin(_drawn(column, fraction, seed, 10)).to_numpy(bool)
         if self.time is None:
-            return None
+            if time is None or self.random or not fraction:
+                return None
+            latest = Rule(time).held_out(table, fraction, seed)
+            # If each task's rows are all of one moment, there are no latest ones.
+            return latest if latest is not None and latest.any() else None
         times, after = self._times(table)
         if after is not None:
-            if times[-1] <= after:
+            if times.max() <= after:
                 raise InputError(f"No row is later than data.split.after, {self.after!r}.")
             return times > after
         held = np.zeros(len(times), bool)
         for rows in table.groups.rows().values():
-            # Rows of the same moment stay together.
-            held[rows] = times[rows] > times[rows[_n_kept(len(rows), fraction) - 1]]
+            held[rows] = _latest(times[rows], fraction)
         return held
 
     def windows(
@@ -146,6 +162,8 @@ def split_rows(
 ) -> Split:
     """Hold out a random share of each task's rows, rounded up, but never its only row.
 
+    A task whose rows are all marked ``held_out`` is on neither side.
+
     Args:
         names: Each row's task.
         test_fraction: The share to hold out.
@@ -158,8 +176,8 @@ def split_rows(
     require_count("seed", seed, least=0)
     require_count("max_rows", max_rows, optional=True)
     random = np.random.default_rng(seed)
-    parts, lost = [], []
-    for name, rows in Groups.of(names).rows().items():
+    parts = []
+    for rows in Groups.of(names).rows().values():
         mixed = rows[random.permutation(len(rows))]
         if held_out is None:
             train, test = np.split(mixed, [_n_kept(len(rows), test_fraction)])
@@ -167,15 +185,8 @@ def split_rows(
             train, test = mixed[~held_out[mixed]], mixed[held_out[mixed]]
         if len(train):
             parts.append((np.sort(train[:max_rows]), np.sort(test)))
-        else:
-            lost.append(name)
     if not parts:
         raise InputError("data.split holds out every row, and leaves none to learn.")
-    if lost:
-        warn(
-            "only_held_out_rows",
-            f"{len(lost):,} tasks have only held-out rows, and are left out: {listing(lost)}.",
-        )
     if shuffle:
         parts = [parts[index] for index in random.permutation(len(parts))]
     return Split(*(np.concatenate(side) for side in zip(*parts, strict=True)))
@@ -191,6 +202,15 @@ def _drawn(values: pd.Series, fraction: float, *key: int) -> list[str]:
     distinct = values.unique().tolist()
     count = min(max(int(len(distinct) * fraction), int(fraction > 0)), len(distinct) - 1)
     return [distinct[i] for i in np.random.default_rng(key).permutation(len(distinct))[:count]]
+
+
+def _latest(times: np.ndarray, fraction: float) -> np.ndarray:
+    """Mark a share of the rows, the latest. Rows of the same moment stay together."""
+    ordered = np.sort(times)
+    last_kept = ordered[_n_kept(len(times), fraction) - 1]
+    if fraction and ordered[0] < last_kept == ordered[-1]:  # The last moment exceeds the share.
+        return times == last_kept
+    return times > last_kept
 
 
 def _n_kept(n_rows: int, fraction: float) -> int:

@@ -107,7 +107,8 @@ def verdict(summary: Mapping[str, Any]) -> str:
         return f"{score}, against {number(tuned['score'])} for plain fine-tuning."
     if isolated is None or summary["learner"] == ISOLATED or summary.get("n_known_tasks"):
         return f"{score}."
-    return f"{score}, against {number(isolated)} for a linear model of each task alone."
+    alone = " of each task alone" if summary["n_tasks"] > 1 else ""
+    return f"{score}, against {number(isolated)} for a linear model{alone}."
 
 
 def _verdict_on_sharing(summary: Mapping[str, Any], sharing: Mapping[str, Any]) -> str:
@@ -160,6 +161,22 @@ def _notes_on_sharing(summary: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def _notes_on_held_out_rows(summary: Mapping[str, Any]) -> list[str]:
+    """Say whether the saved model is the one that was scored."""
+    n_held_out, n_last = summary["n_rows_held_out"], summary["n_rows_learned_last"]
+    if n_last:
+        which = f"{n_last:,} of the {n_held_out:,}" if n_last < n_held_out else f"the {n_last:,}"
+        return [
+            f"After it was scored, the model learned {which} held-out rows too. All scores and "
+            "predictions of this run are from before that."
+        ]
+    if not n_held_out:
+        return []
+    failure = summary.get("failure_last")
+    cause = f", as {summary['learner']} refused them. {failure}" if failure else "."
+    return [f"The model has not learned the {n_held_out:,} held-out rows{cause}"]
+
+
 def notes(summary: Mapping[str, Any]) -> list[str]:
     """Say what the figures leave out."""
     lines = _notes_on_sharing(summary)
@@ -169,15 +186,10 @@ def notes(summary: Mapping[str, Any]) -> list[str]:
             f"tasks. The figures and the baselines are of {summary['n_tasks']:,} that were drawn "
             "at random and learned last; all rows of the others are learned."
         )
-    if summary["n_rows_held_out"]:
-        lines.append(
-            f"The model has not learned the {summary['n_rows_held_out']:,} held-out rows. "
-            "To learn them, train on the same table again, with model= set to this folder."
-        )
-        if summary["n_unscored"]:
-            also = " or only one class among them" if summary["metric"] == "auc" else ""
-            count = summary["n_unscored"]
-            lines.append(f"Tasks left out of the means, having no held-out rows{also}: {count:,}.")
+    lines += _notes_on_held_out_rows(summary)
+    if summary["n_rows_held_out"] and (count := summary["n_unscored"]):
+        also = " or only one class among them" if summary["metric"] == "auc" else ""
+        lines.append(f"Tasks left out of the means, having no held-out rows{also}: {count:,}.")
     if summary.get("keeps_rows") and summary["learner"].startswith("continual"):
         lines.append("The model holds some rows; the strategies ewc, si, lwf and lora keep none.")
     elif summary.get("keeps_rows"):

@@ -40,6 +40,8 @@ class TasksAlone:
         """Tell whether a learner is to be compared with itself. Networks would cost too much."""
         if type(learner) is Isolated or not data.test or data.train[0].is_raw:
             return False
+        if len({*learner.names[:2], *(task.name for task in data.train)}) < 2 and not data.rest:
+            return False  # One task has nothing to share with.
         trains_network = any(isinstance(part, TrainsExtractor) for part in learner.modules())
         return learner.needs_names and not trains_network
 

@@ -4,24 +4,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from itertools import count
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.arrivals import Arrival, arrivals
-from torch_lifelong.data.episodes import class_splits
 from torch_lifelong.data.episodes import episodes as draw_episodes
 from torch_lifelong.data.split import Rule, Split, evaluation_names, split_rows
 from torch_lifelong.data.table import Table
-from torch_lifelong.errors import InputError, require
+from torch_lifelong.errors import InputError, listing, require, require_choice
 from torch_lifelong.model import Model
 from torch_lifelong.model.analysis.monitoring import Check
 from torch_lifelong.model.large import engines
 from torch_lifelong.model.pipeline import Pipeline
 from torch_lifelong.model.tables import TableLike
-from torch_lifelong.notices import collecting_notices
+from torch_lifelong.notices import collecting_notices, warn
+from torch_lifelong.runs.sources import Sources
 
 DEFAULT_TEST_FRACTION = 0.2
 
@@ -55,6 +55,8 @@ class Splits(NamedTuple):
         rest: The part of a large table that is learned without being scored.
         inputs: A hash of any frozen extractor, and of the rows that it was given.
         table: The same rows as ``rows``, with their columns already parsed.
+        held_out: The rows of ``test``, in the order of their table.
+        learned_last: Where the rows that are learned after the scoring are among ``rows``.
     """
 
     train: list[Task]
@@ -69,13 +71,17 @@ class Splits(NamedTuple):
     rest: Rest | None = None
     inputs: str = ""
     table: Table | None = None
+    held_out: Table | None = None
+    learned_last: Sequence[int] | np.ndarray = ()
 
 
 def split(
     model: Model,
     table: TableLike,
     *,
+    test: TableLike | None = None,
     test_fraction: float | None = None,
+    learn_held_out: bool | None = None,
     rule: Rule | None = None,
     validate: bool = False,
     max_rows: int | None = None,
@@ -100,9 +106,14 @@ def split(
     Args:
         model: The training rows set its encoding, or add to it.
         table: As for ``Model.learn``.
+        test: A separate table or ``Dataset`` to score on, which is never learned. By default it is
+            the test part of a folder that ``read_folder`` found to be split.
         test_fraction: The share of each task's rows to hold out. By default it is a fifth; but
             none for a back-test, or for a model that goes on with no other split asked for.
-        rule: Holds out rows by a column, and not at random.
+        learn_held_out: Whether a run learns the held-out rows once it has scored them. By default
+            it learns those that were drawn as a share, and not those that a rule names.
+        rule: Holds out rows by a column. By default they are each task's latest if the model has a
+            time, and are otherwise drawn at random.
         validate: Set the test rows aside, and score on part of the training rows.
         max_rows: The most training rows to keep of a task.
         shuffle: Visit the tasks in random order.
@@ -125,38 +136,42 @@ def split(
     if order == "rows" and (shuffle or evaluation_fraction or episodes):
         key = "shuffle" if shuffle else "episodes" if episodes else "evaluation_fraction"
         raise InputError(f"data.{key} needs whole tasks, so it does not go with data.order=rows.")
+    require_choice("data.learn_held_out", learn_held_out, (None, True, False))
     add = (add or ()) if grow else None
     rule, is_continued = rule or Rule(), bool(model.learner.names)
     if rule.origins is not None:
         if is_continued:
             raise InputError("A back-test starts afresh, so it does not go with a saved model.")
         rule = replace(rule, time=rule.time or model.columns.time)
-    if test_fraction is None:
-        is_plain = not (rule.time or rule.unlearned or validate or evaluation_fraction) and grow
-        learns_all = rule.origins is not None or (is_continued and is_plain)
-        test_fraction = 0 if learns_all else DEFAULT_TEST_FRACTION
     if model.encoding is None:
         model.pipeline.configure(ignore=(*model.columns.ignore, *rule.unlearned))
-    table = model.as_frame(table)
-    cut: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target, "seed": seed}
-    if ways is not None and len(model.columns.task_columns) > 1:
-        raise InputError("data.ways cuts its own tasks, so data.task cannot be several columns.")
+    sources = Sources.of(model, table, test, validate=validate, cuts_tasks=ways is not None)
     if episodes is not None:
         if ways is None:
             raise InputError("data.episodes needs data.ways, the number of classes in each.")
-        drawn = draw_episodes(table, episodes, ways, shots, queries, is_learned=grow, **cut)
+        if test is not None or learn_held_out:
+            key = "data.learn_held_out" if learn_held_out else "A separate test set"
+            raise InputError(f"{key} does not go with episodes, which have their own queries.")
+        cut: dict[str, Any] = {"task": model.columns.task, "target": model.columns.target}
+        drawn = draw_episodes(
+            sources.train, episodes, ways, shots, queries, seed=seed, is_learned=grow, **cut
+        )
         kept = model.prepare(drawn.shots, repeats=True)
         queries_read = model.pipeline.read(drawn.queries) if queries else Table.of(drawn.queries)
-        return _encoded(model, kept, queries_read, kept.names, evaluation_fraction, seed, add)
+        tasks = model.tasks(kept, add=add)
+        return _encoded(model, tasks, kept, queries_read, kept.names, evaluation_fraction, seed)
     if ways is not None:
-        is_shared = model.learner.scenario == "domain"
-        table = class_splits(
-            table, ways, first=first_ways, order=class_order, shared_labels=is_shared, **cut
-        )
-        table = _renumbered(model, table)
+        sources = sources.cut(model, ways, first_ways, class_order, seed)
     elif first_ways or class_order:
         raise InputError("data.first_ways and data.class_order need data.ways.")
-    rows = model.prepare(table, repeats=repeats, add=add or ())
+    if sources.test is not None:
+        _refuse_second_split(rule, test_fraction, learn_held_out)
+        test_fraction = 0
+    elif test_fraction is None:
+        is_plain = not (rule.time or rule.unlearned or validate or evaluation_fraction) and grow
+        learns_all = rule.origins is not None or (is_continued and is_plain and not rule.random)
+        test_fraction = 0 if learns_all else DEFAULT_TEST_FRACTION
+    rows = model.prepare(sources.train, repeats=repeats, add=add or ())
     if not len(rows):
         raise NothingNewError(
             "The model has learned all these rows before. data.repeats=true learns them again."
@@ -169,25 +184,42 @@ def split(
             start, end = windows[origin]
             rows, ahead = rows.without(steps > end), steps[steps <= end] > start
 
-    def divide(part: Table, rule: Rule, held_out: Any = None, **settings: Any) -> Split:
-        held_out = rule.held_out(part, test_fraction, seed) if held_out is None else held_out
-        return split_rows(part.names, test_fraction, seed, held_out=held_out, **settings)
+    def divide(part: Table, rule: Rule, share: float, held: Any = None, **settings: Any) -> Split:
+        held = rule.held_out(part, share, seed, model.columns.time) if held is None else held
+        return split_rows(part.names, share, seed, held_out=held, **settings)
 
-    train, test = divide(rows, rule, ahead, max_rows=max_rows, shuffle=shuffle)
+    share = 0 if sources.is_set_aside else test_fraction
+    train, scored = divide(rows, rule, share, ahead, max_rows=max_rows, shuffle=shuffle)
     check = model.check(rows) if is_continued and grow else None
-    if validate:
-        inner = divide(rows.take(train), replace(rule, after=None, column=None))
-        train, test = train[inner.train], train[inner.test]
+    divided, is_named = np.arange(len(rows)), rule.names_rows
+    if validate and sources.test is None:
+        inner = divide(rows.take(train), replace(rule, after=None, column=None), test_fraction)
+        divided, is_named, train, scored = train, False, train[inner.train], train[inner.test]
     kept = rows.take(train)
+    tasks = model.tasks(kept, add=add)
+    if sources.test is None:
+        held_out = rows.take(np.sort(scored))
+        untrained = divided[~_among(rows.take(divided) if validate else rows, kept)]
+        unscored = rows.take(untrained)
+    else:  # Rows that an earlier run has learned would flatter the score, and are left out.
+        given = model.prepare(sources.test, repeats=repeats)
+        is_trained, untrained = _among(given, kept), scored
+        held_out, unscored = given.without(~is_trained), given.without(is_trained)
     names = rows.names if ways is None else kept.names
-    data = _encoded(model, kept, rows.take(test), names, evaluation_fraction, seed, add)
+    data = _encoded(model, tasks, kept, held_out, names, evaluation_fraction, seed)
+    learns = not is_named if learn_held_out is None else learn_held_out
+    last = np.union1d(scored, untrained) if learns else scored[:0]
+    if len(unscored):
+        _note_unscored(model, unscored, is_learned=len(last) > 0)
     data = data._replace(
         rows=rows.to_frame(),
         table=rows,
         validation=validate,
-        positions=Split(train, test),
+        positions=Split(train, scored),
         check=check,
         backtest=rule if rule.origins is not None and origin is None else None,
+        held_out=held_out if len(held_out) else None,
+        learned_last=_within_limits(rows, last, kept, data.evaluation, max_rows),
     )
     if order == "tasks":
         return data
@@ -219,22 +251,65 @@ def split_large(
         raise
 
 
-def _renumbered(model: Model, table: pd.DataFrame) -> pd.DataFrame:
-    """Number tasks that were cut from new classes on from the model's last such task."""
-    (task,), learner = model.columns.task_columns, model.learner
-    first = Table.of(table[table[task] == "split 1"]).column(model.columns.target).text
-    if "split 1" not in learner or set(first) <= set(map(str, learner.classes("split 1"))):
-        return table
-    n_known = next(n for n in count() if f"split {n + 1}" not in learner)
-    numbers = table[task].str.removeprefix("split ").astype(int) + n_known
-    return table.assign(**{task: "split " + numbers.astype(str)})
+def _refuse_second_split(rule: Rule, fraction: float | None, learn_held_out: bool | None) -> None:
+    """Refuse the settings that would be ignored beside a test set."""
+    given = {
+        "test_fraction": fraction,
+        "split.after": rule.after is not None,
+        "split.origins": rule.origins is not None,
+        "split.group": rule.group,
+        "split.column": rule.column,
+        "learn_held_out": learn_held_out,
+    }
+    if key := next(filter(given.get, given), None):
+        raise InputError(
+            f"data.{key} does not go with a separate test set or a test folder, which is scored "
+            "and never learned. Leave one of them out."
+        )
+
+
+def _among(rows: Table, others: Table) -> np.ndarray:
+    """Mark the rows whose task also has rows among the others."""
+    return pd.Index(rows.groups.names).isin(others.groups.names)[rows.groups.codes]
+
+
+def _note_unscored(model: Model, rows: Table, *, is_learned: bool) -> None:
+    """Name the tasks that have only held-out rows. If those will be learned, check them now."""
+    if is_learned:
+        with collecting_notices():
+            model.pipeline.encode(rows, None)
+    names, fate = rows.groups.names, "learned last, unscored" if is_learned else "left out"
+    warn(
+        "only_held_out_rows",
+        f"{len(names):,} tasks have only held-out rows, and are {fate}: {listing(names)}.",
+    )
+
+
+def _within_limits(
+    rows: Table, last: np.ndarray, kept: Table, evaluation: Sequence[Task], max_rows: int | None
+) -> np.ndarray:
+    """Leave out the positions of evaluation tasks, and any that take a task past ``max_rows``."""
+    if not (evaluation or max_rows):
+        return last
+    names = rows.names.take(last).reset_index(drop=True)
+    is_kept = ~names.isin([task.name for task in evaluation])
+    if max_rows:
+        n_before = names.map(kept.names.value_counts()).fillna(0)
+        is_kept &= n_before + names.groupby(names).cumcount(ascending=False) < max_rows
+    return last[is_kept.to_numpy(bool)]
 
 
 def _encoded(
-    model: Model, train: Table, test: Table, names: pd.Series, fraction: float, seed: int, add: Any
+    model: Model,
+    encoded: Sequence[Task],
+    train: Table,
+    test: Table,
+    names: pd.Series,
+    fraction: float,
+    seed: int,
 ) -> Splits:
-    """Encode the parts, and draw evaluation tasks from ``names``."""
-    tasks = {task.name: task for task in model.tasks(train, add=add)}
+    """Add the test tasks to the ``encoded`` training rows, and draw evaluation tasks by name."""
+    tasks = {task.name: task for task in encoded}
     aside = evaluation_names(names[names.isin(tasks)], fraction, seed)
     if aside and not len(test):
         raise InputError("Evaluation tasks need held-out rows: raise data.test_fraction.")

@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from torch_lifelong.loop.checkpoints import Stopped
 from torch_lifelong.metrics.scoreboard import Scoreboard
 from torch_lifelong.runs.data import Splits
 from torch_lifelong.runs.devices import Hardware, TrainerSettings
-from torch_lifelong.runs.folder import CHECKPOINT
+from torch_lifelong.runs.folder import CHECKPOINT, RETRAINING
 from torch_lifelong.runs.options import Options
 from torch_lifelong.utils import distributed
 
@@ -33,6 +33,7 @@ from torch_lifelong.utils import distributed
 MOST_POOLED_LABELS = 200
 # Under a scenario, every task is scored after each step if there are at most this many.
 MOST_IN_MATRIX = 50
+_LIMITS = ("max_", "limit_", "fast_dev_run")  # A Trainer's arguments that can end it early.
 # Lightning's advice for gradient training, none of which applies to this loop.
 _QUIET = (
     ".*configure_optimizers. returned .None",
@@ -87,20 +88,45 @@ def fit(
     # Callbacks of the user's own may count on one task a step.
     batch_tasks = options.batch_tasks or (None if isinstance(given, TrainerSettings) else 1)
     module = loop.LifelongModule(learner, stream, options.seed, batch_tasks)
-    resumed = distributed.rank_zero_call(checkpoint.exists)
     unit = "step" if data.arrivals else "task"
     with _open_trainer(given, callbacks, folder, record, unit) as trainer:
-        if resumed:
-            print(f"Resuming from {checkpoint}.", flush=True)
-        try:
-            trainer.fit(module, ckpt_path=checkpoint if resumed else None)
-        except (Stopped, SIGTERMException) as stop:
-            print("Stopped. The same command goes on from here.", flush=True)
-            sys.exit(stop.code or 128 + signal.SIGTERM)
+        _fit_or_resume(trainer, module, checkpoint)
     scoring.board.curve = curve.points
     scoring.board.online = online.table() if data.arrivals else None
     scoring.board.bandits = regret.rows
     return scoring.board
+
+
+def retrain(
+    learner: Learner[Any],
+    folder: Path,
+    given: Trainer | TrainerSettings,
+    options: Options,
+    tasks: Sequence[Task],
+) -> None:
+    """Learn all these tasks on the run's devices, with checkpoints but no scores or loggers."""
+    if isinstance(given, TrainerSettings):
+        hardware, arguments = given.hardware, given.arguments
+    else:  # A trainer is used once. It has left its precision and clipping with the learner.
+        hardware = Hardware([given.strategy.root_device], 1)
+        arguments = {"enable_progress_bar": given.progress_bar_callback is not None}
+    # Any limit has done its work, as these are the tasks that were learned within it.
+    unlimited = {key: value for key, value in arguments.items() if not key.startswith(_LIMITS)}
+    checkpoint, settings = folder / RETRAINING, TrainerSettings(hardware, (), unlimited)
+    saver = loop.TaskCheckpoint(checkpoint, options.checkpoint_every, options.checkpoint_seconds)
+    print("Training the network again, with the held-out rows.", flush=True)
+    with _open_trainer(settings, [saver], folder, {}, "task") as trainer:
+        _fit_or_resume(trainer, loop.LifelongModule(learner, tasks, options.seed), checkpoint)
+
+
+def _fit_or_resume(trainer: Trainer, module: loop.LifelongModule, checkpoint: Path) -> None:
+    if resumed := distributed.rank_zero_call(checkpoint.exists):
+        print(f"Resuming from {checkpoint}.", flush=True)
+    try:
+        trainer.fit(module, ckpt_path=checkpoint if resumed else None)
+    except (Stopped, SIGTERMException) as stop:
+        print("Stopped. The same command goes on from here.", flush=True)
+        sys.exit(stop.code or 128 + signal.SIGTERM)
 
 
 def _baselines(learner: Learner[Any], tasks: list[Task]) -> dict[str, Learner[Any]]:
@@ -108,7 +134,8 @@ def _baselines(learner: Learner[Any], tasks: list[Task]) -> dict[str, Learner[An
         return {} if learner.is_baseline else {"fine_tuning": FineTuning.beside(learner)}
     if tasks[0].is_raw or not learner.needs_names:  # they would be told each row's task
         return {}
-    if len({label for task in tasks for label in task.classes}) > MOST_POOLED_LABELS:
+    is_single = all(task.name == tasks[0].name for task in tasks)  # Pooling it changes nothing.
+    if is_single or len({label for task in tasks for label in task.classes}) > MOST_POOLED_LABELS:
         return {"isolated": Isolated()}
     return {"isolated": Isolated(), "pooled": Pooled()}
 

@@ -17,9 +17,11 @@ from torch_lifelong.runs.identity import difference
 from torch_lifelong.utils.files import write_text
 
 CONFIG, CHECKPOINT, SUMMARY = "config.yaml", "checkpoint.ckpt", "summary.json"
+RETRAINING = "retraining.ckpt"  # The checkpoint of a network's training on all rows.
 RESULTS = (
     SUMMARY,
     CHECKPOINT,
+    RETRAINING,
     "model.pt",
     "tasks.csv",
     "matrix.csv",

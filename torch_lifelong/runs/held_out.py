@@ -1,6 +1,5 @@
 """A run's one prediction of its held-out rows, for the scores, ``held_out.csv`` and the report."""
 
-import numpy as np
 import pandas as pd
 
 from torch_lifelong.model.analysis import evaluation
@@ -18,9 +17,7 @@ class HeldOut:
 
     def __init__(self, pipeline: Pipeline, data: Splits) -> None:
         self.pipeline = pipeline
-        self.rows = None
-        if data.table is not None and data.positions and len(data.positions.test):
-            self.rows = data.table.take(np.sort(data.positions.test))
+        self.rows = data.held_out
         self._predicted: pd.DataFrame | None = None
 
     def scores(self) -> dict[str, float]:

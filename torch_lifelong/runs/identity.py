@@ -42,6 +42,7 @@ def fingerprints(data: Splits, model: Model) -> dict[str, str]:
     rest = tensors_hash(model.learner.state_dict().values()) + (
         data.rest.identity if data.rest else ""
     )
+    rest += f" {len(data.learned_last)}"
     for each in (start, given):
         each.update(rest.encode())
     hashes = {"fingerprint": start.hexdigest(), "split_fingerprint": split_fingerprint(data)}

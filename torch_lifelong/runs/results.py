@@ -1,7 +1,9 @@
 """The files that a finished run leaves."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,13 +21,20 @@ from torch_lifelong.report.evaluation import sections_of
 from torch_lifelong.report.guarantees import guarantee
 from torch_lifelong.report.page import run_page
 from torch_lifelong.runs.data import Splits
-from torch_lifelong.runs.folder import finish
 from torch_lifelong.runs.held_out import HeldOut
 from torch_lifelong.runs.options import Options
 
 # The most held-out rows that the report's plots are drawn from.
 MOST_SHOWN = 10_000
 HELD_OUT_COLUMNS = ("task", "target", "prediction", "probability", "lower", "upper")
+
+
+class Results(NamedTuple):
+    """What a run found. ``page`` makes the report from the summary, once that is complete."""
+
+    summary: dict[str, Any]
+    sections: list[sections.Section]
+    page: Callable[[dict[str, Any]], str]
 
 
 def write_results(
@@ -38,13 +47,12 @@ def write_results(
     remarks: list[str],
     known: set[str],
     is_continued: bool,
-) -> tuple[dict[str, Any], list[sections.Section]]:
-    """Save the model, the tables and the report, and return the summary and the sections.
+) -> Results:
+    """Write the tables, and draw the report, from a model that has not learned the held-out rows.
 
     ``known`` holds the tasks of which the model had rows before the stream began.
     """
     assert model.encoding is not None
-    model.save(folder / "model.pt", overwrite=True)
     kind = model.encoding.target.kind
     measure = MEASURES[kind]
     tasks = board.table(measure)
@@ -61,6 +69,7 @@ def write_results(
         "n_tasks_in_model": len(model.learner.names),
         "n_rows": int(tasks["rows"].sum()),
         "n_rows_held_out": int(tasks["held_out"].sum()),
+        "n_rows_learned_last": 0,
         "metric": measure.name,
         "scenario": scenario_of(model.learner, kind),
         "higher_is_better": measure.higher_is_better,
@@ -108,25 +117,32 @@ def write_results(
         write_table(board.matrix_table(), folder / "matrix.csv")
     names, shared = model.encoding.names, model.learner.components()
     width = len(names) - model.encoding.n_roles
-    names, shared = names[:width], {key: each[:width] for key, each in shared.items()}
+    names, shared = names[:width], {key: each[:width].clone() for key, each in shared.items()}
     if model.extractor or model.encoding.input:  # features with no names tell a reader nothing
         names, shared = [""] * model.learner.n_features, {}
-    page = run_page(summary, tasks, shared, names, remarks, parts, _held_out_sections(held_out))
-    finish(folder, page, summary)
-    return summary, parts
+    page = partial(
+        run_page,
+        tasks=tasks,
+        components=shared,
+        features=names,
+        remarks=remarks,
+        sections=parts,
+        held_out=_held_out_sections(model, held_out),
+    )
+    return Results(summary, parts, page)
 
 
-def _held_out_sections(held_out: HeldOut) -> list[sections.Section]:
+def _held_out_sections(model: Model, held_out: HeldOut) -> list[sections.Section]:
     """Plot the held-out rows against their predictions, unless the learner trains a network."""
     rows = held_out.rows
-    if rows is None or held_out.pipeline.learner.takes_raw_inputs:
+    if rows is None or model.learner.takes_raw_inputs:
         return []
     predicted = held_out.predicted()
     if len(rows) > MOST_SHOWN:
         shown = np.random.default_rng(0).choice(len(rows), MOST_SHOWN, replace=False)
         rows, predicted = rows.take(shown), predicted.take(shown)
     with collecting_notices():  # Encoding the rows gave these notices.
-        return sections_of(held_out.pipeline, rows, predicted)
+        return sections_of(model.pipeline, rows, predicted)
 
 
 def _predicted_ahead(

@@ -3,9 +3,10 @@
 import json
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,12 +17,20 @@ from torch_lifelong.core.task import Task
 from torch_lifelong.curricula import TargetedInfoMax, TargetedVarianceReduction
 from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model, load
-from torch_lifelong.model.pipeline import Changes, Prepared
 from torch_lifelong.notices import collecting_notices
 from torch_lifelong.report import text
+from torch_lifelong.runs.completion import Completion
 from torch_lifelong.runs.data import Splits, split
 from torch_lifelong.runs.devices import TrainerSettings, requested_hardware, threads
-from torch_lifelong.runs.folder import CHECKPOINT, SUMMARY, Result, claimed, output_folder
+from torch_lifelong.runs.folder import (
+    CHECKPOINT,
+    RETRAINING,
+    SUMMARY,
+    Result,
+    claimed,
+    finish,
+    output_folder,
+)
 from torch_lifelong.runs.held_out import HeldOut
 from torch_lifelong.runs.identity import described, fingerprints
 from torch_lifelong.runs.options import Options
@@ -29,6 +38,8 @@ from torch_lifelong.utils import distributed
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
+
+    from torch_lifelong.runs.results import Results
 
 # On narrower tasks, threads only wait for each other, and slow every other job on the machine.
 THREADED_WIDTH = 128
@@ -39,6 +50,7 @@ def train(
 ) -> Result:
     """Teach a model in place, and leave the files that ``lifelong-train`` does.
 
+    The model is scored on the held-out rows, and then learns them as ``split`` describes.
     The same call, with the model as it was at the start, resumes an unfinished run or takes up
     the result of a finished one.
 
@@ -115,7 +127,7 @@ def run(
     if len(set(distributed.all_gather_object(record["fingerprint"]))) > 1:
         raise InputError("The ranks have read different data or models. Give all the same files.")
 
-    first, is_continued = distributed.rank() == 0, bool(model.learner.names)
+    first = distributed.rank() == 0
     narrow = data.train[0].width < THREADED_WIDTH and not data.train[0].is_raw
     claim = claimed(folder, record, options.overwrite) if first else nullcontext()
     with claim, threads(1) if narrow else nullcontext():
@@ -126,35 +138,77 @@ def run(
             summary = json.loads((folder / SUMMARY).read_bytes())
             sections: list[Any] = []
             if restore:
-                _restore(model, data, folder)
+                _restore(Completion(model, data, options), folder, summary)
         else:
-            # Imported late, so that a mistake is reported without waiting for Lightning.
-            from torch_lifelong.runs.alone import TasksAlone
-            from torch_lifelong.runs.fit import fit
-            from torch_lifelong.runs.results import write_results
-
-            is_judged = first and options.baselines and TasksAlone.suits(model.learner, data)
-            alone = TasksAlone(model.learner, data, options.seed) if is_judged else None
-            if data.rest:
-                data.rest.learn()
-            # The rest of a large table may hold more rows of a task that is scored.
-            names = [task.name for task in data.train]
-            known = set(compress(names, model.learner.knows(names)))
-            held_out = HeldOut(model.pipeline, data)
-            scores = None if held_out.rows is None else held_out.scores
-            with _learning(model, data) as changes:
-                board = fit(model.learner, data, folder, trainer, options, record, scores)
-                changes.learned = list(board.rows)
-            if not first:
+            results = _learn(model, data, folder, trainer, options, record, remarks)
+            if results is None:
                 return None
-            with distributed.alone():
+            summary, sections, page = results
+            finish(folder, page(summary), summary)
+        for name in (CHECKPOINT, RETRAINING):
+            (folder / name).unlink(missing_ok=True)
+    return Result(folder, summary, text.run_text(summary, sections))
+
+
+def _learn(
+    model: Model,
+    data: Splits,
+    folder: Path,
+    trainer: "Trainer | TrainerSettings",
+    options: Options,
+    record: dict[str, Any],
+    remarks: list[str],
+) -> "Results | None":
+    """Learn the training rows, score the model, learn the held-out rows, and save it."""
+    # Imported late, so that a mistake is reported without waiting for Lightning.
+    from torch_lifelong.runs.alone import TasksAlone
+    from torch_lifelong.runs.fit import fit, retrain
+    from torch_lifelong.runs.results import write_results
+
+    first, is_continued = distributed.rank() == 0, bool(model.learner.names)
+    is_judged = first and options.baselines and TasksAlone.suits(model.learner, data)
+    alone = TasksAlone(model.learner, data, options.seed) if is_judged else None
+    if data.rest:
+        data.rest.learn()
+    # The rest of a large table may hold more rows of a task that is scored.
+    names = [task.name for task in data.train]
+    known = set(compress(names, model.learner.knows(names)))
+    held_out, completion = HeldOut(model.pipeline, data), Completion(model, data, options)
+    scores = None if held_out.rows is None else held_out.scores
+    with completion.learning():
+        board = fit(model.learner, data, folder, trainer, options, record, scores)
+    completion.plan(board.rows)
+
+    def save() -> None:
+        completion.commit()
+        model.save(folder / "model.pt", overwrite=True)
+
+    results = None
+    with distributed.sharing_errors(), distributed.alone():
+        if first:
+            try:
                 if alone:
                     alone.add_verdict(board, known)
-                summary, sections = write_results(
-                    folder, model, data, board, held_out, options, remarks, known, is_continued
+                scored = completion.as_scored()
+                results = write_results(
+                    folder, scored, data, board, held_out, options, remarks, known, is_continued
                 )
-        (folder / CHECKPOINT).unlink(missing_ok=True)
-    return Result(folder, summary, text.run_text(summary, sections))
+            except Exception:  # A report that fails must not cost the training.
+                completion.cancel()
+                save()
+                raise
+    distributed.all_gather_object(None)
+    if completion.retrains and len(completion.positions):
+        completion.retrain(partial(retrain, model.learner, folder, trainer, options))
+    if results is None:
+        return None
+    with distributed.alone():
+        if len(completion.positions) and not completion.retrains and (why := completion.learn()):
+            results.summary["failure_last"] = why
+        save()
+    results.summary["n_rows_learned_last"] = len(completion.positions)
+    results.summary["n_tasks_in_model"] = len(model.learner.names)
+    return results
 
 
 def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
@@ -173,18 +227,15 @@ def _read(model: Model, read: Callable[[], Splits]) -> tuple[Splits, list[str]]:
     return data, [*remarks, *distinct]
 
 
-def _learning(model: Model, data: Splits) -> AbstractContextManager[Changes]:
-    """Drop the rows that a run replaces, and afterwards remember those that it learned."""
-    if data.table is None or data.positions is None or model.encoding is None:
-        return nullcontext(Changes([], []))  # Episodes are drawn afresh, and are not remembered.
-    prepared = Prepared(data.table, data.train, model.encoding, positions=data.positions.train)
-    return model.pipeline.learning(prepared)
-
-
-def _restore(model: Model, data: Splits, folder: Path) -> None:
+def _restore(completion: Completion, folder: Path, summary: dict[str, Any]) -> None:
     """Give a model what a finished run learned."""
-    with _learning(model, data) as changes:
-        model.learner.load_state_dict(load(folder, trust=True).learner.state_dict())
-        changes.learned = list(
-            pd.read_csv(folder / "tasks.csv", dtype=str, na_filter=False)["task"]
-        )
+    tasks = pd.read_csv(folder / "tasks.csv", converters={"task": str}).set_index("task")
+    state = load(folder, trust=True).learner.state_dict()
+    with completion.learning():
+        completion.plan(tasks["rows"].to_dict())
+        if not summary["n_rows_learned_last"]:
+            completion.cancel()
+        elif not completion.retrains:
+            completion.adopt()
+        completion.model.learner.load_state_dict(state)
+    completion.commit()

@@ -1,0 +1,115 @@
+"""The table that a run learns from, and any separate one that it is scored on."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from torch_lifelong.data.episodes import class_splits
+from torch_lifelong.data.folders import held_out_parts
+from torch_lifelong.data.table import Table, source_of, with_source
+from torch_lifelong.errors import InputError
+from torch_lifelong.model import Model
+from torch_lifelong.model.tables import TableLike
+from torch_lifelong.notices import warn
+
+
+class Sources(NamedTuple):
+    """A run's tables, under the model's names for their columns.
+
+    Attributes:
+        train: The rows to learn, or to split.
+        test: The rows to score, if they come apart from those.
+        is_set_aside: Whether the test rows come apart, even if they are not scored.
+    """
+
+    train: pd.DataFrame
+    test: pd.DataFrame | None
+    is_set_aside: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        table: TableLike,
+        test: TableLike | None,
+        *,
+        validate: bool,
+        cuts_tasks: bool,
+    ) -> "Sources":
+        """Choose the rows to score: those given, or else a part of a folder that is split."""
+        parts: dict[str, Any] = dict(held_out_parts(frame := model.as_frame(table)))
+        _settle_task(model, frame, is_split=bool(parts), cuts_tasks=cuts_tasks)
+        if test is not None:
+            parts["test"] = test
+        if validate or "test" not in parts:
+            scored = parts.get("validation")
+        else:
+            scored = parts["test"]
+            if "validation" in parts:
+                warn(
+                    "unused_validation",
+                    f"The {len(parts['validation']):,} validation images are set aside. With "
+                    "data.validate=true, they are scored in place of the test set.",
+                )
+        return cls(frame, None if scored is None else model.as_frame(scored), bool(parts))
+
+    def cut(
+        self,
+        model: Model,
+        ways: int,
+        first: int | None,
+        order: str | Sequence[Any] | None,
+        seed: int,
+    ) -> "Sources":
+        """Deal the classes into tasks, the same for both tables."""
+        frames = [frame for frame in (self.train, self.test) if frame is not None]
+        (task,), target = model.columns.task_columns, model.columns.target
+        both = self.train if self.test is None else pd.concat(frames, ignore_index=True)
+        settings: dict[str, Any] = {"task": task, "target": target, "seed": seed}
+        settings["shared_labels"] = model.learner.scenario == "domain"
+        cut = _renumbered(model, class_splits(both, ways, first=first, order=order, **settings))
+        if self.test is None:
+            return self._replace(train=cut)
+        n_train = len(self.train)
+        train = _part_of(cut[cut.index < n_train], self.train, 0, task)
+        test = _part_of(cut[cut.index >= n_train], self.test, n_train, task)
+        return self._replace(train=train, test=test)
+
+
+def _settle_task(model: Model, frame: pd.DataFrame, *, is_split: bool, cuts_tasks: bool) -> None:
+    """Fit a new model's task to a source that has no tasks, or whose own are not wanted."""
+    columns, has_no_names = model.columns, source_of(frame).input is not None
+    is_new = model.encoding is None
+    if cuts_tasks:
+        if is_new and not columns.task_columns:
+            model.pipeline.configure(task="task")
+        if len(model.columns.task_columns) != 1:
+            raise InputError("data.ways cuts its own tasks, so data.task must be one column.")
+    elif is_new and has_no_names and not columns.task_columns and "task" in frame:
+        model.pipeline.configure(ignore=(*columns.ignore, "task"))
+    elif has_no_names and not set(columns.task_columns) <= set(frame):
+        if not (is_new and is_split):
+            raise InputError(
+                "The data names no tasks. Cut some from its classes, as in data.ways=5, or make "
+                "it one task with data.task=null (in Python, task=None)."
+            )
+        model.pipeline.configure(task=())  # train/class/image is the usual layout of one task.
+
+
+def _part_of(cut: pd.DataFrame, given: pd.DataFrame, start: int, task: str) -> pd.DataFrame:
+    """Give some of the rows that were cut the index, the columns and the source that they had."""
+    part = cut.set_axis(given.index[cut.index - start]).filter(dict.fromkeys([*given, task]))
+    return with_source(part, source_of(given), own_labels=True)
+
+
+def _renumbered(model: Model, table: pd.DataFrame) -> pd.DataFrame:
+    """Number tasks that were cut from new classes on from the model's last such task."""
+    (task,), learner = model.columns.task_columns, model.learner
+    first = Table.of(table[table[task] == "split 1"]).column(model.columns.target).text
+    if "split 1" not in learner or set(first) <= set(map(str, learner.classes("split 1"))):
+        return table
+    n_known = next(n for n in count() if f"split {n + 1}" not in learner)
+    numbers = table[task].str.removeprefix("split ").astype(int) + n_known
+    return table.assign(**{task: "split " + numbers.astype(str)})
