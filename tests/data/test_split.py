@@ -57,7 +57,7 @@ def test_a_row_with_no_time_is_named(shops):
 def test_the_defaults_in_python_are_those_of_the_commands():
     data = configured("")["data"]
     defaults = {name: each.default for name, each in inspect.signature(split).parameters.items()}
-    shared = defaults.keys() - {"model", "table", "rule", "seed", "origin", "grow"}
+    shared = defaults.keys() - {"model", "table", "test", "rule", "seed", "origin", "grow"}
     assert {key: defaults[key] for key in shared} == {key: data[key] for key in shared}
 
 

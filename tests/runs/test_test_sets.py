@@ -60,7 +60,7 @@ def test_a_test_table_is_read_on_its_own_scored_and_never_learned(command, shops
         assert not len(model.prepare(train))
     for mistake, named in [
         ("data.test_fraction=0.3", "data.test_fraction does not go"),
-        ("data.test_path=t.csv", "the training data itself"),
+        ("data.path=t*.csv", "also training rows"),
         ("+data.test_dataset.train=false", "needs data=dataset"),
     ]:
         with pytest.raises(SystemExit, match=named):
@@ -166,6 +166,19 @@ def test_a_test_folder_may_lie_elsewhere(command, tmp_path):
         command("train", keys)
     command("train", keys, "data.task=null")
     assert [summary("a")[key] for key in ("n_rows", "n_rows_held_out")] == [6, 2]
+    with pytest.raises(SystemExit, match="also a training image"):
+        command("train", keys, "data.path=. data.task=null overwrite=true")
+
+
+def test_a_test_sheet_is_not_joined_to_the_training_rows(command, shops):
+    with pd.ExcelWriter("t.xlsx") as book:
+        shops[:90].to_excel(book, sheet_name="may", index=False)
+        shops[90:].to_excel(book, sheet_name="june", index=False)
+    keys = "data.path=t.xlsx data.task=shop data.test_sheet=june baselines=false out=a"
+    with pytest.raises(SystemExit, match=r"In data\.sheet, name only"):
+        command("train", TABLE, keys)
+    command("train", TABLE, keys, "data.sheet=may")
+    assert [summary("a")[key] for key in ("n_rows", "n_rows_held_out")] == [90, 30]
 
 
 @pytest.mark.parametrize("typed", ["null", "[]"])

@@ -9,7 +9,7 @@ import pandas as pd
 from torch_lifelong.cli.config import create
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.encode.encoder import ROLES
-from torch_lifelong.data.read import read_table
+from torch_lifelong.data.read import matching_files, read_table
 from torch_lifelong.data.split import Rule
 from torch_lifelong.errors import InputError, suggestion
 from torch_lifelong.model import Model
@@ -97,9 +97,23 @@ def _test_source(data: dict[str, Any]) -> dict[str, Any]:
         given.setdefault("sheet", None)
     if "dataset" in given and "_target_" not in given["dataset"]:
         given["dataset"] = data["dataset"] | given["dataset"]
-    if given and all(data[key] == value for key, value in given.items()):
-        raise InputError(f"data.test_{min(given)} names the training data itself.")
+    if given and _overlaps(data, data | given):
+        key, remedy = min(given), "data.sheet" if "path" not in given else "data.path"
+        raise InputError(
+            f"data.test_{key} names rows that are also training rows."
+            + ("" if key == "dataset" else f" In {remedy}, name only those to learn.")
+        )
     return given
+
+
+def _overlaps(train: dict[str, Any], test: dict[str, Any]) -> bool:
+    """Tell whether two sources are the same, or share a file and any of its sheets."""
+    if "sheet" not in train:
+        return train == test
+    ours, theirs = ({f.resolve() for f in matching_files(each["path"])} for each in (train, test))
+    sheets = [each["sheet"] for each in (train, test)]
+    first, second = (set(each if isinstance(each, list) else [each]) for each in sheets)
+    return bool(ours & theirs) and (None in sheets or bool(first & second))
 
 
 def _read_source(data: dict[str, Any], model: Model) -> pd.DataFrame:

@@ -212,6 +212,9 @@ def reading(encoding: TableEncoder) -> list[str]:
     lines = [f"Target {target.name!r}: {target.kind}{detail}."]
     if encoding.input:
         lines.append(f"Input {encoding.input.name!r}: {encoding.input.type}s.")
+    if encoding.input and encoding.input.pixel_range:
+        low, high = encoding.input.pixel_range
+        lines.append(f"In images of 16 bits or floats, {low:g} is black and {high:g} is white.")
     for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")

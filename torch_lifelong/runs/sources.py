@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -53,7 +54,15 @@ class Sources(NamedTuple):
                     f"The {len(parts['validation']):,} validation images are set aside. With "
                     "data.validate=true, they are scored in place of the test set.",
                 )
-        return cls(frame, None if scored is None else model.as_frame(scored), bool(parts))
+        if scored is None:
+            return cls(frame, None, bool(parts))
+        scored = model.as_frame(scored)
+        if test is not None and (shared := _image_files(frame) & _image_files(scored)):
+            raise InputError(
+                f"The test image {str(min(shared))!r} is also a training image. Move the test "
+                "folder out of data.path."
+            )
+        return cls(frame, scored, True)
 
     def cut(
         self,
@@ -96,6 +105,14 @@ def _settle_task(model: Model, frame: pd.DataFrame, *, is_split: bool, cuts_task
                 "it one task with data.task=null (in Python, task=None)."
             )
         model.pipeline.configure(task=())  # train/class/image is the usual layout of one task.
+
+
+def _image_files(frame: pd.DataFrame) -> set[Path]:
+    """Return the files that a folder's table lists, or none for any other table."""
+    source = source_of(frame)
+    if not (source.own_labels and source.folder and source.input):
+        return set()
+    return set(map(Path(source.folder).resolve().joinpath, frame[source.input]))
 
 
 def _part_of(cut: pd.DataFrame, given: pd.DataFrame, start: int, task: str) -> pd.DataFrame:
