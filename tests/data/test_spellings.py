@@ -4,7 +4,8 @@ import io
 import os
 import warnings
 from contextlib import suppress
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from torch_lifelong.data.encode.features import Feature
+from torch_lifelong.data.encode.target import Target, has_code, has_value
 from torch_lifelong.data.io import header
-from torch_lifelong.data.parse import dates
+from torch_lifelong.data.parse import dates, quantities, sentinels
 from torch_lifelong.data.parse.cells import (
     Column,
     are_codes,
-    is_missing,
+    has_no_number,
     read_numbers,
     shown_decimal,
 )
+from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_lifelong.errors.InputWarning")
@@ -176,6 +180,9 @@ PIECES = [
     "Q",
     "W",
     "CR",
+    "kg",
+    "FY",
+    "--",
     "NA",
     "9" * 400,
 ]
@@ -198,7 +205,114 @@ def test_any_cells_give_values_or_an_input_error(cells, decimal, order):
         lambda: dates.days(found, order, near=19_500),
     ):
         with suppress(InputError), warnings.catch_warnings(action="error", category=RuntimeWarning):
-            assert (np.isfinite(read()) != is_missing(found.text)).all()
+            assert (np.isfinite(read()) != has_no_number(found.text)).all()
+
+
+ENDINGS = ["", "", "", "%", " kg", "g", " lb", "°F", " min", " rooms", " €", "+", ".70", ".00", "Z"]
+STEMS = [
+    "5",
+    "0",
+    "0.5",
+    "-999",
+    "99",
+    "1,5",
+    "1:46",
+    "18.00",
+    "08.30",
+    "25:61",
+    "45322",
+    "--",
+    "X",
+]
+STEMS += ["202401", "202453", "20241", "2011-12", "2023-24", "FY24", "Jan-31", "21/03/52", "<3"]
+STEMS += ["2024-10-27 02:30", "9999-12-31 23:59+14:00", "0001-01-01", "1 Jan 2024 3:00 +99", ""]
+TYPED = st.tuples(st.sampled_from(STEMS), st.sampled_from(ENDINGS)).map("".join)
+ALIKE = st.tuples(
+    st.lists(st.sampled_from(STEMS), min_size=1, max_size=3), st.sampled_from(ENDINGS)
+)
+COLUMNS = st.lists(TYPED | CELLS, min_size=1, max_size=3) | ALIKE.map(
+    lambda alike: [stem + alike[1] for stem in alike[0]]
+)
+
+
+@pytest.mark.slow
+@fuzzed
+@given(COLUMNS, COLUMNS, st.booleans(), st.sampled_from([None, "Europe/Paris", "+05:30"]))
+def test_any_later_cells_give_values_or_an_input_error(first, later, flag, zone):
+    def table(cells):
+        rows = Table.of(pd.DataFrame({"a": pd.Series(cells, dtype="string")}))
+        return replace(rows, names=pd.Series("task", rows.rows.index))
+
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        with suppress(InputError):
+            settings = {"categorical": False, "scale": flag, "asked": True, "is_time": flag}
+            if feature := Feature.fit(table(first * 6), "a", **settings):
+                feature = replace(feature, zone=zone or feature.zone)
+                assert not np.isinf(feature.grown(table(later)).parse(table(later))).any()
+        with suppress(InputError):
+            rows = table(first * 6)
+            rows = rows.without(~has_value(rows.column("a")) | has_code(rows.column("a"), "all"))
+            if len(rows):
+                target = Target.fit(rows, "a", None, None).grown(table(later), is_guess=flag)
+                assert target.read(table(later)).notna().all()
+
+
+@fuzzed
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(1, 10**6), st.sampled_from([("g", 1), (" KG", 1e3), (" lbs", 453.59237)])
+        ),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_any_masses_are_converted_rightly(masses):
+    cells = column(*(f"{tenths / 10:,.1f}{unit}" for tenths, (unit, _) in masses))
+    expected = [tenths / 10 * grams / 1000 for tenths, (_, grams) in masses]
+    assert cells.looks_numeric
+    assert quantities.read(cells, None, "kg", None).tolist() == pytest.approx(expected)
+
+
+@fuzzed
+@given(st.lists(st.integers(0, 500_000), min_size=1, max_size=4), st.sampled_from(".,"))
+def test_any_lap_times_are_read_rightly(hundredths, mark):
+    def written(time):
+        return f"{time // 6000}:{time // 100 % 60:02}{mark}{time % 100:02}"
+
+    cells = column(*map(written, hundredths))
+    seconds = quantities.read(cells, None, quantities.shown_unit(cells), None)
+    assert (100 * seconds).tolist() == pytest.approx(hundredths)
+
+
+@fuzzed
+@given(st.dates(date(1950, 1, 1), date(2090, 1, 1)), st.integers(14, 60))
+def test_any_run_of_week_codes_is_a_week_apart(day, n_weeks):
+    weeks = pd.date_range(day - timedelta(day.weekday()), periods=n_weeks, freq="7D")
+    table = Table.of(pd.DataFrame({"a": weeks.strftime("%G%V").astype(int)}))
+    feature = Feature.fit(table, "a", categorical=False, scale=True, asked=True, is_time=True)
+    assert feature.values(table).tolist() == (weeks - pd.Timestamp(0)).days.tolist()
+
+
+@fuzzed
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([-9999, -999, -99.9, -9, -1, 0, 1, 98, 99, 999, np.nan])
+            | st.floats(-1e4, 1e4),
+            st.integers(1, 12),
+        ),
+        max_size=25,
+    ),
+    st.none() | st.tuples(st.floats(-100, 100), st.none() | st.floats(0.01, 100), st.booleans()),
+)
+def test_only_the_usual_codes_are_ever_taken_for_missing_values(runs, training):
+    values = np.array([value for value, count in runs for _ in range(count)], float)
+    known = training and sentinels.Known(quantities.Usual(*training[:2]), training[2])
+    with suppress(InputError), np.errstate(divide="raise", invalid="raise"):
+        codes = sentinels.find(Column(pd.Series(values)), values, "all", known)
+        assert set(codes) <= sentinels.SUSPECTS["all"]
+        assert all(sentinels.is_code(values, (code,)).any() for code in codes)
 
 
 @fuzzed

@@ -116,7 +116,8 @@ class Feature:
         else:
             feature = cls(name, kind, unit=quantities.shown_unit(column))
         values = feature.values(table)
-        values = values[~np.isnan(values)]
+        if (is_gap := np.isnan(values)).any():
+            values = values[~is_gap]
         if not len(values):
             return _left_out(name, "is empty")
         named_as_id = not asked and re.search(_IDENTIFIER, name)
@@ -196,8 +197,9 @@ class Feature:
         if self.unit is None or (self.is_flag and table.column(self.name).is_text):
             return self
         column, values = table.column(self.name), self.values(table)
-        emptied = self._numbers(table)[np.isnan(values)]
-        found = {round(float(value), 2) for value in np.unique(emptied[~np.isnan(emptied)])}
+        written = self._numbers(table)
+        emptied = [] if written is values else written[np.isnan(values) & ~np.isnan(written)]
+        found = {round(float(value), 2) for value in np.unique(emptied)}
         sentinels.warn_of(column, new := tuple(sorted(found - set(self.codes))))
         return replace(
             self,
@@ -359,7 +361,8 @@ class Feature:
 
     def _without_codes(self, column: Column, decimal: str | None) -> np.ndarray:
         values = quantities.read(column, decimal, self.unit, self._usual)
-        values = np.where(sentinels.is_code(values, self.codes), np.nan, values)
+        if self.codes:
+            values = np.where(sentinels.is_code(values, self.codes), np.nan, values)
         new = sentinels.find(column, values, self.scope, self._known)
         return np.where(sentinels.is_code(values, new), np.nan, values) if new else values
 

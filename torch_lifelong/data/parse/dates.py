@@ -122,6 +122,11 @@ def _offset_name(seconds: float) -> str:
     return str(timezone(timedelta(seconds=float(seconds)))).removeprefix("UTC") or "UTC"
 
 
+def has_no_date(text: pd.Series) -> np.ndarray:
+    """Mark the cells that stand for a missing date, such as ``--``, 0000-00-00 or 99999999."""
+    return has_no_number(text) | numbers.matches(text, "0[-0/.: ]*|-9+|9{8}")
+
+
 def looks_like_dates(column: Column, n_rows: int = 10_000) -> bool:
     """Tell whether most filled cells of the first rows hold dates, in any spelling."""
     if not column.is_text:
@@ -139,7 +144,8 @@ def are_compact(column: Column) -> bool:
         return False
     text = column.text.head(10_000)
     is_date = numbers.matches(text, _COMPACT + "(?:(?:[01][0-9]|2[0-3])(?:[0-5][0-9]){1,2})?")
-    return bool(is_date.any() and (is_date | has_no_number(text)).all())
+    is_empty = has_no_number(text) if text[is_date].nunique() < 3 else has_no_date(text)
+    return bool(is_date.any() and (is_date | is_empty).all())
 
 
 def lack_years(column: Column) -> bool:
@@ -193,7 +199,7 @@ def days(
     text = column.text
     codes, distinct = pd.factorize(text)
     spelled = pd.Series(distinct)
-    is_iso, is_empty = numbers.matches(spelled, _ISO), has_no_number(spelled)
+    is_iso, is_empty = numbers.matches(spelled, _ISO), has_no_date(spelled)
     dates = pd.to_datetime(spelled.where(is_iso), format="ISO8601", utc=True, errors="coerce")
     seconds = _elapsed(dates)
     rest = np.isnan(seconds) & ~is_empty

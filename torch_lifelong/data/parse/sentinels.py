@@ -31,6 +31,7 @@ SUSPECTS: dict[Scope, frozenset[float]] = {
 CERTAIN = (-999.0, -9999.0, -99_999.0)
 # A table needs ENOUGH_ROWS other rows to show a code. Below FEW_ROWS, training is consulted too.
 ENOUGH_ROWS, FEW_ROWS = 10, 30
+FIRST_ROWS = 1000
 MANY_VALUES = 10  # With fewer distinct values, gaps between them are nothing unusual.
 
 
@@ -79,7 +80,13 @@ def has_suspects(values: np.ndarray, scope: Scope) -> bool:
         return False
     low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     is_inside = any(low < code and (values == code).any() for code in CERTAIN)
-    return bool(is_inside or suspect(low, scope) or suspect(high, scope))
+    if is_inside or (low < 0 and suspect(low, scope)):
+        return True
+    if not (high > 0 and suspect(high, scope)):
+        return False
+    first = values[:FIRST_ROWS]  # A percentage that reaches 99 shows at once that this is no code.
+    first = first[~np.isin(first.round(2), list(SUSPECTS[scope])) & ~np.isnan(first)]
+    return not (len(first) and high - first.max() <= np.ptp(first) / 4 and high < 2 * first.max())
 
 
 def find(
@@ -159,7 +166,7 @@ def _verdict(code: float, count: int, others: _Others, known: Known | None) -> V
     if known is None:
         return verdict
     mean, std = known.usual
-    if std and abs(code - mean) < 2 * std and (known.is_signed or not is_certain):
+    if std and abs(code - mean) < 2 * std and (known.is_signed or code > 0):
         return "number"
     is_apart = values.min(initial=0) > code / 3 if code < 0 else 3 * size < code
     if verdict != "code" and is_apart and (n_others < FEW_ROWS or len(values) < 2):
@@ -183,7 +190,7 @@ def _above(code: float, count: int, others: _Others) -> Verdict:
         if (is_repeated and spans > 3) or (spans > 8 and (code >= 999 or others.is_scale)):
             return "code"
         return "unclear" if is_repeated or code >= 999 or spans > 8 else "number"
-    is_spike = count >= max(5, 3 * counts[-3:].max()) and len(values) >= MANY_VALUES
+    is_spike = count >= max(5, 2 * counts[-5:].mean()) and len(values) >= MANY_VALUES
     return "unclear" if is_spike and spans > 0.25 and gap > np.ptp(values[-10:]) else "number"
 
 
@@ -194,19 +201,24 @@ def _below(code: float, count: int, others: _Others) -> Verdict:
     spans, is_varied = gap / np.ptp(values), len(values) >= MANY_VALUES
     is_isolated = is_varied and gap > 2 * np.ptp(values[:5])
     is_spike = is_varied and count >= max(5, 3 * counts[values != 0][:5].max())
-    if code in _COMMON and spans > 2 and code < 2 * values[0]:
+    is_exact = bool((values % 1).any())  # Among fractions, a whole code is no accident.
+    if (
+        code in _COMMON
+        and code < 2 * values[0]
+        and spans > (2 if is_signed and not is_exact else 1)
+    ):
         return "code"
-    if code in SUSPECTS["negative"] and not is_signed:
+    if code in SUSPECTS["negative"] and (is_spike or not is_signed):
         return "code"
     if not is_repeated or (is_signed and code == -1):
         return "number"
     if is_signed:
         if code < 2 * values[0] and (is_varied or others.is_scale) and spans > 0.5:
             return "code" if spans > 2 or code in _COMMON else "unclear"
-        return "unclear" if is_spike and code in SUSPECTS["negative"] else "number"
+        return "number"
     if others.is_scale and gap > 1 and (code != -1 or len(values) > 2):
         return "unclear" if code == -1 else "code"
-    if is_isolated or (is_spike and (values % 1).any()):
+    if is_isolated or (is_spike and (is_exact or values[0] > 10)):
         return "code"
     # Among whole numbers from 0 up, -1 may be the next value down.
-    return "unclear" if is_spike and count >= 3 * counts[0] else "number"
+    return "unclear" if is_spike and count >= max(8, 3 * counts[0]) else "number"

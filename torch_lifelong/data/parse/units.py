@@ -87,6 +87,9 @@ _SUFFIX = (
     r"^(?P<number>(?:[a-z ]+ )?[-+<>=≤≥\x{2212} ]*[0-9.,' ]*[0-9]\+?)(?P<space>[ \x{a0}\x{202f}]?)"
     r"(?P<unit>[A-Za-zµμ°º℃℉][A-Za-zµμ²³23/ ]{0,19})\.?$"
 )
+_COMPOUND = r"(?:[0-9]{1,6} ?(?:[A-Za-z]{1,7}|['\"]),? ?){2,4}"
+_PART = re.compile(r"(\d+) ?([A-Za-z]+|['\"])")
+_SHORT = {"'": "ft", '"': "in", "d": "day"}  # These are units only beside another.
 _WORD = re.compile(r"[^\W\d]{2,}(?:/\w+)?|\w/\w+")
 _NOT_UNITS = re.compile(
     r"(?i)[ap]m|[cd]r|st|nd|rd|th|mm|[mb]n|(?:[mb]illion|thousand|lakh|crore)s?|plus|"
@@ -153,12 +156,16 @@ def split(text: pd.Series, expected: str = "") -> tuple[pd.Series, np.ndarray | 
     Returns:
         The cells without their units, and each cell's unit; ``None`` if no cell has one.
     """
-    if not numbers.matches(text, r".*[0-9].*[A-Za-z°²³℃℉][23.]?").any():
+    if not numbers.matches(text, r".*[0-9].*[A-Za-z°²³℃℉\"][23.]?").any():
         return text, None
+    if (is_compound := numbers.matches(text, _COMPOUND)).any():
+        sums = {cell: _summed(cell) for cell in text[is_compound].unique()}
+        text = text.mask(is_compound, text.map(sums))
     array = pa.array(text.array, pa.large_string())
     number, space, suffix = pc.extract_regex(array, _SUFFIX).flatten()
     codes, suffixes = pd.factorize(pd.arrays.ArrowStringArray(suffix))
-    names = np.array([*map(_name, suffixes), ""], object)[codes]
+    known = _in_context([*map(_name, suffixes), "", expected])
+    names = np.array(known[:-1], object)[codes]
     is_spaced = np.array(pc.not_equal(space, "").fill_null(False), bool)
     words = np.array([*map(_word, suffixes), ""], object)[codes]
     words[~is_spaced | (names != "")] = ""
@@ -168,6 +175,23 @@ def split(text: pd.Series, expected: str = "") -> tuple[pd.Series, np.ndarray | 
         return text, None
     stripped = pd.arrays.ArrowStringArray(pc.if_else(has_unit, number, array))
     return pd.Series(stripped, text.index, name=text.name), names
+
+
+def _summed(cell: str) -> str:
+    """Write a measure such as ``1h 30m`` or ``5 ft 11 in`` in its last unit, if it is one."""
+    counts, suffixes = zip(*_PART.findall(cell), strict=True)
+    names = _in_context([_SHORT.get(suffix) or _name(suffix) for suffix in suffixes])
+    if "" in names or len(set(map(dimension, names))) > 1 or len(set(names)) < len(names):
+        return cell
+    parts = zip(counts, names, strict=True)
+    total = sum(int(count) * _SIZES[name][1] / _SIZES[names[-1]][1] for count, name in parts)
+    return f"{round(total)} {names[-1]}" if abs(total - round(total)) < 1e-6 else cell
+
+
+def _in_context(names: list[str]) -> list[str]:
+    """Read ``m`` as minutes if the other units are of time."""
+    is_time = set(map(dimension, set(names) - {"", "m"})) == {"time"}
+    return ["min" if is_time and name == "m" else name for name in names]
 
 
 def _name(suffix: str) -> str:
