@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 
 from tests.support.tables import model_of
-from torch_lifelong import load
+from torch_lifelong import Model, load
 from torch_lifelong.data.parse.cells import Column, Locale
 from torch_lifelong.data.parse.times import times_with
 from torch_lifelong.errors import InputError
+from torch_lifelong.learners import Hierarchical
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch_lifelong.errors.InputWarning")
 
@@ -69,6 +70,12 @@ def test_the_name_or_the_setting_tells_early_weeks_from_months():
     assert read(by_name, [202413]) == read(by_setting, [202413]) == moments("2024-03-25")
     with pytest.raises(InputError, match=r"data\.dates=year_week"):
         read(model_of(table_of(early), time="at"), [202413])
+
+
+def test_a_part_of_a_table_reads_its_codes_as_the_whole_does():
+    model = Model(Hierarchical(), "shop", "sold", time="at")
+    rows = model.pipeline.read(table_of(range(202401, 202416)))
+    assert model.pipeline.encode(rows.take(np.arange(8)), ()).encoder.features[0].period == "week"
 
 
 def test_numbers_that_only_resemble_periods_stay_numbers():

@@ -200,15 +200,32 @@ def test_any_cells_give_values_or_an_input_error(cells, decimal, order):
     found = column(*cells)
     found.looks_numeric, are_codes(found), shown_decimal([found])
     dates.looks_like_dates(found), dates.are_compact(found), dates.shown_order(found.text)
-    for read in (
-        lambda: read_numbers(found, decimal),
-        lambda: dates.days(found, order, near=19_500),
+    for read, is_empty in (
+        (lambda: read_numbers(found, decimal), has_no_number),
+        (lambda: dates.days(found, order, near=19_500), dates.has_no_date),
     ):
         with suppress(InputError), warnings.catch_warnings(action="error", category=RuntimeWarning):
-            assert (np.isfinite(read()) != has_no_number(found.text)).all()
+            assert (np.isfinite(read()) != is_empty(found.text)).all()
 
 
-ENDINGS = ["", "", "", "%", " kg", "g", " lb", "°F", " min", " rooms", " €", "+", ".70", ".00", "Z"]
+ENDINGS = [
+    "",
+    "",
+    "",
+    "%",
+    " kg",
+    "g",
+    " lb",
+    "°F",
+    " min",
+    " rooms",
+    "h 5m",
+    " €",
+    "+",
+    ".70",
+    ".00",
+    "Z",
+]
 STEMS = [
     "5",
     "0",
@@ -243,6 +260,10 @@ def test_any_later_cells_give_values_or_an_input_error(first, later, flag, zone)
         rows = Table.of(pd.DataFrame({"a": pd.Series(cells, dtype="string")}))
         return replace(rows, names=pd.Series("task", rows.rows.index))
 
+    def labelled(cells):
+        rows = table(cells)
+        return rows.without(~has_value(rows.column("a")) | has_code(rows.column("a"), "all"))
+
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         with suppress(InputError):
             settings = {"categorical": False, "scale": flag, "asked": True, "is_time": flag}
@@ -250,11 +271,10 @@ def test_any_later_cells_give_values_or_an_input_error(first, later, flag, zone)
                 feature = replace(feature, zone=zone or feature.zone)
                 assert not np.isinf(feature.grown(table(later)).parse(table(later))).any()
         with suppress(InputError):
-            rows = table(first * 6)
-            rows = rows.without(~has_value(rows.column("a")) | has_code(rows.column("a"), "all"))
-            if len(rows):
-                target = Target.fit(rows, "a", None, None).grown(table(later), is_guess=flag)
-                assert target.read(table(later)).notna().all()
+            rows, more = labelled(first * 6), labelled(later)
+            if len(rows) and len(more):
+                target = Target.fit(rows, "a", None, None).grown(more, is_guess=flag)
+                assert target.read(more).notna().all()
 
 
 @fuzzed

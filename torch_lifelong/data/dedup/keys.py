@@ -42,9 +42,7 @@ class Key:
         orders, calendars = {}, {}
         for name in names:
             column, is_time = table.column(name), plain_name(name) == plain_name(time or "")
-            period = (
-                periods.shown_code(column, table.locale.period, is_time=True) if is_time else ""
-            )
+            period = periods.shown_code(column, table.locale, is_time=True) if is_time else ""
             if period or _has_dates(table, name) or (is_time and dates.are_compact(column)):
                 orders[name] = table.locale.dates or dates.shown_order(column.text)
                 calendars[name] = dates.Calendar.of(column, orders[name], period)._asdict()

@@ -6,12 +6,12 @@ import numpy as np
 
 from torch_lifelong.data.encode.levels import flag_levels, mostly_differ
 from torch_lifelong.data.parse import dates, periods, quantities
-from torch_lifelong.data.parse.cells import MAX_CODES, Column, Locale, are_codes, refuse
+from torch_lifelong.data.parse.cells import MAX_CODES, Column, Locale, Period, are_codes, refuse
 
 
 def type_of(
     column: Column, locale: Locale, *, is_time: bool
-) -> tuple[Literal["number", "date", "category"], periods.Period]:
+) -> tuple[Literal["number", "date", "category"], Period]:
     """Return a column's type, and the kind of period if it holds codes such as 202401."""
     if not _holds_numbers(column):
         if not dates.looks_like_dates(column):
@@ -23,7 +23,7 @@ def type_of(
             "data.dates=year_month",
         )
         return "date", ""
-    if period := periods.shown_code(column, locale.period, is_time=is_time):
+    if period := periods.shown_code(column, locale, is_time=is_time):
         return "date", period
     return "date" if dates.are_compact(column) else "number", ""
 

@@ -22,6 +22,7 @@ from torch_lifelong.data.parse import booleans, dates, numbers, quantities, sent
 from torch_lifelong.data.parse.cells import (
     MISSING_WORDS,
     Column,
+    Period,
     is_missing,
     mostly,
     plain_name,
@@ -30,7 +31,6 @@ from torch_lifelong.data.parse.cells import (
 )
 from torch_lifelong.data.parse.centuries import POSIX
 from torch_lifelong.data.parse.missing import code_of
-from torch_lifelong.data.parse.periods import Period
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import listing
 from torch_lifelong.notices import warn
@@ -101,11 +101,11 @@ class Feature:
         """Learn a column's encoding, or warn and return ``None`` if it cannot be used."""
         column = table.column(name)
         name = column.name  # as the table spells it
-        kind, period = (
-            ("category", "") if categorical else type_of(column, table.locale, is_time=is_time)
-        )
+        if categorical:
+            return cls._of_categories(column, categorical=True, asked=asked)
+        kind, period = type_of(column, table.locale, is_time=is_time)
         if kind == "category":
-            return cls._of_categories(column, categorical=categorical, asked=asked)
+            return cls._of_categories(column, categorical=False, asked=asked)
         if kind == "date":
             order = table.locale.dates or (
                 dates.shown_order(column.text) if column.is_text else None

@@ -49,7 +49,12 @@ def locale_of(
     orders.discard(None)
     order = dates if dates in ORDERS else orders.pop() if len(orders) == 1 else None
     period = periods.SETTINGS.get(dates or "", "")
-    return Locale(mark, order, tuple(grouped), period, declared_in_full(columns.missing))
+    locale = Locale(mark, order, tuple(grouped), period, literal=declared_in_full(columns.missing))
+    if encoder or columns.time is None or columns.time not in table:
+        return locale
+    # The earliest rows, which may be all that is learned at first, cannot tell weeks from months.
+    time_period = periods.shown_code(table.column(columns.time), locale, is_time=True)
+    return locale._replace(time_period=time_period)
 
 
 def _may_hold_numbers(table: Table, columns: Columns, encoder: TableEncoder | None) -> set[str]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,7 @@ NUMBER_ADVICE = (
     "Correct or empty the cell, set the decimal mark in data.decimal, "
     "list the column in data.categorical or data.ignore, or list the value in data.missing"
 )
+Period: TypeAlias = Literal["", "hour", "week", "month", "quarter", "fiscal_year"]
 Parsed = TypeVar("Parsed", np.ndarray, pd.Series)
 
 
@@ -48,7 +49,8 @@ class Locale(NamedTuple):
     decimal: str | None = None  # "." or ","
     dates: str | None = None
     grouped: tuple[str, ...] = ()  # the plain names of columns whose points mark thousands
-    period: Any = ""  # the declared meaning of a code such as 202401, a ``periods.Period``
+    period: Period = ""  # what the user says that a code such as 202401 means
+    time_period: Period = ""  # the same for the time, or else what all of its rows show
     literal: tuple[str, ...] = ()  # the plain names of columns whose missing codes are all declared
 
     def decimal_of(self, column: "Column") -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.parse import centuries, numbers, periods
-from torch_lifelong.data.parse.cells import Column, has_no_number, mostly, refuse
+from torch_lifelong.data.parse.cells import Column, Period, has_no_number, mostly, refuse
 
 ORDERS = ("day_first", "month_first", "year_first")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -78,12 +78,12 @@ class Calendar(NamedTuple):
             ``None``, times without a zone are taken as UTC.
     """
 
-    period: periods.Period = ""
+    period: Period = ""
     last_year: int = centuries.POSIX
     zone: str | None = None
 
     @classmethod
-    def of(cls, column: Column, order: str | None, period: periods.Period = "") -> "Calendar":
+    def of(cls, column: Column, order: str | None, period: Period = "") -> "Calendar":
         """Work out a column's calendar. ``period`` is that of its codes, if it has such."""
         cells, random = column.cells, np.random.default_rng(0)
         sample = random.choice(len(cells), min(len(cells), SAMPLE_ROWS), replace=False)

@@ -2,15 +2,13 @@
 
 import re
 from datetime import date
-from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.parse import numbers
-from torch_lifelong.data.parse.cells import Column, has_no_number
+from torch_lifelong.data.parse.cells import Column, Locale, Period, has_no_number
 
-Period: TypeAlias = Literal["", "hour", "week", "month", "quarter", "fiscal_year"]
 # The values of data.dates that say what a code such as 202401 means.
 SETTINGS: dict[str, Period] = {"year_week": "week", "year_month": "month"}
 _YEAR, _MONTH = "(?:19|2[01])[0-9]{2}", "(?:0[1-9]|1[0-2])"
@@ -26,7 +24,7 @@ _PERIOD_NAME = re.compile(r"(?i)month|monat|mois|period|date|quarter|(?<![a-z])y
 _FIRST_ROWS, _LEAST_PERIODS = 20, 12
 
 
-def shown_code(column: Column, declared: Period = "", *, is_time: bool = False) -> Period:
+def shown_code(column: Column, locale: Locale, *, is_time: bool) -> Period:
     """Return the kind of period that a column's numbers are codes for, if they all are.
 
     Postcodes and amounts can look the same. So unless the column is the time, its name must be that
@@ -43,7 +41,7 @@ def shown_code(column: Column, declared: Period = "", *, is_time: bool = False) 
     if not (fitting := _fitting(text := text[~has_no_number(text)])):
         return ""
     has_one_year, is_named_week = text.str[:4].nunique() == 1, _WEEK_NAME.search(column.name)
-    period = fitting[0]
+    period, declared = fitting[0], (is_time and locale.time_period) or locale.period
     if declared in fitting:
         period = declared
     elif period == "month" and is_named_week and has_one_year:

@@ -232,7 +232,7 @@ def _clocks(text: pd.Series, form: str, usual: Usual | None) -> np.ndarray:
     if form == HOURS:
         problem = "has minutes and seconds, but the column was learned as hours and minutes"
         refuse(text, is_lap, f"{problem}. Write all three parts, also in training")
-    has_minutes = form == MINUTES or is_lap.any()
+    has_minutes = form == MINUTES or bool(is_lap.any())
     if is_short.any() and not has_minutes and form == THREE_PARTS:
         as_hours = read_numbers(Column(text[is_short]), None)
         has_minutes = not (usual and usual.holds(as_hours))

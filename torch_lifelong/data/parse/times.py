@@ -8,7 +8,7 @@ from torch_lifelong.data.parse.cells import Column, Locale
 
 def times_with(column: Column, locale: Locale, other: Column) -> tuple[np.ndarray, np.ndarray]:
     """Read a column of numbers or dates, and another in the same unit, century and time zone."""
-    period = periods.shown_code(column, locale.period, is_time=True)
+    period = periods.shown_code(column, locale, is_time=True)
     if column.looks_numeric and not (period or dates.are_compact(column)):
         unit = quantities.shown_unit(column)
         times = quantities.read(column, locale.decimal_of(column), unit, None)
