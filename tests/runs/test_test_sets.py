@@ -35,11 +35,33 @@ def held_out_times(times, **splitting):
         ([9, 3, 8, 0, 1, 2, 4, 7, 6, 5], [8, 9]),
         ([f"{day:02}/01/2024" for day in range(20, 10, -1)], ["19/01/2024", "20/01/2024"]),
         ([2021, 2022, 2023] * 3, [2023] * 3),  # The last year is more than a fifth.
+        ([*range(202347, 202353), *range(202401, 202405)], [202403, 202404]),
+        ([f"FY{year}" for year in range(2020, 2010, -1)], ["FY2019", "FY2020"]),
         ([5] * 10, [5, 5]),
     ],
 )
 def test_a_time_holds_out_the_latest_rows(times, expected):
     assert held_out_times(times) == expected
+
+
+@pytest.mark.parametrize(
+    ("times", "after"),
+    [
+        ([*range(202347, 202353), *range(202401, 202405)], 202401),
+        (pd.period_range("2023-01", periods=10, freq="M"), "2023-07"),
+        (list(range(20240101, 20240111)), 20240107),
+        (pd.date_range("2024-01-01", periods=10, tz="UTC"), "2024-01-07"),
+        (list(range(93, 103)), 99),
+    ],
+)
+def test_a_last_time_is_read_as_its_column_is(times, after):
+    assert held_out_times(times, rule=Rule("t", after)) == list(times[7:])
+
+
+@pytest.mark.parametrize(("values", "kind"), [([0, 1, 2], "regression"), ("abc", "multiclass")])
+def test_a_third_value_among_the_latest_rows_decides_the_kind(values, kind):
+    table = pd.DataFrame({"task": "a", "t": range(20), "y": [*values[:2]] * 9 + [values[2]] * 2})
+    assert runs.split(Model(time="t"), table).train[0].kind == kind
 
 
 def test_validation_rows_are_the_latest_of_the_others_unless_chance_is_asked_for():

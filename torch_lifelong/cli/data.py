@@ -8,7 +8,9 @@ import pandas as pd
 
 from torch_lifelong.cli.config import create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS
-from torch_lifelong.data.read import JSON, WORKBOOK, matching_files
+from torch_lifelong.data.io.records import JSON
+from torch_lifelong.data.io.workbook import WORKBOOK
+from torch_lifelong.data.read import matching_files
 from torch_lifelong.data.table import source_of
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import Extraction

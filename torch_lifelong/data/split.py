@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.groups import Groups
-from torch_lifelong.data.parse import dates
-from torch_lifelong.data.parse.cells import Column, plain_name, read_numbers, refuse
+from torch_lifelong.data.parse.cells import plain_name, read_numbers, refuse
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, require, require_count
+from torch_lifelong.notices import collecting_notices
 
 
 class Split(NamedTuple):
@@ -140,15 +141,22 @@ class Rule:
 
     def _times(self, table: Table) -> tuple[np.ndarray, Any]:
         """Return the rows' times and ``after``, in the same unit."""
-        column, order = table.column(str(self.time)), table.locale.dates
-        cell = "" if self.after is None else str(self.after)
-        after = Column(pd.Series([cell], name="data.split.after"))
-        if column.looks_numeric:
-            times, (last,) = table.locale.numbers(column), read_numbers(after, ".")
-        else:
-            times, (last,) = column.parsed(dates.days, order), dates.days(after, order)
+        column = table.column(str(self.time))
+        with collecting_notices():  # Encoding the column gives these notices.
+            feature = Feature.fit(
+                table, column.name, categorical=False, scale=False, asked=True, is_time=True
+            )
+            if feature is None or feature.is_text:  # Reading it as dates names a cell that is none.
+                feature = Feature(column.name, "date")
+            times = feature.values(table)
         refuse(column.text, np.isnan(times), "is not a valid time, and the split needs one")
-        return times, None if self.after is None else last
+        if self.after is None:
+            return times, None
+        after = Table.of(pd.DataFrame({"data.split.after": [str(self.after)]}))
+        if feature.type == "number":
+            return times, read_numbers(after.columns[0], ".")[0]
+        as_date = replace(feature, name="data.split.after")
+        return times, as_date.values(after.with_locale(table.locale))[0]
 
 
 def split_rows(

@@ -77,7 +77,7 @@ def sections_of(pipeline: Pipeline, table: Table, rows: pd.DataFrame) -> list[Se
         sections.append(_thresholds(rows, target.classes[1]))
     if curves := evaluation.curves(pipeline, table):
         label = f"chance of {target.classes[1]}" if target.classes else target.name
-        sections.append(_curves(curves, label))
+        sections.append(_curves(curves, label, is_single=not pipeline.columns.task_columns))
     return sections
 
 
@@ -140,20 +140,22 @@ def _thresholds(rows: pd.DataFrame, positive: object) -> Section:
     return Section("thresholds", "Precision and recall", {}, [line], table)
 
 
-def _curves(curves: dict[str, pd.DataFrame], label: str) -> Section:
+def _curves(curves: dict[str, pd.DataFrame], label: str, *, is_single: bool) -> Section:
+    """Draw a new task's curves among those of known tasks; or those of a model's only task."""
     with plots.panels(len(curves), across=3, sharey=True) as panels:
         for axes, (name, frame) in zip(panels, curves.items(), strict=True):
-            axes.plot(frame, color=plots.GREY, linewidth=0.6, alpha=0.5)
-            axes.plot(frame[0], color=plots.BLUE, linewidth=2.5)
+            if not is_single:
+                axes.plot(frame, color=plots.GREY, linewidth=0.6, alpha=0.5)
+            axes.plot(frame.iloc[:, -1 if is_single else 0], color=plots.BLUE, linewidth=2.5)
             axes.set_xlabel(plots.short(name))
             _dated(axes, frame.index)
         if label.startswith("chance of "):
             panels[0].yaxis.set_major_formatter(PercentFormatter(1))
         drawing = plots.svg(panels[0], ylabel=plots.short(label))
-    line = (
-        "The prediction as one column moves, with the others at their means: in blue for a new "
-        "task, and in grey for some known ones."
-    )
+    line = "The prediction as one column moves, with the others at their means"
+    if is_single:
+        return Section("curves", "Curves", {}, [f"{line}."], (), [drawing])
+    line += ": in blue for a new task, and in grey for some known ones."
     return Section("curves", "Shared curves", {}, [line], (), [drawing])
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.arrivals import Arrival, arrivals
+from torch_lifelong.data.encode.target import Target
 from torch_lifelong.data.episodes import episodes as draw_episodes
 from torch_lifelong.data.split import Rule, Split, evaluation_names, split_rows
 from torch_lifelong.data.table import Table
@@ -196,6 +197,7 @@ def split(
         inner = divide(rows.take(train), replace(rule, after=None, column=None), test_fraction)
         divided, is_named, train, scored = train, False, train[inner.train], train[inner.test]
     kept = rows.take(train)
+    _settle_kind(model, rows, kept)
     tasks = model.tasks(kept, add=add)
     if sources.test is None:
         held_out = rows.take(np.sort(scored))
@@ -266,6 +268,21 @@ def _refuse_second_split(rule: Rule, fraction: float | None, learn_held_out: boo
             f"data.{key} does not go with a separate test set or a test folder, which is scored "
             "and never learned. Leave one of them out."
         )
+
+
+def _settle_kind(model: Model, rows: Table, train: Table) -> None:
+    """Keep a target from being taken as binary because only held-out rows show a third value."""
+    columns = model.columns
+    if model.encoding or columns.kind or columns.exposure or model.learner.kinds == ("multiclass",):
+        return
+    n_in_training, n_in_all = (
+        each.column(columns.target).cells.nunique() for each in (train, rows)
+    )
+    if n_in_training <= 2 < n_in_all:
+        with collecting_notices():  # Encoding the rows gives these notices.
+            kind = Target.fit(rows, columns.target, None, columns.positive).kind
+        if kind != "binary":  # A yes and a no may have several spellings.
+            model.pipeline.configure(kind=kind)
 
 
 def _among(rows: Table, others: Table) -> np.ndarray:
