@@ -56,11 +56,12 @@ BERT = json.dumps({"model_type": "bert", "num_hidden_layers": 10**4})
             config("extractors", "HuggingFace", name="", files={"items": {"config.json": BERT}}),
             "num_hidden_layers",
         ),
+        (config("extractors", "Timm", name="resnet18"), "would download"),
         (nested(22), "far more values"),
         (torch.zeros(1).expand(10**5, 10**5), "far more values"),
         (Bytes(), "bytearray"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_small_file_may_not_ask_for_much(contents, part, message, tmp_path):
     torch.save(contents | {"extractor": part}, tmp_path / "model.pt")

@@ -19,6 +19,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 from uuid import uuid4
+from zlib import crc32
 
 from torch_lifelong.errors import InputError
 from torch_lifelong.utils.permissions import Permissions
@@ -120,11 +121,12 @@ class Snapshot:
         return self.holds_erased or any(changes.erases for changes in tables.values())
 
     def _find(self, table: str, names: Iterable[str], has_values: bool) -> dict[str, Record]:
-        wanted, records = {_key(name): name for name in names}, {}
+        wanted = {_key(name): name for name in names}
+        hashes, records = dict(zip(wanted, map(crc32, wanted), strict=True)), {}
         for layer in _holding(self.layers, table):
-            for record in layer.find(table, list(wanted), has_values=has_values):
-                if (name := wanted.pop(record[1], None)) is not None:
-                    records[name] = record
+            for record in layer.find(table, hashes, has_values=has_values):
+                if hashes.pop(record[1], None) is not None:
+                    records[wanted[record[1]]] = record
         return records
 
     def _n_unfolded(self) -> int:

@@ -14,7 +14,7 @@ import threading
 import weakref
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 from zlib import crc32
@@ -114,15 +114,21 @@ class Layer:
         self.tables = {name: Table(*fields) for name, fields in tables.items()}
         self._salt = crc32(self.generation.encode())
 
-    def find(self, table: str, names: Iterable[bytes], *, has_values: bool) -> Iterator[Record]:
-        """Yield the records of these names, and those of any other names with the same hashes."""
+    def find(self, table: str, names: Mapping[bytes, int], *, has_values: bool) -> Iterator[Record]:
+        """Yield the records of these names, and of any others with the same hashes.
+
+        Each name comes with its CRC-32.
+        """
         index, positions = self._index(table), set()
-        for name in names if index else ():
-            first = crc32(name) * SPAN
-            at = bisect_left(index, first)
-            while at < len(index) and index[at] < first + SPAN:
-                positions.add(index[at] - first)
-                at += 1
+        hashes = set(names.values())
+        if len(index) < 8 * len(hashes):  # A pass through the index is then quicker than searching.
+            positions = {entry % SPAN for entry in index if entry // SPAN in hashes}
+        else:
+            for first in [SPAN * name_hash for name_hash in hashes]:
+                at = bisect_left(index, first)
+                while at < len(index) and index[at] < first + SPAN:
+                    positions.add(index[at] - first)
+                    at += 1
         ordered = sorted(positions)
         for start in range(0, len(ordered), CHUNK):
             chunk = ordered[start : start + CHUNK]
@@ -149,7 +155,8 @@ class Layer:
         """Read and check the records at ascending positions, all of which must be there."""
         if not positions:
             return []
-        ids = [number * SPAN + position for position in positions]
+        first = number * SPAN
+        ids = [first + position for position in positions]
         columns = "checksum, is_cut, value" if has_values else "0, 0, x''"
         query = f"SELECT id, name, name_checksum, {columns} FROM records WHERE id "
         if ids[-1] - ids[0] < len(ids):
@@ -160,8 +167,7 @@ class Layer:
             raise self.database.damaged("a record is missing")
         records = []
         try:
-            for position, row in zip(positions, rows, strict=True):
-                id_, name, name_checksum, checksum, is_cut, value = row
+            for id_, name, name_checksum, checksum, is_cut, value in rows:
                 if is_cut:
                     query = "SELECT value FROM parts WHERE id = ? ORDER BY rowid"
                     value = b"".join(part for (part,) in self.database.query(query, (id_,)))
@@ -169,7 +175,7 @@ class Layer:
                     has_values and checksum != crc32(value, name_checksum)
                 ):
                     raise self.database.damaged()
-                records.append((position, name, value))
+                records.append((id_ % SPAN, name, value))
         except TypeError as error:  # Damage has turned bytes into a number or text.
             raise self.database.damaged() from error
         return records

@@ -30,8 +30,8 @@ SPARE_TENSORS = 4_000  # A config may make this many tensors more than GROWTH ti
 GREATEST = {
     **dict.fromkeys(("depth", "num_layers", "num_encoder_layers", "num_decoder_layers"), 1_000),
     **dict.fromkeys(("grid", "padding", "levels"), 4_096),
-    **dict.fromkeys(("size", "rank", "n_components", "output_size", "scale_factor"), 16_384),
-    **dict.fromkeys(("filters", "expansion", "n_particles", "steps", "full_width"), 100_000),
+    **dict.fromkeys(("size", "rank", "n_components", "output_size", "scale_factor"), 20_000),
+    **dict.fromkeys(("filters", "expansion", "n_particles", "steps"), 100_000),
     "workers": 1_024,
 }
 # The counts in a Hugging Face config from which it makes lists, before it makes any tensor.
@@ -57,8 +57,11 @@ def check_archive(archive: zipfile.ZipFile, n_bytes: int) -> None:
 def check_settings(name: str, arguments: dict[str, Any]) -> None:
     """Refuse constructor arguments that no model in use has, and that would exhaust memory."""
     limits = [(key, value, GREATEST[key]) for key, value in arguments.items() if key in GREATEST]
+    is_fetched = name in ("Timm", "TorchVision") and arguments.get("fetch", True)
+    if is_fetched or (name == "HuggingFace" and not arguments.get("files")):
+        raise refusal(f"would download the weights of {arguments.get('name')!r}")
     if name == "HuggingFace":
-        config = json.loads((arguments.get("files") or {}).get("config.json", "{}"))
+        config = json.loads(arguments["files"].get("config.json", "{}"))
         limits += [
             (key, value, 50_000 if key == "num_labels" else 1_000)
             for key, value in _entries(config)
@@ -100,7 +103,7 @@ def _count(name: str, args: Any, kwargs: dict[str, Any]) -> int:
     if name == "arange":
         return int(max(map(abs, [*args, kwargs.get("end", 0)])))
     if name == "eye":
-        return int(args[0] * args[-1])
+        return int(max([*args, kwargs.get("n", 0)])) ** 2
     shape = kwargs.get("size", args[0] if args and isinstance(args[0], list | tuple) else args)
     return abs(math.prod(map(int, shape)))
 
