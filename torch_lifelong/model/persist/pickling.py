@@ -9,7 +9,7 @@ from operator import attrgetter
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import torch
 from torch import nn
 from torch.nn.utils import parametrize
@@ -70,14 +70,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             torch.jit.save(value, packed := io.BytesIO())
             return _load_script, (packed.getvalue(),)
         if isinstance(value, nn.Module) and parametrize.is_parametrized(value):
-            kind = parametrize.type_before_parametrizations(value)
+            kind: Any = parametrize.type_before_parametrizations(value)
             state = kind.__getstate__(value)
             # weight_norm's hook for old state dicts is a local function, and is not needed here.
             hooks = state["_load_state_dict_pre_hooks"]
             state["_load_state_dict_pre_hooks"] = type(hooks)(
                 pair for pair in hooks.items() if "_weight_norm_compat" not in repr(pair[1].hook)
             )
-            return _blank_parametrized, (kind, list(value.parametrizations)), state
+            return _blank_parametrized, (kind, list(state["_modules"]["parametrizations"])), state
         if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
             # cloudpickle would save a script's classes with all the global variables that they use.
             try:

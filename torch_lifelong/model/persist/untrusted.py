@@ -131,7 +131,7 @@ class _DryRun(pickle._Unpickler):
     It is Python's own unpickler, as the compiled one allocates whatever a pickle's indices ask for.
     """
 
-    dispatch: ClassVar[dict[int, Any]] = {  # type: ignore[misc]
+    dispatch: ClassVar[dict[int, Any]] = {
         ord(opcode.code): pickle._Unpickler.dispatch[ord(opcode.code)]
         for opcode in pickletools.opcodes
         if opcode.proto <= 2 and opcode.name != "BUILD"
