@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.groups import Groups
-from torch_lifelong.data.large.chunks import CELL_BYTES, Files
+from torch_lifelong.data.io.join import joined
+from torch_lifelong.data.io.sizes import CELL_BYTES
+from torch_lifelong.data.large.chunks import Files
 from torch_lifelong.data.parse.cells import Column
 from torch_lifelong.data.parse.dates import looks_like_dates
-from torch_lifelong.data.read import joined
 from torch_lifelong.data.table import source_of, with_source
 from torch_lifelong.utils.files import Spill
 

@@ -23,7 +23,7 @@ from torch_lifelong.core.task import Task
 from torch_lifelong.data.dedup.seen import Digest, SeenRows
 from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.encode.statistics import Statistics, merged
-from torch_lifelong.data.large.chunks import CELL_BYTES
+from torch_lifelong.data.io.sizes import CELL_BYTES
 from torch_lifelong.data.large.dask import FILE, by_file
 from torch_lifelong.data.large.local import SAMPLE_CELLS, Sampler
 from torch_lifelong.data.table import Table
