@@ -80,7 +80,7 @@ def test_suggest_ranks_the_stranger_first(command):
     command("suggest", "model=a data.path=c.csv out=s.csv curriculum=diversity")
     ranking = pd.read_csv("s.csv")
     assert (list(ranking), ranking.task[0]) == (["task", "score"], 2)
-    assert ranking.score.is_monotonic_decreasing
+    assert ranking.score.isna().tolist() == [False, *[True] * 4]  # The others have been learned.
     command("suggest", "model=a data.path=c.csv out=s.csv curriculum.targets=[1]")
     assert sorted(pd.read_csv("s.csv").task) == [0, 2, 3, 4]
 

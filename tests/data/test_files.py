@@ -264,3 +264,13 @@ def test_a_damaged_file_gives_a_table_or_an_input_error(tmp_path):
         melt = {"value": "amount"} if random.random() < 0.3 else None
         with suppress(InputError):
             assert len(read_table(tmp_path / name, ROLES, melt=melt, limits=Limits(file_gb=0.01)))
+
+
+@pytest.mark.slow
+def test_rows_that_were_learned_are_not_ranked_again(command):
+    model_of(chain(4, 10)).save("m")
+    pd.concat([chain(4, 10), chain(2, 10, seed=1, first=3)]).to_csv("t.csv", index=False)
+    command("suggest", "model=m data.path=t.csv out=next.csv curriculum=infomax")
+    ranked = pd.read_csv("next.csv")
+    assert set(ranked.task[:2]) == {"s3", "s4"}
+    assert ranked.score.isna().tolist() == [False, False, True, True, True]

@@ -139,6 +139,12 @@ def test_a_real_task_called_total_is_told_from_the_grand_total():
             assert_same(encoded(pd.concat([clean, summed(clean, shop=word)])), encoded(clean))
 
 
+def test_a_known_task_called_total_may_equal_a_sum_by_chance():
+    model = model_of(sales(shops=("Esso", "Shell", "Total"))[["shop", "sold"]])
+    night = pd.DataFrame({"shop": ["Esso", "Shell", "Total"], "sold": [1, 2, 3]})
+    assert rows_learned(model.learn(night)) == {"Esso": 9, "Shell": 9, "Total": 9}
+
+
 def test_a_grade_between_two_others_is_no_mean():
     table = pd.DataFrame({"shop": np.repeat(list("abcdefgh"), 3), "sold": [1, 2, 3] * 8})
     assert sum(map(len, encoded(table.assign(grade=["poor", "average", "good"] * 8)))) == 24
@@ -160,6 +166,10 @@ def test_a_task_that_is_named_only_in_its_first_row_is_filled_in(small_pieces, t
     saved = clean.assign(**{c: clean[c].mask(clean[c].duplicated()) for c in ("region", "shop")})
     assert_same(encoded(saved), encoded(clean))
     saved.to_csv(tmp_path / "t.csv", index=False)
+    model = model_of(clean)
+    assert model.predict(tmp_path / "t.csv").prediction.tolist() == pytest.approx(
+        model.predict(clean).prediction.tolist()
+    )
     with pytest.raises(InputError, match="engine=memory"):
         Model(Hierarchical(), "shop", "sold").learn(Files(tmp_path / "t.csv", ["shop", "sold"]))
 
@@ -170,3 +180,21 @@ def test_tasks_that_are_missing_at_random_are_not_filled_in(shops):
     with pytest.warns(InputWarning, match="rows have no"):
         tasks = encoded(shops.assign(shop=shops.shop.mask(is_missing)))
     assert_same(tasks, encoded(shops[~is_missing]))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::torch_lifelong.errors.InputWarning")
+def test_totals_are_left_out_of_the_sheets_that_dask_reads(tmp_path):
+    from dask.distributed import Client
+
+    from torch_lifelong.data.large.dask import partitioned
+
+    clean = sales()
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for name, rows in LAYOUTS["in a category"](clean[:24]).groupby("shop"):
+            rows.to_excel(book, sheet_name=name, index=False)
+    LAYOUTS["grand total"](clean[24:]).assign(note="x").to_csv(tmp_path / "t.csv", index=False)
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1}
+    with Client(processes=False, protocol="tcp", **loopback):
+        model = model_of(partitioned(Files(tmp_path / "t.*", ["shop", "sold"])))
+    assert rows_learned(model) == dict.fromkeys(clean.shop, 8)

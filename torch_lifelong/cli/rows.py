@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from torch_lifelong.data.encode.tidy import filled_down
 from torch_lifelong.data.sources import read_folder
+from torch_lifelong.data.table import Table
 from torch_lifelong.model import Model
 from torch_lifelong.model.large.engines import files_for
 
@@ -25,4 +27,4 @@ def read_rows(
     files = files_for(model.pipeline, path, labelled=labelled, **options)
     if by_key and model.columns.key:
         files = replace(files, expect=[*model.columns.task_columns, *model.columns.key])
-    return files.read()
+    return filled_down(Table.of(files.read()), model.columns).rows

@@ -1,5 +1,6 @@
 """``lifelong-suggest``: choose the tasks or rows to label next."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from torch_lifelong.cli.stream import MODEL_KEYS
 from torch_lifelong.curricula import TargetedInfoMax, VarianceReduction
 from torch_lifelong.curricula.active import Selector
 from torch_lifelong.data.io.write import write_table
-from torch_lifelong.errors import InputError, listing
+from torch_lifelong.errors import InputError
 from torch_lifelong.model import Model
 from torch_lifelong.model.analysis.suggestions import labelled_rows
-from torch_lifelong.notices import warn
+from torch_lifelong.notices import collecting_notices, warn
 from torch_lifelong.report import text
 from torch_lifelong.utils.limits import Limits
 
@@ -90,24 +91,29 @@ def _choose(model: Model, table: pd.DataFrame, config: dict[str, Any], out: Path
 
 
 def _rank(model: Model, table: pd.DataFrame, selector: Selector, out: Path) -> None:
-    """Score each task alone, by the labels that it shows."""
+    """Score each task alone, by its new labels. One that has none comes last, with no score."""
     if not model.learner.names:
         raise InputError("The model has learned nothing yet.")
     tasks = model.tasks(table)
-    selector.start(model.learner, tasks)
     targets = selector.targets if isinstance(selector, TargetedInfoMax) else []
-    indices = [index for index, task in enumerate(tasks) if task.name not in targets]
-    if not indices:
+    names = [task.name for task in tasks if task.name not in targets]
+    if not names:
         raise InputError("Every task in the table is a target, so there is no candidate.")
-    if known := [tasks[index].name for index in indices if tasks[index].name in model.learner]:
-        warn(
-            "known_candidates",
-            f"The model already knows {len(known):,} of these tasks ({listing(known, 4)}). Their "
-            "rows are taken as new, so any that it has learned would count twice.",
-        )
-    rows = [(tasks[index].name, score) for index, score in selector.ranking(model.learner, indices)]
+    if any(name in model.learner for name in names):  # Learned rows must not count twice.
+        with collecting_notices():  # Reading the whole table gave these notices.
+            new_rows = model.prepare(table)
+            candidates = model.tasks(new_rows) if len(new_rows) else []
+        tasks = [task for task in tasks if task.name in targets]
+        tasks += [task for task in candidates if task.name not in targets]
+    rows = []
+    if indices := [index for index, task in enumerate(tasks) if task.name not in targets]:
+        selector.start(model.learner, tasks)
+        ranking = selector.ranking(model.learner, indices)
+        rows = [(tasks[index].name, score) for index, score in ranking]
     if len(rows) > 1 and rows[0][1] == rows[-1][1]:
         warn("tied_candidates", "All candidates tie: show more rows of each.")
+    scored = dict(rows)
+    rows += [(name, math.nan) for name in names if name not in scored]
     write_table(pd.DataFrame(rows, columns=["task", "score"]), out)
     shown = [[repr(name), text.number(score)] for name, score in rows[:SHOWN]]
     print(text.aligned([["task", "score"], *shown]))

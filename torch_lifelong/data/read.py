@@ -156,8 +156,8 @@ class Reader:
             yield
         except UnicodeError as error:
             raise InputError(
-                f"{str(path)!r} is not {self.encoding} text. Name its encoding, as in "
-                "data.encoding=cp1252 or data.encoding=utf-16."
+                f"{str(path)!r} is not {self.encoding} text, or has NUL characters. Name its "
+                "encoding, as in data.encoding=cp1252 or data.encoding=utf-16."
             ) from error
         except _UNREADABLE as error:
             raise InputError(f"Cannot read {str(path)!r}: {str(error).strip()}") from error

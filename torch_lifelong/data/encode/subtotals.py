@@ -25,7 +25,7 @@ from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError
 
 # The evidence, in nats, that rules out chance for rows with a word such as "total", for those with
-# one such as "all", and for those with none.
+# one such as "all", and for those with none or of a task that has been learned.
 SUM_WORD_NATS, COMMON_WORD_NATS, WORDLESS_NATS = 3.0, 5.0, 12.0
 NEAR = 0.1  # A number within this share of a sum may be a total of rows that have since changed.
 MAX_COLUMNS = 20  # The most columns of numbers that are compared.
@@ -169,21 +169,27 @@ class Totals:
         if np.isnan(ordinary).all():
             return fit
         is_target, size = values is self.target, np.abs(stated)
-        step, noise = max(last_digit(stated), last_digit(ordinary)), 1e-6 * size + 1e-300
+        shown, usual, noise = last_digit(stated), last_digit(ordinary), 1e-6 * size + 1e-300
+        step = max(shown, usual)
         for total, count, squares in layout.sums(ordinary):
             mean = total / np.maximum(count, 1)
             spread = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
             # The rows may have been rounded after they were added up.
             slack = np.minimum(step * (1 + np.sqrt(count)) / 2, 0.01 * size) + noise
-            is_sum = (np.abs(stated - total) <= slack) & (count > 0) & (size > 0)
+            is_sum = (np.abs(stated - total) <= slack) & (count > 0)
             if is_target and self.above:
                 is_sum |= np.abs(stated - total - self.above) <= slack
             # The chance that an ordinary value would lie as close to the sum, or to the mean.
             scale = np.where(count > 1, spread + np.abs(stated - mean), np.nanstd(ordinary))
-            chance = np.where(is_sum, np.maximum(2 * slack, step) / (3 * scale + noise), 1)
+            is_telling = is_sum & (size > 0)
+            chance = np.where(is_telling, np.maximum(2 * slack, step) / (3 * scale + noise), 1)
             if is_target:
-                is_mean = (np.abs(stated - mean) <= step / 2 + noise) & (count > 1) & ~is_sum
-                chance = np.where(is_mean, (step + 2 * noise) / (spread + noise), chance)
+                slack = (shown + (usual < 1) * usual / np.sqrt(np.maximum(count, 1))) / 2 + noise
+                is_mean = (np.abs(stated - mean) <= slack) & (count > 1) & ~is_sum
+                # An ordinary value is unlikely to have more digits than all the others.
+                is_finer = 0 < shown < usual or shown == 0 < usual
+                odds = 2 * slack / (spread + noise) / (20 if is_finer else 1)
+                chance = np.where(is_mean, odds, chance)
             np.maximum(fit.nats, -np.log(chance), out=fit.nats)
             fit.is_sum[is_sum & (count > 1)] = True
             is_apart = np.abs(stated - mean) > 2 * spread
@@ -192,7 +198,9 @@ class Totals:
 
     def _are_totals(self, label: Label, fits: list[Fit]) -> bool:
         is_stated = ~np.isnan(self.target[label.rows])
-        if label.kind in ("sum", "of") and is_stated.any() and fits[0].is_sum[is_stated].all():
+        are_sums = self.target[label.rows][is_stated].any() and fits[0].is_sum[is_stated].all()
+        is_known = self._is_known_task(label)
+        if are_sums and label.kind in ("sum", "of") and not is_known:
             return True
         evidence = 0.0
         compared = fits[:1] if label.kind == "blank" else fits
@@ -205,6 +213,8 @@ class Totals:
                 evidence += max(np.maximum(fit.nats[agrees][first] - 1, 0).sum() - 2 * n_misses, 0)
         if label.kind == "blank":  # Other rows may have an empty cell for another reason.
             return evidence > WORDLESS_NATS and bool(fits[0].nats[is_stated].all())
+        if is_known:
+            return evidence > WORDLESS_NATS
         return evidence > (COMMON_WORD_NATS if label.kind == "other" else SUM_WORD_NATS)
 
     def _resemble_totals(self, label: Label, fits: list[Fit]) -> bool:
@@ -213,7 +223,7 @@ class Totals:
         has_target = ~_is_blank(self.table.column(self.columns.target))
         if plain_name(column.name) in map(plain_name, self.columns.categorical):
             return False
-        if not has_target[rows].any() or (is_task and all(self.knows(self._tasks_of(rows)))):
+        if not has_target[rows].any() or self._is_known_task(label):
             return False
         if label.kind == "blank":
             return bool(len(rows) > 2 and fits[0].is_sum.mean() > 0.5)
@@ -237,8 +247,10 @@ class Totals:
         is_large = (sizes > 2 * ordinary.groupby(tasks).transform("max"))[rows].mean() > 0.5
         return bool(is_large and 6 * len(rows) <= n_rows[np.unique(tasks[rows])].sum())
 
-    def _tasks_of(self, rows: np.ndarray) -> list[str]:
-        return list(self.columns.names_in(self.table).iloc[rows].unique())
+    def _is_known_task(self, label: Label) -> bool:
+        if label.column not in self._others[: len(self.columns.task_columns)]:
+            return False
+        return all(self.knows(list(self.columns.names_in(self.table).iloc[label.rows].unique())))
 
     def _lack_values(self, label: Label) -> bool:
         """Tell whether the rows are all empty in a column that nearly all other rows fill."""
@@ -271,7 +283,7 @@ class Totals:
 
 def _worded(column: Column) -> Iterator[Label]:
     """Yield the groups of rows that have a word for a total in a column."""
-    cells = pa.chunked_array([pa.array(column.text.array)]).combine_chunks()
+    cells = pa.table([pa.array(column.text.array)], ["cells"])["cells"].combine_chunks()
     letters = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
     if not len(letters) or letters.max() < ord("A"):  # Most columns of numbers stop here.
         return

@@ -11,8 +11,10 @@ TOTALS = ("total", "totals", "grand total", "subtotal")
 
 def refuse_total_tasks(groups: Groups, column: object) -> None:
     """Refuse a task of one row whose name, in this ``column``, says that it sums up the others."""
-    lone = compress(groups.names, groups.sizes == 1)
-    for name in (name for name in lone if "total" in name.lower()):
+    lone = list(compress(groups.names, groups.sizes == 1))
+    if not all("total" in name.lower() for name in lone):  # One row is usual in this table.
+        return
+    for name in lone:
         task, _, last = name.rpartition(" ")
         subtotal = last.lower() == "total" and task in groups.names
         if subtotal or plain_name(name).rstrip(":") in TOTALS:

@@ -1,5 +1,6 @@
 """Reading JSON and JSON Lines."""
 
+import io
 import json
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +22,7 @@ def read(text: str, count: Callable[[int], None]) -> pd.DataFrame:
         records = dict(enumerate(json.loads(text), 1))
     else:
         records = {}
-        for number, line in enumerate(text.split("\n"), 1):
+        for number, line in enumerate(io.StringIO(text, None), 1):
             try:
                 records |= {number: json.loads(line)} if line.strip() else {}
             except json.JSONDecodeError as error:

@@ -16,7 +16,7 @@ from torch_lifelong.utils.endings import is_parquet
 
 CELL_BYTES = 8
 # So many bytes of a table's compressed files are unpacked, to estimate the size of the rest.
-SAMPLED_BYTES = 2**23
+SAMPLED_BYTES = 2**22
 
 
 def unpacked_size(path: Path, n_files: int = 1) -> int:

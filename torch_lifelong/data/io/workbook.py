@@ -46,13 +46,13 @@ def read(
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
         try:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except (KeyError, TypeError) as error:
-            raise InputError("it is not a workbook.") from error
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # Some programs record the wrong dimensions.
-        sheets = {sheet.title: sheet for sheet in book.worksheets}
-        names = _fitting(sheets, expect) if wanted is None else _named(sheets, wanted)
-        grids = {name: _rows(sheets[name], expect, count) for name in names}
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some programs record the wrong dimensions.
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+            names = _fitting(sheets, expect) if wanted is None else _named(sheets, wanted)
+            grids = {name: _rows(sheets[name], expect, count) for name in names}
+        except (AttributeError, KeyError, TypeError) as error:  # openpyxl's, for invalid XML
+            raise InputError(f"it is not a workbook, or is damaged ({error}).") from error
     tables = {name: header.typed(rows, expect) for name, rows in grids.items()}
     tables = {name: reshape(table) for name, table in tables.items() if not table.empty}
     if wanted is None and len(tables) > 1:

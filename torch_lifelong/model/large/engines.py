@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from torch_lifelong.data.encode.tidy import Tidier
+from torch_lifelong.data.encode.tidy import Tidier, filled_down
 from torch_lifelong.data.io.melt import Melt
 from torch_lifelong.data.large.chunks import Files
 from torch_lifelong.data.table import Table
@@ -72,7 +72,8 @@ def predict(pipeline: Pipeline, table: Any, outputs: dict[str, Any]) -> Any:
         return dask.predict(pipeline, table, outputs)
     files = files_for(pipeline, table, labelled=False)
     if files.is_small:
-        return pipeline.predict(files.read(), **outputs)
+        rows = filled_down(Table.of(files.read()), pipeline.columns).rows
+        return pipeline.predict(rows, **outputs)
     names, parts = [], []
     for (name, _), predictions in local.predict_chunks(pipeline, files, outputs):
         names.append(name)
