@@ -165,7 +165,7 @@ class Totals:
     def _fit(self, layout: Layout, values: np.ndarray) -> Fit:
         stated, ordinary = values[layout.rows], values.copy()
         ordinary[layout.rows] = np.nan
-        fit = Fit(*np.zeros((2, len(stated)), bool), np.zeros(len(stated)))
+        fit = Fit(np.zeros(len(stated), bool), np.zeros(len(stated), bool), np.zeros(len(stated)))
         if np.isnan(ordinary).all():
             return fit
         is_target, size = values is self.target, np.abs(stated)

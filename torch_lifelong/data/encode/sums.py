@@ -18,7 +18,7 @@ class Sums(NamedTuple):
     """For each candidate row, the sum and count of a set of other rows, and the sum of squares."""
 
     total: np.ndarray
-    count: np.ndarray
+    n_rows: np.ndarray
     squares: np.ndarray
 
 

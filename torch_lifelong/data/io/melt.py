@@ -14,7 +14,7 @@ from torch_lifelong.data.table import Table, source_of, with_source
 from torch_lifelong.errors import InputError, listing, require
 from torch_lifelong.notices import warn
 
-MeltLike: TypeAlias = "str | Mapping[str, Any] | Melt | None"
+MeltLike: TypeAlias = "str | bool | Mapping[str, Any] | Melt | None"
 _NAME_THEM = "List the columns to melt, as in data.melt={name:period,columns:[a,b]}."
 
 
@@ -44,7 +44,7 @@ class Melt:
         is_valid = isinstance(columns, Sequence) and not isinstance(columns, str)
         rule = "a name for the column of periods, or as {name:month,value:sold,columns:[a,b]}"
         require(is_valid, "melt", setting, rule)
-        names = {key: str(given[key]) for key in ("name", "value") if key in given}
+        names: dict[str, Any] = {key: str(given[key]) for key in ("name", "value") if key in given}
         default = cls(value=target or cls.value, columns=tuple(map(str, columns or ())))
         return replace(default, **names)
 
