@@ -49,7 +49,7 @@ def test_going_on_learns_every_row_and_scores_it_first(days, command, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("learner", ["auto", "hierarchical", "hierarchical data.key=day"])
 def test_held_out_rows_are_written_out_and_can_be_learned_later(learner, days, command):
-    command("train", TABLE, f"learner={learner} out=a")
+    command("train", TABLE, f"learner={learner} data.learn_held_out=false out=a")
     held_out = pd.read_csv("a/held_out.csv")
     rows = days.loc[held_out["row"] - 2]
     np.testing.assert_allclose(held_out["prediction"], load("a").predict(rows)["prediction"])

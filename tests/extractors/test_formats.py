@@ -44,8 +44,6 @@ def test_heic_is_read_upright(name, tmp_path):
 
 def test_heic_names_the_library_that_it_needs(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    Image.init()
-    monkeypatch.setattr(Image, "ID", [kind for kind in Image.ID if kind != "HEIF"])
     (tmp_path / "0.heic").write_bytes(b"\0\0\0\x18ftypheic" + bytes(50))
     with pytest.raises(InputError, match=r"0\.heic.*torch-lifelong\[heic\]"):
         open_image(tmp_path / "0.heic")
@@ -57,3 +55,15 @@ def test_a_palette_s_transparent_colour_is_white(tmp_path):
     image.putpixel((1, 0), 1)
     image.save(tmp_path / "0.gif", transparency=0)
     assert np.asarray(open_image(tmp_path / "0.gif")).tolist() == [[[255] * 3, [250, 120, 10]]]
+
+
+def test_a_grey_tiff_is_turned_upright(tmp_path):
+    grey, exif = np.arange(12, dtype=np.uint8).reshape(3, 4), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "0.tif", exif=exif)
+    assert np.array_equal(np.asarray(open_image(tmp_path / "0.tif"))[..., 0], grey)
+
+
+def test_damaged_exif_data_is_passed_over(tmp_path):
+    ORANGE.save(tmp_path / "0.png", exif=b"Exif\0\0damaged!!")
+    assert np.array_equal(open_image(tmp_path / "0.png"), ORANGE)

@@ -41,6 +41,9 @@ class _RangedPath(_ConcretePath):
 
     pixel_range: PixelRange | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return with_range, (Path(self), self.pixel_range)
+
 
 def has_image_ending(name: str) -> bool:
     """Tell whether a file's name ends as that of a format that can be decoded."""
@@ -104,17 +107,15 @@ def deep_values(item: Any) -> np.ndarray | None:
 def _opened(path: Path) -> Iterator[Image.Image]:
     """Open a file, and name it in any error of the block's decoding."""
     try:
-        try:
-            file = Image.open(path)
-        except UnidentifiedImageError:
+        # Given a name, Pillow maps a grey TIFF into memory, and scrambles one that lies sideways.
+        with path.open("rb") as stream:
             # The header decides, as phones also save HEIC under the ending .jpg.
-            with path.open("rb") as raw:
-                if not _HEIF_HEADER.match(raw.read(12)):
-                    raise
-            import_module("pillow_heif").register_heif_opener()
-            file = Image.open(path)
-        with file:
-            yield file
+            if _HEIF_HEADER.match(header := stream.read(32)) and b"avif" not in header:
+                import_module("pillow_heif").register_heif_opener()
+            with Image.open(stream) as file:
+                yield file
+    except UnidentifiedImageError as error:
+        raise InputError(f"Cannot read the image {str(path)!r}: its format is unknown.") from error
     except ImportError as error:
         raise InputError(
             f"{str(path)!r} is a HEIC image, which needs pillow-heif ({error}): "
@@ -164,7 +165,9 @@ def _deep_colours(path: Path) -> np.ndarray:
 
 
 def _as_rgb(image: Image.Image, pixel_range: PixelRange | None) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    with suppress(SyntaxError):  # Damaged EXIF data says nothing of which way is up.
+        image = ImageOps.exif_transpose(image)
     if _is_deep_grey(image):  # which a plain conversion would clip
         values = np.asarray(image)
         if pixel_range is None and image.mode not in ("I", "F"):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch_lifelong.errors import InputError
 
 LIBRARIES = ("torch", "transformers", "timm", "torchvision")  # Their source is not hashed.
-DECODING = 2  # Raise this when image decoding changes, so that cached features are not reused.
+DECODING = 3  # Raise this when image decoding changes, so that cached features are not reused.
 _PLAIN = (str, int, float, dict)  # The types of attribute that are hashed on our own extractors.
 _BOOKKEEPING = frozenset(vars(nn.Module()))  # The attributes that every module has.
 _PARSING = Lock()  # Python 3.11's parser, which finds a class's source, is not thread-safe.

@@ -40,7 +40,7 @@ def range_of(images: Inputs) -> PixelRange | None:
     if high <= 0:
         return high, high + 1
     if is_whole or high > 128:
-        return 0.0, 2.0 ** max(math.ceil(math.log2(high + 1)), 8) - 1
+        return 0.0, 2.0 ** math.ceil(math.log2(high + 1)) - 1
     return 0.0, 2.0 ** math.ceil(math.log2(high))
 
 
