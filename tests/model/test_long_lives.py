@@ -37,7 +37,7 @@ def test_once_encoded_any_order_of_columns_is_bit_identical(shops, order):
     shops = shops.assign(size=shops.index % 7)
     plain, mixed = (
         model_of(shops[:60], EWALL(n_particles=4)).learn(table[60:]).predict(table)
-        for table in (shops, shops[order].assign(extra=1))
+        for table in (shops, shops[order])
     )
     assert plain.equals(mixed)
 
@@ -74,10 +74,10 @@ def test_rows_that_recur_by_chance_are_learned():
     assert model.learner.frame.value.n_rows == 120
 
 
-def test_a_single_row_that_recurs_is_learned_with_a_warning(shops):
+def test_a_single_row_that_is_retried_counts_once(shops):
     model = model_of(shops[1:]).learn(shops[:1])
-    with pytest.warns(InputWarning, match="may overlap another"):
-        assert model.learn(shops[:1]).learner.frame.value.n_rows == 121
+    with pytest.warns(InputWarning, match="1 of 1 rows came in an earlier table"):
+        assert model.learn(shops[:1]).learner.frame.value.n_rows == 120
 
 
 def test_the_hash_of_a_row_is_the_one_that_saved_models_hold():

@@ -57,15 +57,15 @@ def test_fresh_rows_that_equal_old_ones_are_all_learned(make, draw, random):
 
 
 @pytest.mark.parametrize("make", [Auto, Hierarchical])
-def test_a_sliding_window_is_warned_of_and_a_cumulative_one_skipped(make, months):
+def test_a_sliding_window_and_a_cumulative_one_count_once(make, months):
     model = Model(make()).learn(months[:100])
     with pytest.warns(InputWarning, match="100 of 110 rows"):
         model.learn(months[:110])
     with warnings.catch_warnings(action="error"):
         model.learn(months[110:120])
-    with pytest.warns(InputWarning, match="may overlap another, as 40 or more"):
+    with pytest.warns(InputWarning, match="60 of 65 rows"):
         model.learn(months[60:125])
-    assert n_rows(model) == 120 + 45
+    assert n_rows(model) == 125
 
 
 @quiet
@@ -172,19 +172,21 @@ def test_a_key_that_is_none_is_refused(key, message, months):
         Model(key=key).learn(months.assign(year=months.month // 12, note="", y=months.index))
 
 
-def test_a_row_number_is_no_feature_and_a_move_is_pointed_out(months):
+def test_a_row_number_is_no_feature_and_a_move_is_refused(months):
     months["number"] = months.index
     model = Model(key="number").learn(months)
     assert [each.name for each in model.encoding.features] == ["month", "x"]
-    with pytest.warns(InputWarning, match="1 row under another task"):
-        model.learn(months[:1].assign(task="b"))
+    moved = months[:1].assign(task="b")
+    with pytest.raises(InputError, match=r"1 row under another task.*unlearn them first"):
+        model.learn(moved)
+    assert n_rows(model.unlearn(months[:1]).learn(moved)) == 150
 
 
-def test_keys_are_text_and_another_spelling_is_pointed_out(months):
+def test_keys_are_text_and_another_spelling_is_refused(months):
     months["id"] = [f"01.{step + 1}" for step in months.month]
     model = Model(key="id", ignore="id").learn(months[:45]).learn(months[45:])
     assert n_rows(model) == 150
-    with pytest.warns(InputWarning, match=r"under new keys equal known ones \(45\)"):
+    with pytest.raises(InputError, match="45 rows with the same values under another key"):
         model.learn(months[:45].assign(id=months.id.str[1:]))
 
 

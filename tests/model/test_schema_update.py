@@ -56,21 +56,39 @@ def test_another_learner_keeps_its_width(sales):
     model = Model(ELLA()).learn(sales[:144])
     with pytest.warns(InputWarning, match="Their indicators are all 0"):
         model.learn(sales[144:])
-    with pytest.raises(InputError, match="ELLA cannot take the new column 'z'"):
-        model.learn(sales[:9].assign(z=1, y=0), add="z")
+    later = sales[:9].assign(z=1, x=sales.x[:9] + 1)
+    with pytest.raises(InputError, match=r"ELLA cannot take the new column 'z'.*data\.ignore"):
+        model.learn(later)
+    assert model.learn(later, ignore="z").learner.frame.value.n_rows == 249
+    with pytest.raises(InputError, match="'x' cannot be ignored"):
+        model.learn(later, ignore="x")
+
+
+@pytest.mark.filterwarnings("ignore:Column 'order_id'")
+def test_results_identifiers_and_empty_columns_are_not_added(sales):
+    model, later = Model(Hierarchical()).learn(sales[::2]), sales[1::2]
+    names = model.encoding.names
+    later = later.join(model.predict(later, quantiles=[0.1])).assign(
+        order_id=later.index, note=None
+    )
+    assert model.learn(later[:60]).encoding.names == names
+    assert model.learn(later[60:63]).encoding.names == names
+    assert "order_id" in model.learn(later[63:], add="order_id").encoding.names
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [Auto, Hierarchical])
 @pytest.mark.parametrize("levels", [[0, 1], ["no", "yes"]])
-def test_a_new_column_is_named_and_added_on_request(make, levels, sales, tmp_path):
+def test_a_new_column_is_added(make, levels, sales, tmp_path):
     model, later = Model(make()).learn(sales[::2]), sales[1::2].assign(task=list("ace") * 40)
     promoted = np.arange(120) % 2
     later = later.assign(promo=np.array(levels)[promoted], y=later.y - 1 + 8 * promoted)
-    with pytest.warns(InputWarning, match="does not read the new columns 'promo'"):
-        model.learn(later[:2].assign(y=later.y[:2] - 8 * promoted[:2]))
-    assert error(model.learn(later[2:], add="promo"), later) < 0.5
+    with pytest.warns(InputWarning, match="new features: 'promo"):
+        assert error(model.learn(later), later) < 0.5
     assert error(model, sales[::2].assign(promo=None)) < 0.5
+    assert model.predict(sales).equals(model.predict(sales.assign(promo=None)))
+    record = sales.iloc[0].to_dict()
+    assert model.predictor()(record) == model.predictor()(record | {"promo": None})
     if levels[0] == 0:
         model.export("a", tmp_path / "a.pt2")
         x = torch.tensor([[0, 0, 1, 0, 0, 0.5, 1, 0]], dtype=torch.float64).repeat(2, 1)
@@ -82,7 +100,7 @@ def test_a_new_column_is_named_and_added_on_request(make, levels, sales, tmp_pat
 @pytest.mark.filterwarnings("ignore:.*replace the earlier")
 def test_with_a_key_old_rows_can_fill_a_new_column(sales):
     sales["id"] = sales.index
-    model = Model(key="id").learn(sales.drop(columns="x")).learn(sales, add="x")
+    model = Model(key="id").learn(sales.drop(columns="x")).learn(sales)
     assert error(model, sales) < 0.35
     assert model.learner.schedule.n_rows == 240
 

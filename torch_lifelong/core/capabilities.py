@@ -10,9 +10,11 @@ from torch_lifelong.core.contrasts import Changes
 from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
 from torch_lifelong.core.predictor import Predictor
 from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.recoding import Recoding
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.solution import Solution
 from torch_lifelong.core.task import Label, Task
+from torch_lifelong.numerics.moments import Moments
 
 
 @runtime_checkable
@@ -55,6 +57,17 @@ class Widens(Protocol):
 
     def widen(self, positions: Tensor, blank: Tensor, schema: Schema) -> None:
         """Move its features to ``positions`` in a wider row. New ones have been ``blank``."""
+
+
+@runtime_checkable
+class Recodes(Protocol):
+    """A learner that can follow a change of its features' units, and lose features and labels."""
+
+    def moments_of(self, name: str) -> Moments:
+        """Return the moments of a task's features. This is asked only if it keeps no rows."""
+
+    def recode(self, recoding: Recoding) -> None:
+        """Bring what it keeps of each task to the new encoding, and refit what is shared."""
 
 
 @runtime_checkable

@@ -23,6 +23,7 @@ from torch_lifelong.core.predictor import (
     no_grad_or_autocast,
     unbatched,
 )
+from torch_lifelong.core.recoding import Recoding
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.serving import Affine, HasWeights, LinearTasks, Served
 from torch_lifelong.core.solution import Solution, Solutions, Statistics
@@ -490,6 +491,16 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         shape = [self.kind, self.n_features] if tasks else [None, 0]
         n_updates = sum(entry.visits for entry in tasks.values())
         self.set_extra_state(to_bytes([*shape, n_updates, dict(tasks), list(tasks.labels)]))
+
+    def _recode_list(self, recoding: Recoding) -> None:
+        """Take the new number of features, and take the dropped labels off the list of tasks."""
+        entries = {
+            name: (visits, [label for label in classes if label not in recoding.dropped_labels])
+            for name, (visits, classes) in self._task_list.items()
+        }
+        labels = [label for label in self._task_list.labels if label not in recoding.dropped_labels]
+        state = [self.kind, len(recoding.kept), self.n_updates, entries, labels]
+        self.set_extra_state(to_bytes(state))
 
     def _visits(self, name: str) -> int:
         return self._task_list.visits([name])[0]

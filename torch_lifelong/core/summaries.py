@@ -1,5 +1,6 @@
 """Summaries by task name, and how those of a batch of tasks are made and kept."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch_lifelong.core.batch import TaskBatch
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.predictor import no_grad_or_autocast
+from torch_lifelong.core.recoding import Recoding
 from torch_lifelong.core.solution import Statistics
 from torch_lifelong.core.state.records import Records, Rows, transaction
 from torch_lifelong.core.task import Task
@@ -40,6 +42,29 @@ class Summarised(NamedTuple):
 
 class SummaryLearner(Learner[Statistics]):
     """A learner whose ``absorb_batch`` takes ``Summarised``, so it can relearn without rows."""
+
+    @property
+    @abstractmethod
+    def kept_summaries(self) -> Records[Summary]:
+        """The summary of each task."""
+
+    @abstractmethod
+    def forget(self, *names: str) -> None:
+        """Drop tasks, and learn what is shared afresh from the others' summaries."""
+
+    def moments_of(self, name: str) -> Moments:
+        """Return the moments of a task's features, with the weights that its summary gave them."""
+        return Moments.of_summary(self.kept_summaries[name], self.n_features, with_target=False)
+
+    def recode(self, recoding: Recoding) -> None:
+        """Bring the summaries to a new encoding, and learn what is shared afresh from them."""
+        kept = self.kept_summaries
+        with transaction(self):
+            kept.reset(
+                {n: recoding.summary(kept[n], self._task_list[n].classes) for n in self.names}
+            )
+            self._recode_list(recoding)
+            self.forget()
 
     def _relearn(
         self,

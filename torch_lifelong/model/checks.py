@@ -3,15 +3,42 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
+
 from torch_lifelong.core.state.task_map import Json, TaskMap
 from torch_lifelong.core.task import Task
 from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.parse.cells import plain_name
-from torch_lifelong.data.table import Table
+from torch_lifelong.data.table import Table, source_of
 from torch_lifelong.errors import listing
 from torch_lifelong.learners import Learner, Records
 from torch_lifelong.notices import warn
 from torch_lifelong.utils.limits import Limits
+
+# A table within these sizes is quickly parsed, which shows exactly which columns are features.
+QUICK_COLUMNS, QUICK_CELLS = 300, 10**6
+
+
+def check_shape(
+    limits: Limits, columns: Columns, encoder: TableEncoder | None, frame: pd.DataFrame
+) -> None:
+    """Refuse a table that is plainly beyond the limits, before any of its cells is parsed."""
+    others = {*columns.task_columns, *columns.key, *columns.ignore, columns.target, columns.input}
+    others |= {*source_of(frame).extras, *(encoder.left_out if encoder else ())}
+    n_features = frame.shape[1] - len(others - {None})
+    if columns.features is not None:
+        n_features = len(columns.features)
+    if n_features > QUICK_COLUMNS:
+        limits.check("features", n_features, "The table makes {} features")
+    if n_features * len(frame) > QUICK_CELLS:
+        what = "The encoded rows would take about {} GB"
+        limits.check("memory_gb", 16e-9 * n_features * len(frame), what)
+
+
+def could_exceed_memory(limits: Limits, n_rows: int) -> bool:
+    """Tell whether an extractor's width should be found from one row, before it runs on all."""
+    return 24e-9 * n_rows * limits.features > limits.memory_gb
 
 
 def check_size(

@@ -1,6 +1,8 @@
 """Which rows of a table a model has already learned, and how it takes rows out again."""
 
+import math
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from torch_lifelong.core.capabilities import DropsRows, Forgets
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.data.dedup.hashing import matched, name_hashes, row_hashes
 from torch_lifelong.data.dedup.keys import as_codes
+from torch_lifelong.data.dedup.overlap import CERTAIN_NATS, RETRY_NATS, Overlap
 from torch_lifelong.data.dedup.seen import KEY, VALUES, Digest, SeenRows
-from torch_lifelong.data.dedup.surprisal import surprisal
+from torch_lifelong.data.dedup.surprisal import Surprisal, surprisal
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.parse.cells import row_name
 from torch_lifelong.data.table import Table
@@ -22,13 +25,25 @@ from torch_lifelong.notices import warn
 
 # A network's features of one input may differ by this share between batches or devices.
 ROUNDING = 1e-4
+# Two equal images are never chance. A text of up to COMMON_CHARACTERS, such as "thank you", may be.
+IMAGE_NATS, NATS_PER_CHARACTER, COMMON_CHARACTERS = 30.0, 0.4, 15
+_IF_ALL_NEW = "If all the rows are new, set data.repeats=true (in Python, repeats=True)."
 
 
 def digest(encoder: TableEncoder, rows: Table, *, values: bool = True) -> Digest:
     """Hash a table's rows. Without ``values``, only the task and the key are read."""
     tasks = name_hashes(rows.groups.names)[rows.groups.codes]
-    keys = encoder.key.hashes(rows) if encoder.key else np.zeros_like(tasks)
-    return Digest(rows.groups, tasks, keys, row_hashes(encoder.values(rows)) if values else keys)
+    if not values:
+        assert encoder.key is not None
+        keys = encoder.key.hashes(rows)
+        return Digest(rows.groups, tasks, keys, keys)
+    columns, n_features = encoder.values(rows), len(encoder.hashed)
+    features = row_hashes(columns[:n_features]) if n_features else np.zeros_like(tasks)
+    hashes = row_hashes(columns[n_features:], start=features)
+    if encoder.key:
+        return Digest(rows.groups, tasks, encoder.key.hashes(rows), hashes)
+    designs = row_hashes([tasks, *columns[n_features + 1 :]], start=features)
+    return Digest(rows.groups, tasks, designs, hashes)
 
 
 def drops_rows(learner: Learner[Any]) -> bool:
@@ -44,15 +59,30 @@ def unseen(
         return _unseen_by_key(seen, encoder, learner, rows, is_widening and encoder.has_key_column)
     if not seen.knows_any(rows.groups.names):
         return rows
-    is_repeat, n_likely = seen.repeated(digest(encoder, rows), lambda: _surprisal(encoder, rows))
-    if n_likely:
-        warn(
-            "possible_overlap",
-            f"This table may overlap another, as {n_likely:,} or more of its rows equal earlier "
-            "ones. That is not certain, so they are learned again. A model with data.key can tell.",
-            count=n_likely,
+    surprise = partial(_surprisal, encoder, rows)
+    overlap = seen.overlap(
+        digest(encoder, rows), surprise, has_key=False, has_time=bool(encoder.time)
+    )
+    return without_repeats(rows, overlap, "rows that the model has learned")
+
+
+def without_repeats(rows: Table, overlap: Overlap, earlier: str) -> Table:
+    """Leave out the repeats, or refuse a table in which they cannot be told from new rows."""
+    if overlap.changed.any():
+        count, first = _count_and_first(rows, overlap.changed)
+        raise InputError(
+            f"This table repeats {earlier}, but with another target in {count} (first: {first}). "
+            "To correct rows, train with data.key, the columns that identify a row, or unlearn the "
+            f"old rows first. {_IF_ALL_NEW}"
         )
-    return rows.without(is_repeat)
+    if overlap.unclear.any():
+        count, first = _count_and_first(rows, overlap.unclear)
+        raise InputError(
+            f"This table repeats {earlier}, but for {count} (first: {first}) the values do not "
+            "show which are repeats and which are new. Train with data.key, the columns that "
+            f"identify a row, or give only the new rows. {_IF_ALL_NEW}"
+        )
+    return rows.without(overlap.repeats)
 
 
 def warn_of_repeats(n_repeats: int, n_rows: int, *, has_key: bool) -> None:
@@ -96,8 +126,8 @@ def unlearn_values(
             features = x[positions]
             if learner.schema.extracted:
                 features = _as_kept(features, task.x.numpy(force=True))
-            given = row_hashes([*features.T, targets.astype(float)])
-            kept = row_hashes([*task.x.numpy(force=True).T, task.y.double().numpy(force=True)])
+            given = _rounded_hashes(features, targets)
+            kept = _rounded_hashes(task.x.numpy(force=True), task.y.numpy(force=True))
             is_known[positions] = matched(given, kept)
             dropped[name] = torch.from_numpy(matched(kept, given)).to(task.x.device)
     _refuse_unknown(rows, is_known, "task and values")
@@ -105,6 +135,11 @@ def unlearn_values(
     learner.drop_rows(dropped)
     if encoder.target.likelihood.per_class and not encoder.target.classes:
         _drop_empty_classes(learner, [name for name in dropped if name in learner])
+
+
+def _rounded_hashes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Hash encoded rows, ignoring the rounding errors that a change of encoding leaves near 0."""
+    return row_hashes([*x.round(9).T, y.astype(float)])
 
 
 def _drop_empty_classes(learner: Learner[Any], names: Sequence[str]) -> None:
@@ -138,16 +173,26 @@ def drop_by_key(seen: SeenRows, learner: Learner[Any], given: Digest) -> None:
         learner.drop_rows(dropped)
 
 
-def _surprisal(encoder: TableEncoder, rows: Table) -> np.ndarray:
-    """Estimate how unlikely it is, in nats, that each row equals an earlier one by chance."""
-    columns = encoder.values(rows)
-    target = columns.pop(len(encoder.hashed))
-    times = (
-        values
-        for values, feature in zip(columns, encoder.hashed, strict=False)
-        if feature.name == encoder.time or feature.type == "date"
-    )
-    return surprisal(rows.names.to_numpy(object), columns, target, next(times, None))
+def _surprisal(encoder: TableEncoder, rows: Table) -> Surprisal:
+    """Estimate how unlikely it is that each row equals an earlier one by chance."""
+    features = encoder.hashed
+    columns = encoder.values(rows)[: len(features) + 1]
+    target = columns.pop()
+    dated = [at for at, feature in enumerate(features) if feature.type == "date"]
+    timed = [at for at, feature in enumerate(features) if feature.name == encoder.time] or dated
+    times = columns.pop(timed[0]) if timed else None
+    tasks = name_hashes(rows.groups.names)[rows.groups.codes]
+    return surprisal(tasks, columns, target, times, _input_nats(encoder, rows))
+
+
+def _input_nats(encoder: TableEncoder, rows: Table) -> np.ndarray | float:
+    """Return a cautious surprisal of each row's image, text or array coming twice."""
+    if (raw := encoder.input) is None:
+        return 0.0
+    if raw.type == "text":
+        lengths = rows.column(raw.name).text.str.len().to_numpy(float)
+        return (NATS_PER_CHARACTER * (lengths - COMMON_CHARACTERS)).clip(0, IMAGE_NATS)
+    return IMAGE_NATS if raw.type == "image" else min(math.prod(raw.shape) / 2, IMAGE_NATS)
 
 
 def _unseen_by_key(
@@ -162,26 +207,33 @@ def _unseen_by_key(
         if not (drops_rows(learner) and encoder.has_key_column):
             raise InputError(f"{change}, but {_cannot('replace', learner)}")
         warn("replaced_rows", f"{change}. They replace the earlier ones.", count=int(changed.sum()))
-    if (moved := seen.elsewhere(given) & ~is_known).any():
-        count, first = _count_and_first(rows, moved)
-        warn(
-            "moved_rows",
-            f"The model has learned {count} under another task (first: {first}). A key holds "
-            "within a task, so they are taken as new. To move them, unlearn the old ones.",
-            count=int(moved.sum()),
-        )
-    if seen.n_tables and not is_known.all():
-        is_repeat, n_likely = seen.repeated(
-            given.select(~is_known), lambda: _surprisal(encoder, rows)[~is_known]
-        )
-        if n_equal := n_likely + int(is_repeat.sum()):
-            warn(
-                "equal_rows_under_new_keys",
-                f"Rows under new keys equal known ones ({n_equal:,}), and are learned as new. Are "
-                "the keys spelt another way, as 7 for 007?",
-                count=n_equal,
-            )
+    if not is_known.all():
+        _refuse_doubles(seen, encoder, rows.without(is_known), given.select(~is_known))
     return rows.without(left_out)
+
+
+def _refuse_doubles(seen: SeenRows, encoder: TableEncoder, rows: Table, given: Digest) -> None:
+    """Refuse rows under new keys that evidently are learned ones, in another task or respelt."""
+    surprise = cache(partial(_surprisal, encoder, rows))
+    moved = seen.elsewhere(given)
+    if moved.any() and (surprise().target + surprise().all_features)[moved].sum() > RETRY_NATS:
+        count, first = _count_and_first(rows, moved)
+        raise InputError(
+            f"The model has learned {count} under another task, with the same key and values "
+            f"(first: {first}). To move rows, unlearn them first. {_IF_ALL_NEW}"
+        )
+    overlap = seen.overlap(given, surprise, has_key=True, has_time=False)
+    is_equal = overlap.repeats | overlap.unclear
+    # The key says that the rows are new, so it takes strong evidence to doubt that.
+    if (
+        is_equal.any()
+        and (surprise().anywhere + surprise().features)[is_equal].sum() > 3 * CERTAIN_NATS
+    ):
+        count, first = _count_and_first(rows, is_equal)
+        raise InputError(
+            f"The model has learned {count} with the same values under another key (first: "
+            f"{first}). Spell data.key's columns as before, where 7 is not 007. {_IF_ALL_NEW}"
+        )
 
 
 def _refuse_unknown(rows: Table, is_known: np.ndarray, identity: str) -> None:

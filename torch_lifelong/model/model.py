@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -208,19 +209,23 @@ class Model:
         *,
         repeats: bool = False,
         add: Sequence[str] = (),
+        ignore: Sequence[str] = (),
         batch_tasks: int | None = None,
     ) -> Self:
         """Learn a table's tasks in their order. Bad input is refused, and changes nothing.
 
         Args:
-            table: Its new categories and classes join the encoding, if the learner can take them.
-                A path, a glob or a Dask DataFrame may be larger than memory.
+            table: Its new columns, categories and classes join the encoding, if the learner can
+                take them. A path, a glob or a Dask DataFrame may be larger than memory.
             repeats: Do not look for rows that have been learned already.
-            add: New columns to make features of. Earlier rows count as having no value there.
+            add: Columns to make features of, though they would be or have been left out. Earlier
+                rows count as having no value there.
+            ignore: New columns to leave out, now and from now on.
             batch_tasks: How many tasks are learned together, by a learner that can. By default
                 that grows with the tasks that it knows; 1 is one by one.
         """
         require_count("batch_tasks", batch_tasks, optional=True)
+        self.pipeline.ignore(as_names(ignore))
         if isinstance(table, str | Path):
             files = engines.files_for(self.pipeline, table, labelled=True)
             table = files.read() if files.is_small else files
@@ -254,9 +259,9 @@ class Model:
         indices = [positions for arrival in stream for positions in arrival.indices]
         return like(table, concat_predictions(parts, indices).set_axis(rows.rows.index))
 
-    def forget(self, *names: str) -> Self:
-        """Take tasks out, and refit what the others share."""
-        self.pipeline.forget(names)
+    def forget(self, *names: str | Sequence[str]) -> Self:
+        """Take tasks out, with all that only they have shown, and refit what the others share."""
+        self.pipeline.forget(list(dict.fromkeys(chain.from_iterable(map(as_names, names)))))
         return self
 
     def unlearn(self, table: TableLike) -> Self:

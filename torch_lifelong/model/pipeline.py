@@ -21,7 +21,7 @@ from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state.records import transaction
 from torch_lifelong.core.task import Task
-from torch_lifelong.data.dedup.overlap import overlaps
+from torch_lifelong.data.dedup.files import overlap_of_files
 from torch_lifelong.data.dedup.seen import Digest, SeenRows
 from torch_lifelong.data.encode.encoder import Encoded, TableEncoder
 from torch_lifelong.data.encode.locale import locale_of
@@ -36,10 +36,17 @@ from torch_lifelong.errors import InputError, listing, suggestion
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
-from torch_lifelong.model import dedup, schema_update
-from torch_lifelong.model.checks import Spellings, check_size, warn_of_novelties
+from torch_lifelong.model import dedup, erasure, schema_update
+from torch_lifelong.model.checks import (
+    Spellings,
+    check_shape,
+    check_size,
+    could_exceed_memory,
+    warn_of_novelties,
+)
 from torch_lifelong.model.persist.storage import TaskMaps
 from torch_lifelong.model.predictions import predict_rows
+from torch_lifelong.model.shown import ShownValues
 from torch_lifelong.model.tables import TableLike, as_frame, as_names, input_name
 from torch_lifelong.notices import Notice, deferring_notices, warn
 from torch_lifelong.representations import Backbones
@@ -51,7 +58,7 @@ class ReadOptions(NamedTuple):
 
     Attributes:
         repeats: Keep the rows that have been learned before.
-        add: New columns to make features of. ``None`` keeps the encoding from growing at all.
+        add: Left-out columns to make features of. ``None`` keeps the encoding from growing at all.
         is_widening: The table is part of a larger one that brings a new column.
         decimal: The decimal mark, in place of the model's own setting.
         dates: The order of day and month, in place of the model's own setting.
@@ -152,8 +159,10 @@ class Pipeline:
         """Return the rows that have a task and a target, with their tasks' names."""
         if isinstance(table, Table):
             return table
+        frame = self.as_frame(table)
+        check_shape(self.limits, self.columns, self.encoding, frame)
         tidy = Tidier(self.columns, options.decimal or self.decimal, self.learner.knows)
-        rows = self.columns.labelled(tidy(Table.of(self.as_frame(table))))
+        rows = self.columns.labelled(tidy(Table.of(frame)))
         return self.columns.named(rows.with_locale(self.locale(rows, options)), self.learner.knows)
 
     def read_unlabelled(
@@ -174,7 +183,8 @@ class Pipeline:
         if key:
             rows = rows.without(key.superseded(rows))
         elif not options.repeats:
-            rows = rows.without(overlaps(rows, self.columns.target))
+            overlap = overlap_of_files(rows, self.columns.target, self.columns.time)
+            rows = dedup.without_repeats(rows, overlap, "rows of its earlier files")
         if self.encoding and not options.repeats:
             is_widening = options.is_widening or self.is_widening(rows, options.add or ())
             rows = dedup.unseen(self.seen, self.encoding, self.learner, rows, is_widening)
@@ -186,7 +196,7 @@ class Pipeline:
         if self.encoding is None:
             return False
         added = schema_update.unused(self.encoding, as_names(add))
-        return bool(added or schema_update.filled(self.encoding, rows))
+        return bool(added or schema_update.starting(self.encoding, rows, self.columns))
 
     def prepare(self, table: TableLike | Table, options: ReadOptions = DEFAULTS) -> Prepared:
         """Find a table's new rows and encode them. This changes nothing."""
@@ -202,6 +212,10 @@ class Pipeline:
             encoder = self._encoder_for(rows, add)
             check_size(self.limits, self.learner, encoder, rows)
             encoded = encoder.transform(rows)
+            if self.frozen and could_exceed_memory(self.limits, len(rows)):
+                first = encoder.transform(rows.take(np.arange(1)))
+                width = self._learner_inputs(encoder, first)[0].shape[1]
+                check_size(self.limits, self.learner, encoder, rows, width)
             x, widths = self._learner_inputs(encoder, encoded)
             if isinstance(x, np.ndarray) and x.shape[1] != len(encoder.names):
                 check_size(self.limits, self.learner, encoder, rows, x.shape[1])
@@ -272,9 +286,11 @@ class Pipeline:
             is_included = np.zeros(len(rows), bool)
             is_included[prepared.positions] = True
             is_learned &= is_included
-        keeps_every_hash = encoder.key is not None or dedup.drops_rows(self.learner)
+        keeps_every_hash = encoder.key is not None or self.learner.keeps_rows
         self.seen.record(dedup.digest(encoder, rows), is_learned, keeps_all=keeps_every_hash)
-        self.statistics = merged(self.statistics, describe(encoder, rows.without(~is_learned)))
+        learned_rows = rows.without(~is_learned)
+        self.statistics = merged(self.statistics, describe(encoder, learned_rows))
+        ShownValues(self.learner, encoder, self.seen, self._is_fixed).record(learned_rows)
 
     def features(self, rows: Table) -> Any:
         """Return the rows as the learner takes them. Their target is not read."""
@@ -321,9 +337,9 @@ class Pipeline:
             learner = type(self.learner).__name__
             raise InputError(f"{learner} cannot forget; auto, hierarchical and ella can.")
         self.require_tasks(names)
-        self.learner.forget(*names)
-        self.seen.forget(names)
-        self.spellings = Spellings()
+        with self._erasing(names):
+            self.learner.forget(*names)
+            self.seen.forget(names)
 
     def unlearn(self, table: TableLike) -> None:
         """Take rows out by their keys or, if the model has no key, by their values."""
@@ -332,14 +348,30 @@ class Pipeline:
         dedup.require_dropping(self.learner)
         if encoder.has_key_column:
             rows = self.read_unlabelled(table)
-            dedup.unlearn_keys(self.seen, encoder, self.learner, rows)
+            with self._erasing(rows.groups.names):
+                dedup.unlearn_keys(self.seen, encoder, self.learner, rows)
         else:
             rows = self.read(table)
             x, _ = self._learner_inputs(encoder, encoder.transform(rows))
-            dedup.unlearn_values(self.seen, encoder, self.learner, rows, x)
-        self.learner.consolidate()
-        if not all(self.learner.knows(rows.groups.names)):
-            self.spellings = Spellings()
+            with self._erasing(rows.groups.names):
+                dedup.unlearn_values(self.seen, encoder, self.learner, rows, x)
+
+    def ignore(self, names: Sequence[str]) -> None:
+        """Leave more columns out from now on. They must not be features already."""
+        new = [name for name in names if name not in self.columns.ignore]
+        unused = schema_update.unused(self.encoding, new) if self.encoding else new
+        if used := [name for name in new if name not in unused]:
+            raise InputError(
+                f"Column {used[0]!r} cannot be ignored, as the model has learned it as a feature."
+            )
+        self.configure(ignore=(*self.columns.ignore, *new))
+
+    @property
+    def shown(self) -> ShownValues | None:
+        """What tells the categories and labels of each task, once a table has been learned."""
+        if self.encoding is None:
+            return None
+        return ShownValues(self.learner, self.encoding, self.seen, self._is_fixed)
 
     def configure(self, **columns: Any) -> None:
         """Change fields of ``columns``. The encoding follows a new name of the target or input."""
@@ -376,6 +408,27 @@ class Pipeline:
             for owner, attributes in snapshots:
                 vars(owner).update(attributes)
             raise
+
+    @property
+    def _is_fixed(self) -> bool:
+        """Whether a network reads the encoded rows, so that the learner never sees the columns."""
+        return self.takes_raw_inputs and not (self.encoding and self.encoding.input)
+
+    @contextmanager
+    def _erasing(self, names: Sequence[str]) -> Iterator[None]:
+        """After a block takes out rows of these tasks, erase their traces and refit."""
+        with self.transaction(), self.learner.deferring():
+            shown = self.shown
+            values = shown.of_any(names) if shown else set()
+            yield
+            if not all(self.learner.knows(names)):
+                self.spellings = Spellings()
+            if not self.learner.names:
+                self.encoding, self.statistics = None, {}
+            elif shown:
+                self.encoding, self.statistics = erasure.erase(
+                    shown, values, self.columns.scale, self.schema
+                )
 
     def _encoder_for(self, rows: Table, add: Sequence[str] | None) -> TableEncoder:
         """Fit the encoding to a first table, or grow it for a later one."""

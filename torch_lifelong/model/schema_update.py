@@ -1,7 +1,7 @@
 """How a model's encoding takes in what a later table shows for the first time."""
 
+import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,10 @@ from torch_lifelong.data.parse.cells import plain_name
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.model.dedup import drops_rows
-from torch_lifelong.notices import collecting_notices, warn
+from torch_lifelong.notices import warn
+
+# The columns that the commands write beside a table's own.
+_RESULT = re.compile(r"(input_)*(prediction|probability|lower|upper|quantile)(_.+)?|row")
 
 
 def grown(
@@ -38,7 +41,7 @@ def grown(
         learner: It is asked whether it can grow, and is not changed.
         rows: The rows that are about to be learned.
         columns: The user's settings.
-        add: Columns to make features of.
+        add: Columns to make features of, even if they have been left out or look like identifiers.
         is_fixed: Whether an extractor reads the encoded rows, so that they must keep their width.
     """
     asked = [rows.column(name).name for name in unused(encoder, add)]
@@ -47,36 +50,28 @@ def grown(
         roles.append(encoder.input.name)
     if taken := [name for name in asked if plain_name(name) in map(plain_name, roles)]:
         raise InputError(f"Column {taken[0]!r} has a role already, and cannot be a feature.")
-    newly_filled = filled(encoder, rows)
+    started = starting(encoder, rows, columns)
     features = [feature.grown(rows) for feature in encoder.features]
     # New columns go before the time and the other roles, which stay last.
     at = max(sum(feature.type not in ROLES for feature in features) - bool(encoder.time), 0)
-    late = (
-        _late(encoder, rows, columns, n, n in asked) for n in dict.fromkeys(asked + newly_filled)
-    )
-    features[at:at] = filter(None, late)
-    empty = tuple(name for name in encoder.empty if name not in newly_filled)
+    late = {name: _late(encoder, rows, columns, name, name in asked) for name in asked + started}
+    features[at:at] = filter(None, late.values())
+    left_out = (*encoder.left_out, *(name for name, feature in late.items() if not feature))
+    encoder = replace(encoder, left_out=tuple(dict.fromkeys(left_out))) if late else encoder
+    empty = tuple(name for name in encoder.empty if not late.get(name))
     wider = replace(encoder, features=tuple(features), empty=empty)
     if wider == encoder:
         wider = encoder  # Keep the object, with what it has cached.
     width = learner.n_features + len(wider.names) - len(encoder.names)
     widens = isinstance(learner, Widens) and learner.can_widen(width) and not is_fixed
     if learner.names and not widens:
-        if asked:
+        if new := [name for name, feature in late.items() if feature]:
             raise InputError(
-                f"This {type(learner).__name__} cannot take the new column {asked[0]!r}. "
-                "Only auto can, and hierarchical up to its full_width."
+                f"This {type(learner).__name__} cannot take the new column {listing(new)}. Only "
+                "auto can, and hierarchical up to its full_width. Train a new model on all the "
+                "tables, or leave the column out with data.ignore (in Python, ignore=)."
             )
         wider = encoder
-    known = {"", *map(plain_name, (*roles, *encoder.left_out, *columns.ignore, *asked))}
-    new = unused(encoder, [column.name for column in rows.columns])
-    new = [name for name in new if plain_name(name) not in known]
-    if new and columns.features is None:
-        warn(
-            "unread_columns",
-            f"The model does not read the new columns {listing(new)}. To add some, name them in "
-            "data.add (in Python, add=).",
-        )
     is_guess = columns.kind is None and columns.positive is None
     target = encoder.target.grown(rows, is_guess=is_guess and drops_rows(learner))
     if target.likelihood.per_class and encoder.n_roles:  # Only auto's ensemble reads roles.
@@ -90,9 +85,18 @@ def unused(encoder: TableEncoder, names: Sequence[str]) -> list[str]:
     return [name for name in names if plain_name(name) not in used]
 
 
-def filled(encoder: TableEncoder, rows: Table) -> list[str]:
-    """Return the columns that have been empty so far, and have values now."""
-    return [name for name in encoder.empty if name in rows and not is_empty(rows.column(name))]
+def starting(encoder: TableEncoder, rows: Table, columns: Columns) -> list[str]:
+    """Return the columns that have their first values in these rows, and that may be features."""
+    skipped = [*columns.task_columns, columns.target, *columns.ignore, *rows.source.extras, ""]
+    skipped += [name for name in encoder.left_out if name not in encoder.empty]
+    skipped += [encoder.input.name] if encoder.input else []
+    known = set(map(plain_name, skipped))
+    names = [column.name for column in rows.columns] if columns.features is None else encoder.empty
+    names = [name for name in unused(encoder, names) if name in rows]
+    if "prediction" in names:  # The table is our own output, with the true targets filled in.
+        names = [name for name in names if not _RESULT.fullmatch(name)]
+    new = (n for n in names if plain_name(n) not in known and not n.startswith("Unnamed: "))
+    return [name for name in new if not is_empty(rows.column(name))]
 
 
 def _late(
@@ -100,9 +104,7 @@ def _late(
 ) -> Feature | None:
     """Fit a column that all earlier rows lack."""
     categorical = plain_name(name) in map(plain_name, columns.categorical)
-    with nullcontext() if is_asked else collecting_notices():
-        settings = {"categorical": categorical, "scale": columns.scale, "asked": is_asked}
-        feature = Feature.fit(rows, name, **settings)
+    feature = Feature.fit(rows, name, categorical=categorical, scale=columns.scale, asked=is_asked)
     marks_missing = any(each.marks_missing for each in encoder.features)
     if feature and feature.type == "category":
         feature = replace(feature, levels=tuple(sorted({"", *feature.levels})))

@@ -11,9 +11,12 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = np.array([(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)], np.uint64)
 
 
-def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Return a 64-bit hash of each row. The columns hold floats, objects or other hashes."""
-    hashes = np.zeros(len(columns[0]), np.uint64)
+def row_hashes(columns: Sequence[np.ndarray], start: np.ndarray | None = None) -> np.ndarray:
+    """Return a 64-bit hash of each row. The columns hold floats, objects or other hashes.
+
+    ``start`` holds the hashes of any columns that come before these.
+    """
+    hashes = np.zeros(len(columns[0]), np.uint64) if start is None else start.copy()
     for column in map(_bits, columns):
         hashes ^= column
         hashes += _STEP

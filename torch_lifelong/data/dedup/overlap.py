@@ -1,143 +1,307 @@
-"""Finding the rows of a table that repeat an earlier table, or another file of the same table.
+"""Telling which rows of a table repeat earlier rows, when there is no key.
 
-Without a key, equal rows may be genuine new observations. So rows count as repeats only when the
-evidence, their surprisal less the log of the number of ways to choose them, rules out chance.
+Equal rows may be new observations, as two people's "yes" to one offer are. So a row counts as a
+repeat only when the evidence, a log likelihood ratio against chance, exceeds ``CERTAIN_NATS``. The
+evidence may come from the rows' values, from whole earlier tables, or from the order of the rows.
+
+A row's "design" is its task and its features, and its "id" is those and its target.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaln
+from scipy.special import betaln, logsumexp
 
 from torch_lifelong.data.dedup.hashing import counts_in, matched, occurrences, row_hashes
-from torch_lifelong.data.dedup.surprisal import surprisal
-from torch_lifelong.data.groups import Groups
-from torch_lifelong.data.parse.cells import Column
-from torch_lifelong.data.table import Table
+from torch_lifelong.data.dedup.stretches import Stretches
+from torch_lifelong.data.dedup.surprisal import Surprisal
 
-CERTAIN_NATS = 12.0  # With more evidence than this, repeated rows are left out.
-LIKELY_NATS = 4.0  # With more evidence than this, but less than certainty, repeats get a warning.
-MIN_ROWS = 5  # Fewer repeated rows than this are never left out.
-# One task's rows in one table: the table's number, the row count, and the sum of the row hashes.
-Stretch: TypeAlias = tuple[int, int, int]
-
-
-class Stretches(NamedTuple):
-    """A task's earlier stretches of one size, and where they recur among its new rows."""
-
-    task: np.uint64
-    size: int
-    tables: np.ndarray
-    is_here: np.ndarray  # whether each stretch recurs
-    starts: np.ndarray  # where those that recur begin among the new rows
-    values: np.ndarray  # the hashes of the new rows
-
-    def rows(self) -> np.ndarray:
-        """Return ``(n, 4)``: each row's table, task, id (0 unless it recurs) and ``is_here``."""
-        ids = np.zeros((len(self.tables), self.size), np.uint64)
-        ids[self.is_here] = self.values[self.starts[:, None] + np.arange(self.size)] ^ self.task
-        columns = self.tables[:, None], self.task, ids, self.is_here[:, None].astype(np.uint64)
-        return np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, 4)
+CERTAIN_NATS = 12.0  # With more evidence than this, a table overlaps earlier ones.
+RETRY_NATS = 9.0  # This is enough if the table is exactly the latest one, as when a job is retried.
+FURTHER_NATS = 3.0  # This is enough for further rows of a table that is known to overlap.
+# Equal rows are left out only if fewer new rows than this are expected to be among them.
+MOST_MISTAKES = 0.1
+STRAY_SHARE = 0.02  # Designs count as distinct though this share of them have stray duplicates.
+# The possible shares of a table's rows that are repeats, and the prior probability of each.
+SHARES = np.array([1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1.0])
+SHARE_PRIOR = np.array([*[0.5 / 9] * 9, 0.5])
 
 
-def find_stretches(
-    earlier: Sequence[Stretch], values: np.ndarray, task: np.uint64
-) -> Iterator[Stretches]:
-    """Find runs of a task's new rows whose hashes, ``values``, sum to an earlier stretch's sum."""
-    entries = np.array(earlier, np.uint64)
-    sums = np.concatenate([np.zeros(1, np.uint64), values.cumsum()])  # modulo 2**64
-    for size in sorted({size for _, size, _ in earlier}):
-        tables, _, totals = entries[entries[:, 1] == size].T
-        window_sums, starts = np.unique(sums[size:] - sums[:-size], return_index=True)
-        at = np.searchsorted(window_sums, totals)
-        is_here = np.searchsorted(window_sums, totals, "right") > at
-        yield Stretches(task, size, tables, is_here, starts[at[is_here]], values)
+class Hashes(NamedTuple):
+    """Rows in their order within each task. A design is 0 where it is not known."""
+
+    tables: np.ndarray  # the number of the table that brought each row
+    tasks: np.ndarray
+    designs: np.ndarray
+    ids: np.ndarray
+
+    def select(self, rows: np.ndarray) -> "Hashes":
+        """Return the rows at some positions, or the marked ones."""
+        return Hashes(*(column[rows] for column in self))
 
 
-def repeated_rows(
-    ids: np.ndarray,
-    nats: np.ndarray,
-    known: pd.DataFrame,
-    stretches: Sequence[Stretches] | None,
-    held_out: np.ndarray,
-) -> tuple[np.ndarray, int]:
-    """Mark the new rows that certainly repeat an earlier table, and count other likely repeats.
+class Overlap(NamedTuple):
+    """What a table has in common with earlier ones, as marks on its rows.
 
-    An earlier table recurs if at least half of the tasks that it shares with the new table have
-    all of their rows from it here.
-
-    Args:
-        ids: The hash of each new row's task and values.
-        nats: The surprisal of each new row being repeated by chance.
-        known: The ``table``, ``task`` and ``id`` of the earlier rows whose own hash was kept.
-        stretches: The stretches of all earlier rows, or ``None`` if ``known`` has every row.
-        held_out: The ids of rows that are part of a stretch, but were not learned.
+    Attributes:
+        repeats: The rows that certainly came before.
+        unclear: Rows of which some certainly came before, though it cannot be told which.
+        changed: Rows that seem to be earlier ones with another target.
     """
-    if nats.sum() < LIKELY_NATS:
-        return np.zeros(len(ids), bool), 0
-    if stretches is None:
-        known_ids = known["id"].to_numpy()
-        repeats = occurrences(row_hashes([known["table"].to_numpy(), known_ids]))
-        earlier = known.assign(is_here=repeats < counts_in(known_ids, ids))
-    else:
-        rows = np.concatenate([np.empty((0, 4), np.uint64), *(part.rows() for part in stretches)])
-        earlier = pd.DataFrame(rows, columns=[*known, "is_here"]).astype({"is_here": bool})
-    recurs = earlier.groupby(["table", "task"])["is_here"].all().groupby("table").mean() >= 0.5
-    recurring = earlier[earlier["table"].isin(recurs.index[recurs])]
-    hits = recurring["id"][recurring["is_here"]].to_numpy(np.uint64)
-    marks = matched(ids, hits)
-    evidence = nats[marks].sum() - _log_choices(len(recurring), len(hits))
-    evidence -= _log_choices(len(recurs), recurs.sum())
-    marks &= ~matched(ids, held_out)
-    if evidence > CERTAIN_NATS and len(hits) >= MIN_ROWS:
-        return marks, _count_likely(known, ids[~marks], nats[~marks], hits)
-    n_likely = int(marks.sum()) if evidence > LIKELY_NATS else 0
-    return np.zeros_like(marks), max(n_likely, _count_likely(known, ids, nats, hits[:0]))
+
+    repeats: np.ndarray
+    unclear: np.ndarray
+    changed: np.ndarray
+
+    @classmethod
+    def none(cls, n_rows: int) -> "Overlap":
+        """Return the finding that no row came before."""
+        return cls(*np.zeros((3, n_rows), bool))
 
 
-def _count_likely(known: pd.DataFrame, ids: np.ndarray, nats: np.ndarray, skip: np.ndarray) -> int:
-    """Count the rows that equal known ones, if an earlier table has too many of them for chance."""
-    known = known[~matched(known["id"].to_numpy(), skip)].drop_duplicates(["table", "id"])
-    by_table = known["id"].map(pd.Series(nats).groupby(ids).min()).groupby(known["table"])
-    evidence = by_table.sum() - _log_choices(by_table.size(), by_table.count())
-    is_likely = len(evidence) and evidence.max() > LIKELY_NATS + math.log(len(evidence))
-    return int(np.isin(ids, known["id"]).sum()) if is_likely else 0
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A table's rows beside the known rows of the same tasks.
+
+    Attributes:
+        is_forecast: Whether the user has named the rows' times as the model's time.
+    """
+
+    new: Hashes
+    known: Hashes
+    nats: Surprisal
+    is_forecast: bool = False
+
+    def overlap(self, stretches: Sequence[Stretches] | None = None) -> Overlap:
+        """Weigh all the evidence. ``stretches`` stand in for known rows that have no hashes."""
+        unclear = np.zeros_like(self.is_equal)
+        evidence, n_mistakes = self.evidence_of_values()
+        if stretches is None and (
+            (evidence > CERTAIN_NATS and n_mistakes < MOST_MISTAKES)
+            or self.repeats_times()
+            or self.is_retry()
+        ):
+            return Overlap(self.is_equal, unclear, self.changed(self.is_equal))
+        runs, are_runs_clear = self.runs()
+        repeats = self.whole_tables(stretches) | (runs & are_runs_clear)
+        if not are_runs_clear and (runs & ~repeats).any():
+            unclear = runs & ~repeats
+        if repeats.any():
+            is_left = ~matched(self.known.ids, self.new.ids[repeats])
+            parts = self.new.select(~repeats), self.known.select(is_left)
+            rest = Comparison(*parts, self.nats.select(~repeats), self.is_forecast)
+            evidence, n_mistakes = rest.evidence_of_values()
+        else:
+            rest = self
+        is_equal = np.zeros_like(repeats)
+        is_equal[~repeats] = rest.is_equal
+        needed = FURTHER_NATS if repeats.any() else CERTAIN_NATS
+        if (evidence > needed and n_mistakes < MOST_MISTAKES) or rest.repeats_times():
+            repeats, unclear = repeats | is_equal, unclear & ~is_equal
+        elif evidence > CERTAIN_NATS:
+            unclear = is_equal
+        return Overlap(repeats, unclear, self.changed(repeats | unclear))
+
+    @cached_property
+    def is_equal(self) -> np.ndarray:
+        """Marks the new rows that equal a known row. A known row is matched once at most."""
+        return matched(self.new.ids, self.known.ids)
+
+    @cached_property
+    def n_same_design(self) -> np.ndarray:
+        """For each new row, the number of known rows with its design."""
+        n_rows = counts_in(self.new.designs, self.known.designs) * (self.new.designs != 0)
+        return np.maximum(n_rows, counts_in(self.new.ids, self.known.ids))
+
+    @cached_property
+    def n_in_task(self) -> np.ndarray:
+        """For each new row, the number of known rows of its task."""
+        return counts_in(self.new.tasks, self.known.tasks)
+
+    @cached_property
+    def disagrees(self) -> np.ndarray:
+        """Marks the new rows that have a known design, but repeat no known row."""
+        return (self.n_same_design > 0) & ~self.is_equal
+
+    @cached_property
+    def twin_share(self) -> float:
+        """The share of known rows with an equal: the chance that a new row has one (Good, 1953)."""
+        return _share_with_twins(self.known.ids)
+
+    @cached_property
+    def recurring_share(self) -> float:
+        """The share of known rows whose design occurs more than once."""
+        designs = self.known.designs
+        return _share_with_twins(np.where(designs == 0, self.known.ids, designs))
+
+    @cached_property
+    def feature_nats(self) -> np.ndarray:
+        """The surprisal of the features that are known to vary within a row's task."""
+        have_varied = (self.n_in_task >= 5) & (self.recurring_share == 0)
+        return np.where(have_varied, self.nats.all_features, self.nats.features)
+
+    @cached_property
+    def design_nats(self) -> np.ndarray:
+        """The surprisal of a new row having the design of any known row."""
+        if self.disagrees.any():  # So designs do recur, however much they look like measurements.
+            return np.zeros(len(self.new.ids))
+        chances = self.n_in_task * np.exp(-self.feature_nats)
+        return -np.log(chances.clip(max(self.recurring_share, 1e-30), 1))
+
+    def evidence_of_values(self) -> tuple[float, float]:
+        """Return the evidence that equal rows are repeats, and how many of them may yet be new."""
+        if not self.is_equal.any():
+            return -math.inf, 0.0
+        n_same = self.n_same_design
+        of_target = n_same * np.exp(-self.nats.target)
+        # A row that has had a twin can evidently recur.
+        least = np.where(counts_in(self.new.ids, self.known.ids) > 1, 1.0, self.twin_share)
+        chances = np.maximum(of_target.clip(max=1) * np.exp(-self.design_nats), least).clip(
+            1e-30, 1
+        )
+        is_possible = np.ones_like(self.is_equal)
+        evidence = _evidence(-np.log(chances[self.is_equal]), (~self.is_equal).sum())
+        if self.nats.times is not None:  # A row of a later time could not have been a repeat.
+            is_possible = n_same > 0
+            agreement = self.twin_share / (self.recurring_share + 10 / len(self.known.ids))
+            nats = -np.log(np.maximum(of_target, np.maximum(least, agreement)).clip(1e-30, 1))
+            evidence = max(evidence, _evidence(nats[self.is_equal], self.disagrees.sum()))
+        # For each new row that differs, chance / (1 - chance) new rows are expected to be equal.
+        differing = chances[is_possible & ~self.is_equal].clip(max=0.99)
+        return evidence, float((differing / (1 - differing)).sum())
+
+    def repeats_times(self) -> bool:
+        """Tell whether the equal rows are past times that have come again, before the new ones."""
+        times, new, known, is_equal = self.nats.times, self.new, self.known, self.is_equal
+        if times is None or not is_equal.any():
+            return False
+        new_times = pd.Series(times).where(~is_equal)
+        if (is_equal & (times > new_times.groupby(new.tasks).transform("min").to_numpy())).any():
+            return False
+        n_times = len(np.unique(times[is_equal]))
+        is_whole = counts_in(new.ids, new.ids) >= counts_in(new.ids, known.ids)
+        is_window = times[is_equal].max() <= new_times.min() and is_whole[is_equal].mean() > 0.8
+        if is_window and n_times >= 3 and not self.disagrees[times < times[is_equal].max()].any():
+            return True
+        # Otherwise a time must identify each row, as a longer history has to show.
+        moments = row_hashes([new.tasks, pd.factorize(times)[0].astype(np.uint64)])
+        is_long = len(known.ids) >= max(2 * len(np.unique(known.tasks)), 5)
+        recurs = self.recurring_share > STRAY_SHARE or _share_with_twins(moments) > 0
+        if recurs or self.disagrees.any() or not is_long:
+            return False
+        # A date that is not the model's time may be one of birth, so it must order the rows.
+        is_back = pd.Series(np.isin(known.ids, new.ids))
+        return self.is_forecast or is_back.groupby(known.tasks).cummax().equals(is_back)
+
+    def is_retry(self) -> bool:
+        """Tell whether the table is the latest one again, though no earlier row has had a twin."""
+        known, n_rows = self.known, len(self.new.ids)
+        if self.twin_share or not self.is_equal.all():
+            return False
+        latest = known.ids[known.tables == known.tables.max()]
+        if len(latest) != n_rows or not np.isin(latest, self.new.ids).all():
+            return False
+        nats = self.nats.anywhere + self.feature_nats * (self.recurring_share == 0)
+        return bool(nats.sum() + math.log1p(min(len(known.ids) - n_rows, 100)) > RETRY_NATS)
+
+    def whole_tables(self, stretches: Sequence[Stretches] | None) -> np.ndarray:
+        """Mark the rows of the earlier tables that recur, in any order.
+
+        A table recurs if at least half of the tasks that it shares with this one have all of their
+        rows from it here.
+        """
+        ids, known = self.new.ids, self.known
+        if stretches is None:
+            is_here = occurrences(row_hashes([known.tables, known.ids])) < counts_in(known.ids, ids)
+            rows = np.column_stack(
+                [known.tables, known.tasks, known.ids, is_here.astype(np.uint64)]
+            )
+        else:
+            rows = np.concatenate([np.empty((0, 4), np.uint64), *(s.rows() for s in stretches)])
+        earlier = pd.DataFrame(rows, columns=["table", "task", "id", "is_here"])
+        earlier = earlier.astype({"is_here": bool})
+        recurs = earlier.groupby(["table", "task"])["is_here"].all().groupby("table").mean() >= 0.5
+        recurring = earlier[earlier["table"].isin(recurs.index[recurs])]
+        hits = recurring["id"][recurring["is_here"]].to_numpy(np.uint64)
+        marks = matched(ids, hits)
+        nats = self.nats.anywhere + self.design_nats
+        nats = np.where(counts_in(ids, known.ids) > 1, nats.clip(max=1), nats)
+        evidence = nats[marks].sum() - _log_choices(len(recurring), len(hits))
+        return marks & bool(evidence - _log_choices(len(recurs), recurs.sum()) > CERTAIN_NATS)
+
+    def runs(self) -> tuple[np.ndarray, bool]:
+        """Mark each task's first rows that repeat its latest rows in order, if that is evident.
+
+        Also tell whether every task's run is too long to be chance.
+        """
+        new, known, marks = self.new, self.known, np.zeros_like(self.is_equal)
+        in_order = self.nats.in_order + self.design_nats
+        if in_order[self.is_equal].sum() < CERTAIN_NATS:
+            return marks, True
+        earlier = pd.Series(known.tasks).groupby(known.tasks).indices
+        run_nats, n_tasks = [], 0
+        for task, rows in pd.Series(new.tasks).groupby(new.tasks).indices.items():
+            n_tasks += task in earlier
+            if self.is_equal[rows[0]]:
+                length, n_places = _run(known.ids[earlier[task]], new.ids[rows])
+                marks[rows[:length]] = True
+                if length:
+                    run_nats.append(in_order[rows[:length]].sum() - math.log(n_places))
+        nats = np.array(run_nats).clip(0)
+        # The second term turns the p-value of a task's longest run into a likelihood ratio.
+        evidence = _evidence(nats - 2 * np.log1p(nats), n_tasks - len(nats))
+        is_whole = marks.sum() in (len(new.ids), len(known.ids))  # a retry, or a cumulative export
+        is_clear = is_whole or self.nats.times is not None or np.exp(-nats).sum() < MOST_MISTAKES
+        return marks & (evidence > CERTAIN_NATS), bool(is_clear)
+
+    def changed(self, overlapping: np.ndarray) -> np.ndarray:
+        """Mark the rows of an overlapping table that replace a known row with another target."""
+        new, known = self.new, self.known
+        are_distinct = max(self.recurring_share, _share_with_twins(new.designs)) <= STRAY_SHARE
+        if not (overlapping.any() and are_distinct):
+            return np.zeros_like(overlapping)
+        is_replaced = np.isin(new.designs, known.designs[~np.isin(known.ids, new.ids)])
+        chances = self.n_in_task * np.exp(-self.feature_nats)
+        is_identified = (self.nats.times is not None) | (chances.sum() < MOST_MISTAKES)
+        return self.disagrees & is_replaced & is_identified
+
+
+def _evidence(nats: np.ndarray, n_others: int) -> float:
+    """Return the log likelihood ratio for some share of items being repeats, against none.
+
+    ``nats`` is that ratio for each item that looks like a repeat, and ``n_others`` do not.
+    """
+    values, counts = np.unique(nats.round(2), return_counts=True)
+    with np.errstate(divide="ignore"):
+        others = np.log1p(-SHARES)
+    ratios = np.logaddexp(np.log(SHARES)[:, None] + values, others[:, None]) @ counts
+    return float(logsumexp(ratios + (n_others * others if n_others else 0), b=SHARE_PRIOR))
+
+
+def _run(known: np.ndarray, new: np.ndarray) -> tuple[int, int]:
+    """Return how many of the first new rows repeat known ones in order, and the places tried.
+
+    They must be the latest known rows, unless all the new rows are found together.
+    """
+    known_bytes, new_bytes = known.tobytes(), new.tobytes()
+    if new_bytes in known_bytes:
+        return len(new), 1 if known_bytes.endswith(new_bytes) else len(known)
+    latest = memoryview(known_bytes)
+    for start in np.flatnonzero(known == new[0]):
+        if new_bytes.startswith(latest[start * known.itemsize :]):
+            return len(known) - int(start), 1
+    return 0, 1
+
+
+def _share_with_twins(hashes: np.ndarray) -> float:
+    return float(pd.Series(hashes).duplicated(keep=False).sum() / max(len(hashes), 1))
 
 
 def _log_choices(n: Any, k: Any) -> Any:
     """Return the logarithm of the binomial coefficient, ``n`` choose ``k``."""
     return -np.log1p(n) - betaln(k + 1, n - k + 1)
-
-
-def overlaps(table: Table, target: str) -> np.ndarray:
-    """Mark the rows that repeat an earlier file, where one of the two files contains the other.
-
-    Nothing is marked if the rows are few, or if their values could repeat by chance.
-    """
-    rows, marks = table.rows, np.zeros(len(table), bool)
-    if rows.index.nlevels != 2 or not table.source.several_files:
-        return marks
-    hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
-    earlier: list[set[tuple[int, int]]] = []
-    for indices in Groups.of(pd.Series(rows.index.get_level_values(0))).rows().values():
-        in_file = hashes[indices]
-        keys = list(zip(in_file.tolist(), occurrences(in_file).tolist(), strict=True))
-        file = set(keys)
-        repeats = set().union(*(other for other in earlier if other <= file or file <= other))
-        marks[indices] = [key in repeats for key in keys]
-        earlier.append(file)
-    if marks.sum() < MIN_ROWS:
-        return np.zeros_like(marks)
-    marked = table.without(~marks)
-    columns = {column.name: _numbers_or_text(column) for column in marked.columns}
-    y = columns.pop(marked.column(target).name)
-    nats = surprisal(marked.names.to_numpy(object), list(columns.values()), y, None)
-    return marks & (nats.sum() > CERTAIN_NATS)
-
-
-def _numbers_or_text(column: Column) -> np.ndarray:
-    numbers = pd.to_numeric(column.text.str.replace(",", "."), errors="coerce")
-    return numbers.to_numpy(float) if numbers.notna().all() else column.text.to_numpy(object)

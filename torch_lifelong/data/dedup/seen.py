@@ -1,8 +1,7 @@
 """A record of the rows that a model has been given, by task, to recognise them if they recur.
 
-It keeps either a hash of every row, or something smaller: for each task of each table, the number
-of rows and the sum of their hashes (a "stretch"), and the hashes of only the task's latest rows.
-A sum ignores order, so a stretch is recognised wherever its rows recur together within their task.
+It keeps a hash of every row. For a learner that keeps no rows, it is bounded: it has the hashes of
+each task's latest rows, and the sums of all earlier ones, as ``stretches`` describes.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,18 +12,24 @@ import pandas as pd
 import torch
 
 from torch_lifelong.core.state.task_map import Codec, Json, TaskMap
-from torch_lifelong.data.dedup.hashing import matched, name_hashes
-from torch_lifelong.data.dedup.overlap import Stretch, Stretches, find_stretches, repeated_rows
+from torch_lifelong.data.dedup.hashing import counts_in, matched, name_hashes
+from torch_lifelong.data.dedup.overlap import Comparison, Hashes, Overlap
+from torch_lifelong.data.dedup.stretches import Stretch, Stretches, find_stretches
+from torch_lifelong.data.dedup.surprisal import Surprisal
 from torch_lifelong.data.groups import Groups
 
-LATEST_ROWS = 32  # The number of a task's latest rows whose hashes are kept beside its stretches.
+# A bounded record shares HASHED_ROWS hashes among its tasks, but gives each LATEST_ROWS at least.
+HASHED_ROWS, LATEST_ROWS = 2**18, 1_000
 MAX_SEARCHED_TASKS = 5_000  # Up to this many tasks, all are searched for rows that changed task.
 TASK, TABLE, KEY, VALUES = range(4)  # The columns of an array of row hashes.
 _ROW_BYTES = 32  # The size of one row of that array: four uint64 values.
 
 
 class Digest(NamedTuple):
-    """A table's rows as three hashes each: of the task, of the key (or 0), and of the values."""
+    """A table's rows as three hashes each: of the task, of the key, and of the values.
+
+    With no key, the hash of the row's features takes its place. Formats 1 and 2 have 0 there.
+    """
 
     groups: Groups
     tasks: np.ndarray
@@ -44,24 +49,29 @@ class SeenRows:
         entries: By task name, its stretches. It is empty if every row's hash is kept.
         rows: By the task's hash, the bytes of an array ``(n, 4)`` of single rows' hashes.
         held_out: The same for rows that are part of a stretch, but were not learned.
+        values: By task name, the hashes of the categories and labels that its rows have shown, if
+            the learner cannot tell.
+        has_values: False for a model of format 1 or 2, which did not record ``values``.
     """
 
     def __init__(self) -> None:
         self.entries: TaskMap[list[Stretch]] = TaskMap(Json())
         self.rows: TaskMap[bytes] = TaskMap(Codec())
         self.held_out: TaskMap[bytes] = TaskMap(Codec())
-        self.n_tables = 0
+        self.values: TaskMap[bytes] = TaskMap(Codec())
+        self.n_tables, self.has_values = 0, True
 
     def task_maps(self) -> dict[str, TaskMap[Any]]:
         """Return everything that is kept by task, under the names of the store's tables."""
-        return {f"seen.{key}": vars(self)[key] for key in ("entries", "rows", "held_out")}
+        return {f"seen.{key}": vars(self)[key] for key in ("entries", "rows", "held_out", "values")}
 
     def plain(self) -> dict[str, Any]:
         """Return the contents as plain values and tensors, to be saved."""
         plain = {"entries": dict(self.entries.items()), "n_tables": self.n_tables}
         for key in ("rows", "held_out"):
             plain[key] = torch.tensor(_rows_of(vars(self)[key]).view(np.int64))
-        return plain
+        values = {name: np.frombuffer(v, "<i8").tolist() for name, v in self.values.items()}
+        return plain | {"values": values if self.has_values else None}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
@@ -71,6 +81,8 @@ class SeenRows:
         seen.n_tables = plain["n_tables"]
         for key in ("rows", "held_out"):
             _replace(vars(seen)[key], [], plain[key].numpy().view(np.uint64))
+        seen.has_values = (values := plain.get("values")) is not None
+        seen.values.put((name, np.array(v, "<i8").tobytes()) for name, v in (values or {}).items())
         return seen
 
     def part(self, names: Sequence[str]) -> "SeenRows":
@@ -80,6 +92,7 @@ class SeenRows:
         part.entries = self.entries.part([*names, *self.entries.names[:1]])
         part.rows = self.rows.part([*keys, *self.rows.names[:1]])
         part.held_out, part.n_tables = self.held_out.part(keys), self.n_tables
+        part.values, part.has_values = self.values.part(names), self.has_values
         return part
 
     def merge(self, part: "SeenRows", names: Sequence[str], *, is_added: bool) -> None:
@@ -90,11 +103,12 @@ class SeenRows:
         if is_added:
             for name, old in self.entries.part(names).items():
                 entries[name] = old + entries.get(name, [])
-            start = -LATEST_ROWS * _ROW_BYTES if entries else 0
+            start = -self._kept_bytes(len(names)) if entries else 0
             for key, old_rows in self.rows.part(keys).raw_items():
                 rows[key] = (old_rows + rows.get(key, b""))[start:]
         self.entries.put(entries.items())
         self.rows.put(rows.items())
+        self.add_values(dict(part.values.part(names).items()))
         if self.held_out:
             _replace(self.held_out, keys, _rows_of(part.held_out, keys))
         self.n_tables = max(self.n_tables, part.n_tables)
@@ -105,15 +119,14 @@ class SeenRows:
 
     def record(self, given: Digest, learned: np.ndarray, *, keeps_all: bool) -> None:
         """Record a table whose ``learned`` rows are marked. ``keeps_all`` keeps all row hashes."""
-        number = np.full_like(given.tasks, self.n_tables)
-        rows = np.column_stack([given.tasks, number, given.keys, given.values])
+        rows = _as_rows(given, self.n_tables)
         # A record that began with every row's hash stays that way.
         keeps_all = keeps_all or (len(self.rows) > 0 and not self.entries)
         groups, order = given.groups, given.groups.order
         keys = list(map(str, given.tasks[order[groups.starts]].tolist()))
         counts = np.bincount(groups.codes[learned], minlength=len(keys))
         new = rows[order[learned[order]]].tobytes()
-        start = 0 if keeps_all else -LATEST_ROWS * _ROW_BYTES
+        start = 0 if keeps_all else -self._kept_bytes(len(keys))
         stops = (_ROW_BYTES * counts.cumsum()).tolist()
         spans = zip(keys, self.rows.lookup(keys), [0, *stops], stops, strict=False)
         self.rows.put((k, ((old or b"") + new[a:b])[start:]) for k, old, a, b in spans if b > a)
@@ -135,10 +148,19 @@ class SeenRows:
             if size
         )
 
+    def add_values(self, by_task: dict[str, bytes]) -> None:
+        """Add to the hashes of the values that some tasks have shown."""
+        pairs = zip(by_task.items(), self.values.lookup(list(by_task)), strict=True)
+        self.values.put(
+            (name, np.unique(np.frombuffer(old + new, "<u8")).tobytes() if old else new)
+            for (name, new), old in pairs
+        )
+
     def forget(self, names: Sequence[str]) -> None:
         """Remove everything that is recorded of some tasks."""
         for name, key in zip(names, _task_keys(names), strict=True):
             self.entries.pop(name, None)
+            self.values.pop(name, None)
             self.rows.pop(key, None)
             self.held_out.pop(key, None)
 
@@ -163,22 +185,71 @@ class SeenRows:
         marks = np.isin(given.keys ^ given.values, keys ^ rows[:, VALUES])
         return marks & bool(marks.any() and pd.Index(keys).is_unique and (tasks != tasks[0]).any())
 
-    def repeated(self, given: Digest, surprise: Callable[[], np.ndarray]) -> tuple[np.ndarray, int]:
-        """Mark certain repeats, and count likely ones. ``surprise`` is called only on a match."""
-        ids, keys = given.tasks ^ given.values, _task_keys(given.groups.names)
-        rows = _rows_of(self.rows, keys)
+    def overlap(
+        self, given: Digest, surprise: Callable[[], Surprisal], *, has_key: bool, has_time: bool
+    ) -> Overlap:
+        """Find the rows that came before, by their values. ``surprise`` is called on a match."""
+        names = given.groups.names
+        rows = _rows_of(self.rows, keys := _task_keys(names))
+        held_out = _rows_of(self.held_out, keys)
+        known, new = (_hashes(part, has_key) for part in (rows, _as_rows(given, self.n_tables)))
+        n_unhashed = self._count_unhashed(given, rows, held_out)
         stretches: list[Stretches] | None = None
-        if self.entries:
-            self.entries.lookup(given.groups.names)  # fills the cache with one read of the store
+        if n_unhashed.any():
             stretches = []
             for name, at in given.groups.rows().items():
                 if earlier := self.entries.get(name):
                     stretches += find_stretches(earlier, given.values[at], given.tasks[at[0]])
         has_stretch = any(part.is_here.any() for part in stretches or ())
-        if not (has_stretch or np.isin(ids, _ids(rows)).any()):
-            return np.zeros(len(ids), bool), 0
-        known = pd.DataFrame({"table": rows[:, TABLE], "task": rows[:, TASK], "id": _ids(rows)})
-        return repeated_rows(ids, surprise(), known, stretches, _ids(_rows_of(self.held_out, keys)))
+        if not (has_stretch or np.isin(new.ids, known.ids).any()):
+            return Overlap.none(len(new.ids))
+        repeats, unclear, changed = Comparison(new, known, surprise(), has_time).overlap(stretches)
+        if stretches is None:
+            return Overlap(repeats, unclear, changed)
+        unclear |= _beyond_hashes(new, known, repeats, n_unhashed[given.groups.codes])
+        n_spare = counts_in(new.ids, new.ids[repeats]) - counts_in(new.ids, known.ids)
+        is_held_out = matched(new.ids, _ids(held_out)) & (n_spare > 0)
+        return Overlap(repeats & ~is_held_out, unclear, changed)
+
+    def _count_unhashed(self, given: Digest, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+        """Count, for each of a table's tasks, the learned rows that are known only by a sum."""
+        names, groups = given.groups.names, given.groups
+        if not self.entries:
+            return np.zeros(len(names), int)
+        self.entries.lookup(names)  # fills the cache with one read of the store
+        sizes = [sum(size for _, size, _ in self.entries.get(name, ())) for name in names]
+        tasks = given.tasks[groups.order[groups.starts]]
+        n_single = counts_in(tasks, np.concatenate([rows[:, TASK], held_out[:, TASK]]))
+        return (np.array(sizes) - n_single).clip(0)
+
+    def _kept_bytes(self, n_tasks: int) -> int:
+        """Return the size of the latest hashes that a task keeps, in a table of ``n_tasks``."""
+        return _ROW_BYTES * max(LATEST_ROWS, HASHED_ROWS // max(len(self.entries), n_tasks, 1))
+
+
+def _beyond_hashes(
+    new: Hashes, known: Hashes, repeats: np.ndarray, n_unhashed: np.ndarray
+) -> np.ndarray:
+    """Mark the rows that may be among those with no hash, as the overlap reaches back that far."""
+    tasks, firsts = np.unique(known.tasks, return_index=True)
+    is_reached = np.isin(new.tasks, tasks[np.isin(known.ids[firsts], new.ids[repeats])])
+    n_learned = n_unhashed + counts_in(new.tasks, known.tasks)
+    is_short = (n_unhashed > 0) & (counts_in(new.tasks, new.tasks[repeats]) < n_learned)
+    precedes_repeat = pd.Series(repeats[::-1]).groupby(new.tasks[::-1]).cummax().to_numpy()[::-1]
+    return is_reached & is_short & precedes_repeat & ~repeats
+
+
+def _as_rows(given: Digest, table: int) -> np.ndarray:
+    """Return the array of row hashes ``(n, 4)`` for the table with this number."""
+    return np.column_stack(
+        [given.tasks, np.full_like(given.tasks, table), given.keys, given.values]
+    )
+
+
+def _hashes(rows: np.ndarray, has_key: bool) -> Hashes:
+    """Turn an array of row hashes into ``Hashes``. Designs are not kept beside a key."""
+    designs = (rows[:, TASK] ^ rows[:, KEY]) * ((rows[:, KEY] != 0) & (not has_key))
+    return Hashes(rows[:, TABLE], rows[:, TASK], designs, _ids(rows))
 
 
 def _task_keys(names: Sequence[str]) -> list[str]:

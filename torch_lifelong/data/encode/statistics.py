@@ -6,22 +6,29 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.table import Table
 
 # By column: the count, mean and sum of squared deviations of numbers, or the count of each level.
 Statistics = dict[str, Any]
 
 
-def describe(encoder: TableEncoder, rows: Table) -> Statistics:
-    """Describe the numbers and categories, other than the time and the key."""
+def described_features(encoder: TableEncoder) -> list[Feature]:
+    """Return the numbers and categories, other than the time and the key."""
     skipped = (encoder.time, *(encoder.key.names if encoder.key else ()))
-    features = [feature for feature in encoder.features if feature.name not in skipped]
+    features = (feature for feature in encoder.features if feature.name not in skipped)
+    return [feature for feature in features if feature.type in ("number", "category")]
+
+
+def describe(encoder: TableEncoder, rows: Table) -> Statistics:
+    """Describe the ``described_features`` of some rows."""
+    features = described_features(encoder)
     described: Statistics = {}
     numbers = {}
     for feature in features:
         if feature.type == "number":
             numbers[feature.name] = feature.values(rows)
-        elif feature.type == "category":
+        else:
             counts = pd.Series(feature.values(rows)).value_counts()
             described[feature.name] = {level: int(counts.get(level, 0)) for level in feature.levels}
     if numbers and len(rows):

@@ -116,7 +116,11 @@ class Fit:
         deviations = self._deviations()
         inner = gram[:-1, :-1] * deviations * deviations[:, None]
         inner = (inner + inner.T) / 2
-        root = whiten(cholesky(inner, 1 + 1e-9 * inner.diagonal()), deviations.diag()).T
+        try:
+            factor = cholesky(inner.clone(), 1 + 1e-9 * inner.diagonal())
+        except torch.linalg.LinAlgError:  # With hardly any noise, rounding can make it indefinite.
+            factor = cholesky(inner, 1 - 2 * torch.linalg.eigvalsh(inner)[0])
+        root = whiten(factor, deviations.diag()).T
         return root @ (root.T @ gram[:-1, -1]), root
 
     def _step(self, correlate: bool) -> None:

@@ -15,6 +15,7 @@ from torch_lifelong.core.likelihoods import LIKELIHOODS, Likelihood
 from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
 from torch_lifelong.core.predictor import Asked, BatchPredictor, no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
+from torch_lifelong.core.recoding import Recoding
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.serving import Served
 from torch_lifelong.core.state.records import Records, Rows, transaction
@@ -29,6 +30,7 @@ from torch_lifelong.learners.hierarchical.learner import Hierarchical
 from torch_lifelong.learners.hierarchical.posterior import Posterior
 from torch_lifelong.learners.hierarchical.thompson import ThompsonSampling
 from torch_lifelong.learners.wide.explanation import member_weights
+from torch_lifelong.numerics.moments import Moments
 
 WIDE_BATCH = 64  # More wide tasks in a batch would only take more memory.
 
@@ -189,7 +191,24 @@ class Auto(ThompsonSampling[Any], RowKeeper):
                 self.linear.forget(*names)
                 self.set_extra_state(self.linear.get_extra_state())
                 return
-            self.drop_rows({name: torch.ones_like(self.rows[name].y).bool() for name in names})
+            with self.deferring():
+                self.drop_rows({name: torch.ones_like(self.rows[name].y).bool() for name in names})
+
+    def moments_of(self, name: str) -> Moments:
+        """Return the moments of a task's features, if it went to ``Hierarchical``."""
+        return self.linear.moments_of(name)
+
+    def recode(self, recoding: Recoding) -> None:
+        """Bring the kept rows to a new encoding, and refit."""
+        with transaction(self):
+            if self.linear.names:
+                self.linear.recode(recoding)
+            for name, rows in self.rows.items():
+                x, y = recoding.rows(rows.x), recoding.targets(rows.y, self.classes(name))
+                self.rows[name] = rows._replace(x=x, y=y)
+            self._recode_list(recoding)
+            self.schedule.schema = recoding.schema
+            self._outdate()
             self.consolidate()
 
     def rows_of(self, name: str) -> Task:

@@ -208,14 +208,19 @@ class ELLA(SummaryLearner[Summarised | _Coded]):
                 weights[unnamed] = self._average_weights()
         return Linear(self._model().moments, weights, self.likelihood).each
 
+    @property
+    def kept_summaries(self) -> Records[Summary]:
+        """The summary of each task."""
+        return self.summaries
+
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the basis afresh from the others' summaries.
 
         Merely taking their terms out would leave the components that they drew.
         """
         width = self.narrow_width
-        if not self.wide_prior:  # Labels that were summarised under fixed penalties need them.
-            self.narrow_width = max(width, self.n_features)
+        # Labels are summarised differently for wide features, so the tasks must stay as they are.
+        self.narrow_width = 0 if self.wide_prior else self.n_features
         try:
             with transaction(self):
                 self._relearn(names, self.summaries)

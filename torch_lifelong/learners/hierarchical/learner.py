@@ -161,12 +161,18 @@ class Hierarchical(ThompsonSampling[Summarised | Summary], SummaryLearner[Summar
         posterior.weights = torch.cat([posterior.weights, added], 1)
         return posterior
 
+    @property
+    def kept_summaries(self) -> Records[Summary]:
+        """The summary of each task."""
+        return self.wide.summaries if self.wide.frame else self.summaries
+
     def forget(self, *names: str) -> None:
         """Drop tasks, and learn the prior afresh from the others' summaries."""
-        if self.wide.frame:
-            self._relearn(names, self.wide.summaries, self.wide.relearn)
-        else:
-            self._relearn(names, self.summaries)
+        self._relearn(names, self.kept_summaries, self.wide.relearn if self.wide.frame else None)
+
+    def is_wide(self, n_features: int, per_class: bool) -> bool:
+        """Tell whether tasks get a covariance of low rank. Having lost features, they keep it."""
+        return bool(self.wide.frame) or super().is_wide(n_features, per_class)
 
     def can_widen(self, n_features: int) -> bool:
         """Tell whether ``n_features`` features still get a full covariance."""

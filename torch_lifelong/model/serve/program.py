@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from torch.export import Dim, ExportedProgram
 from torch_lifelong.core.capabilities import TrainsExtractor
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.serving import Served
+from torch_lifelong.core.task import Label
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.inputs import InputColumn
@@ -29,9 +30,11 @@ from torch_lifelong.extractors.concatenated import members_of
 from torch_lifelong.learners import Continual
 from torch_lifelong.model.pipeline import Pipeline
 from torch_lifelong.model.serve.predictor import freeze_tasks
+from torch_lifelong.model.shown import Value
 from torch_lifelong.utils.files import replacing
 
 Description = dict[str, Any]
+Among = Callable[[Tensor], Tensor]
 # Torch treats a size of 0 or 1 in an example input as a constant.
 N_EXAMPLES = 3
 
@@ -59,10 +62,15 @@ def export(
     else:
         names = [] if task is None else [str(task)]
         pipeline.require_tasks(names)
+    name = names[0] if names and task is not ... else None
+    hidden: set[Value] = set()
+    if name is not None and learner.needs_names and pipeline.shown:
+        hidden = pipeline.shown.of_others(name)
+    classes = [label for label in learner.classes(name) if (None, label) not in hidden]
     if task is ... or suffix == ".onnx":
-        program, description = _trace_tasks(pipeline, names)
+        program, description = _trace_tasks(pipeline, names, classes, hidden)
     else:
-        program, description = _trace_one_task(pipeline, names[0] if names else None)
+        program, description = _trace_one_task(pipeline, name, classes, hidden)
     if suffix == ".onnx":
         try:
             from torch_lifelong.model.serve.onnx import write_onnx
@@ -80,10 +88,10 @@ def export(
 class _Tasks(nn.Module):
     """Takes the position of each row's task, and a tensor ``(n,)`` for each column but a weight."""
 
-    def __init__(self, tasks: Served, encoder: TableEncoder, missing: Codes) -> None:
+    def __init__(self, tasks: Served, encoder: TableEncoder, missing: Codes, among: Among) -> None:
         super().__init__()
         self.predict, self.plan = tasks.program(), encoder.plan.for_torch()
-        self.encoder, self.missing = encoder, missing
+        self.encoder, self.missing, self.among = encoder, missing, among
 
     def forward(self, tasks: Tensor, *columns: Tensor) -> Tensor:
         given = iter(columns)
@@ -98,11 +106,16 @@ class _Tasks(nn.Module):
         if self.encoder.has_key_column:
             cells.append(empty)
         x = self.plan.encode(torch.stack(cells)).T if cells else empty[:, None][:, :0]
-        return self.predict(tasks, x)
+        return self.among(self.predict(tasks, x))
 
 
-def _trace_tasks(pipeline: Pipeline, names: Sequence[str]) -> tuple[ExportedProgram, Description]:
-    """Trace the models of these tasks and of a new one, together with the encoding."""
+def _trace_tasks(
+    pipeline: Pipeline, names: Sequence[str], classes: list[Label], hidden: set[Value]
+) -> tuple[ExportedProgram, Description]:
+    """Trace the models of these tasks and of a new one, together with the encoding.
+
+    The program predicts only ``classes``, and does not know the ``hidden`` categories and parents.
+    """
     learner, encoder, missing = pipeline.learner, pipeline.encoding, pipeline.columns.missing
     if encoder is None or (tasks := freeze_tasks(pipeline, names)) is None:
         raise InputError(
@@ -114,14 +127,23 @@ def _trace_tasks(pipeline: Pipeline, names: Sequence[str]) -> tuple[ExportedProg
     for feature in (feature for feature in encoder.features if feature.type != "weight"):
         columns.append({"name": feature.name, "type": feature.type})
         if feature.is_text:
-            columns[-1]["codes"] = feature.codes_by_spelling(codes_of(missing, feature.name))
+            codes = feature.codes_by_spelling(codes_of(missing, feature.name))
+            others = {feature.code(level) for name, level in hidden if name == feature.name}
+            columns[-1]["codes"] = {
+                text: code for text, code in codes.items() if code not in others
+            }
         dtype = torch.long if feature.is_text else torch.float64
         examples.append(torch.ones(N_EXAMPLES, dtype=dtype))
     rows = {0: Dim.DYNAMIC}
     shapes = (rows, (rows,) * len(columns)) if columns else (rows,)
-    target = {"kind": learner.kind, "classes": list(learner.classes(None))}
-    description = {**target, "tasks": list(names), "columns": columns}
-    return _trace(_Tasks(tasks, encoder, missing), examples, shapes), description
+    description = {
+        "kind": learner.kind,
+        "classes": classes,
+        "tasks": list(names),
+        "columns": columns,
+    }
+    module = _Tasks(tasks, encoder, missing, _among(learner.classes(None), classes))
+    return _trace(module, examples, shapes), description
 
 
 class _OneTask(nn.Module):
@@ -136,6 +158,8 @@ class _OneTask(nn.Module):
         learner: Learner[Any],
         encoder: TableEncoder,
         task: str | None,
+        classes: list[Label],
+        hidden: set[Value],
     ) -> None:
         super().__init__()
         self.frozen, self.encoder = nn.ModuleList(frozen), encoder
@@ -144,7 +168,19 @@ class _OneTask(nn.Module):
             self.trained = learner.extractor_for(task)
         make = learner.on_features if isinstance(learner, TrainsExtractor) else learner.predictor
         self.predictor = make(task)
-        self.names = [name for f in encoder.features if not f.is_optional for name in f.names]
+        self.among = _among(learner.classes(task), classes)
+        read = [feature for feature in encoder.features if not feature.is_optional]
+        names = [name for feature in read for name in feature.names]
+        unread = {
+            name
+            for feature in read
+            for name, level in zip(feature.names, feature.levels, strict=False)
+            if (feature.name, level) in hidden
+        }
+        self.names = [name for name in names if name not in unread]
+        # A hidden indicator is read from a column of zeros, which follows those that are given.
+        places = {name: position for position, name in enumerate(self.names)}
+        self.places = [places.get(name, len(places)) for name in names]
         # Each indicator arrives as an input of its own, which the plan passes on unchanged.
         inputs = []
         for feature in encoder.features:
@@ -157,8 +193,10 @@ class _OneTask(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         batches, width = list(inputs), len(self.encoder.names)
         given = batches.pop() if self.names else inputs[0].new_zeros(inputs[0].shape[0], 0)
+        if len(self.places) > len(self.names):
+            given = nn.functional.pad(given, (0, 1))[:, self.places]
         # A parent, a weight and a key come last and are not read, so they are left empty.
-        cells = nn.functional.pad(given.double(), (0, width - len(self.names)), value=math.nan)
+        cells = nn.functional.pad(given.double(), (0, width - len(self.places)), value=math.nan)
         x = self.plan.encode(cells.T).T
         if not self.encoder.input:  # Any network then reads the features, but not the roles.
             features, x = x.tensor_split([width - self.encoder.n_roles], 1)
@@ -168,18 +206,20 @@ class _OneTask(nn.Module):
         if self.frozen or self.trained is None:
             batches = [torch.cat([part.flatten(1).double() for part in (*batches, x)], 1)]
         x = batches[0] if self.trained is None else self.trained(batches[0]).double()
-        return self.predictor(x)
+        return self.among(self.predictor(x))
 
 
-def _trace_one_task(pipeline: Pipeline, task: str | None) -> tuple[ExportedProgram, Description]:
-    """Trace one task's predictor, together with any networks."""
+def _trace_one_task(
+    pipeline: Pipeline, task: str | None, classes: list[Label], hidden: set[Value]
+) -> tuple[ExportedProgram, Description]:
+    """Trace one task's predictor with any networks. The other arguments are ``_trace_tasks``'."""
     learner, encoder = pipeline.learner, pipeline.encoding
     assert encoder is not None
     if learner.takes_raw_inputs and not isinstance(learner, TrainsExtractor):
         raise InputError(f"{type(learner).__name__} over extractors cannot be exported.")
     learner = learner if learner.anchor.is_cpu else deepcopy(learner).cpu()
     frozen = list(members_of(pipeline.extractor.cpu()).values()) if pipeline.extractor else []
-    module = _OneTask(frozen, learner, encoder, task)
+    module = _OneTask(frozen, learner, encoder, task, classes, hidden)
     examples: list[Tensor] = []
     if encoder.input:
         items = _example_inputs(encoder.input)
@@ -200,9 +240,22 @@ def _trace_one_task(pipeline: Pipeline, task: str | None) -> tuple[ExportedProgr
         shape = [None if axis in axes else size for axis, size in enumerate(example.shape)]
         inputs.append({"shape": shape, "dtype": str(example.dtype)})
     shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in free_axes)
-    target = {"kind": learner.kind, "classes": list(learner.classes(task))}
+    target = {"kind": learner.kind, "classes": classes}
     description = {"task": task, **target, "inputs": inputs, "columns": module.names}
     return _trace(module, examples, (shapes,)), description
+
+
+def _among(columns: Sequence[Label], classes: Sequence[Label]) -> Among:
+    """Return a function from the probabilities of ``columns`` to those given one of ``classes``."""
+    positions = {label: position for position, label in enumerate(columns)}
+    kept = [positions[label] for label in classes]
+
+    def conditioned(probabilities: Tensor) -> Tensor:
+        if kept == list(range(len(columns))):
+            return probabilities
+        return probabilities[:, kept] / probabilities[:, kept].sum(1, keepdim=True)
+
+    return conditioned
 
 
 def _trace(module: nn.Module, examples: list[Tensor], dynamic_shapes: Any) -> ExportedProgram:
