@@ -175,3 +175,15 @@ def test_a_random_nightly_feed_ends_with_the_model_of_one_clean_call(seed, tmp_p
         kept, expected = (each.learner.rows_of(name).y.sort().values for each in (model, clean))
         assert kept.tolist() == expected.tolist()
     np.testing.assert_allclose(model.predict(truth), clean.predict(truth), atol=1e-3)
+
+
+@pytest.mark.parametrize("key", ["day", ()])
+def test_rows_under_another_spelling_of_their_task_are_refused(key):
+    rows, _ = feed("measured", 3, 1, dated=True)
+    model = blank(key=key).learn(rows.assign(task=rows.task.add(1).map("00{}".format))[:24])
+    stripped = rows.assign(task=rows.task + 1)  # as a spreadsheet saves them
+    with pytest.raises(
+        InputError, match="Task '1' has rows that the model has learned under '001'"
+    ):
+        model.learn(stripped)
+    assert len(model.learn(stripped[24:]).learner.names) == 6

@@ -82,13 +82,17 @@ class Spellings:
         self.names.put((bare, name) for bare, name in pairs if bare != name)
         self.n_read = len(learner.names)
 
-    def twins(self, learner: Learner[Any], names: Sequence[str]) -> list[str]:
-        """Return the names that are new, but have the same bare form as a known one."""
+    def twins(self, learner: Learner[Any], names: Sequence[str]) -> dict[str, str]:
+        """Map each name that is new, but has the same bare form as a known one, to that one."""
         self.catch_up(learner)
         new = [name for name, known in zip(names, learner.knows(names), strict=True) if not known]
         bare = list(map(_bare, new))
-        matches = zip(new, learner.knows(bare), self.names.lookup(bare), strict=True)
-        return [name for name, known, other in matches if known or other is not None]
+        matches = zip(new, bare, learner.knows(bare), self.names.lookup(bare), strict=True)
+        return {
+            name: form if is_known else self.names[form]
+            for name, form, is_known, other in matches
+            if is_known or other is not None
+        }
 
 
 def warn_of_novelties(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -64,6 +65,24 @@ def unseen(
         digest(encoder, rows), surprise, has_key=False, has_time=bool(encoder.time)
     )
     return without_repeats(rows, overlap, "rows that the model has learned")
+
+
+def refuse_respelt_tasks(
+    seen: SeenRows, encoder: TableEncoder, rows: Table, twins: dict[str, str]
+) -> None:
+    """Refuse rows that were learned under another spelling of their task, which ``twins`` gives."""
+    if not twins:
+        return
+    rows = rows.without(~rows.names.isin(twins).to_numpy())
+    respelt = replace(rows, names=rows.names.map(twins))
+    surprise, has_key = partial(_surprisal, encoder, respelt), encoder.key is not None
+    overlap = seen.overlap(digest(encoder, respelt), surprise, has_key=has_key, has_time=False)
+    if (is_equal := overlap.repeats | overlap.unclear).any():
+        name = rows.names[is_equal].iloc[0]
+        raise InputError(
+            f"Task {name!r} has rows that the model has learned under {twins[name]!r}. Spell the "
+            f"tasks as before. {_IF_ALL_NEW}"
+        )
 
 
 def without_repeats(rows: Table, overlap: Overlap, earlier: str) -> Table:

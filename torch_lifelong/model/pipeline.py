@@ -186,6 +186,8 @@ class Pipeline:
             overlap = overlap_of_files(rows, self.columns.target, self.columns.time)
             rows = dedup.without_repeats(rows, overlap, "rows of its earlier files")
         if self.encoding and not options.repeats:
+            twins = self.spellings.twins(self.learner, rows.groups.names)
+            dedup.refuse_respelt_tasks(self.seen, self.encoding, rows, twins)
             is_widening = options.is_widening or self.is_widening(rows, options.add or ())
             rows = dedup.unseen(self.seen, self.encoding, self.learner, rows, is_widening)
         dedup.warn_of_repeats(n_given - len(rows), n_given, has_key=key is not None)

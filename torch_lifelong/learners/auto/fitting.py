@@ -118,7 +118,7 @@ class Fit:
         inner = (inner + inner.T) / 2
         try:
             factor = cholesky(inner.clone(), 1 + 1e-9 * inner.diagonal())
-        except torch.linalg.LinAlgError:  # With hardly any noise, rounding can make it indefinite.
+        except RuntimeError:  # With hardly any noise, rounding can make the matrix indefinite.
             factor = cholesky(inner, 1 - 2 * torch.linalg.eigvalsh(inner)[0])
         root = whiten(factor, deviations.diag()).T
         return root @ (root.T @ gram[:-1, -1]), root
