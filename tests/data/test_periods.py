@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.tables import model_of
 from torch_lifelong import Model, load
-from torch_lifelong.data.parse.cells import Column, Locale
-from torch_lifelong.data.parse.times import times_with
+from torch_lifelong.data.split import Rule
+from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import Hierarchical
 
@@ -165,6 +165,5 @@ def test_a_time_is_put_in_the_columns_zone_or_refused(first, later, expected, tm
     ],
 )
 def test_a_cut_off_is_read_as_its_column_is(cells, after):
-    column, other = (Column(pd.Series(each, name="at")) for each in (cells, [after]))
-    times, (last,) = times_with(column, Locale(), other)
-    assert (times > last).tolist() == [False, False, True]
+    held_out = Rule("at", after).held_out(Table.of(table_of(cells)), 0.2, 0)
+    assert held_out.tolist() == [False, False, True]
