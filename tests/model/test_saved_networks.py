@@ -14,6 +14,7 @@ from torch_lifelong import Model, load
 from torch_lifelong.errors import InputError
 from torch_lifelong.extractors import MLP
 from torch_lifelong.learners import Continual, Isolated
+from torch_lifelong.learners.continual import EWC
 from torch_lifelong.runs import train
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -108,6 +109,13 @@ def test_a_network_predicts_and_learns_alike_after_loading(name, is_trained, tmp
         each.learn({"x": -X, "y": Y, "task": ["b"] * 24})
     again.save(tmp_path)
     pd.testing.assert_frame_equal(load(tmp_path, trust=True).predict(rows), model.predict(rows))
+
+
+@pytest.mark.parametrize("name", ["pruned", "weight_norm", "spectral_norm"])
+def test_a_network_is_saved_straight_after_its_gradients_by_row(name, tmp_path):
+    model = Model(Continual(NETWORKS[name](), [EWC()], min_steps=3), kind="multiclass")
+    model.learn({"x": X, "y": Y, "task": ["a"] * 24}).save(tmp_path)
+    assert load(tmp_path, trust=True).predict({"x": X}).equals(model.predict({"x": X}))
 
 
 @pytest.mark.parametrize("augment", [lambda x: 2 * x, partial(torch.mul, other=2)])

@@ -29,7 +29,8 @@ def numbered(n, version=b"a"):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_every_snapshot_of_a_long_history_keeps_what_it_had(seed, tmp_path):
+def test_every_snapshot_of_a_long_history_keeps_what_it_had(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "TEMPORARY_RATIO", 1)
     draw, task_map, plain, history = random.Random(seed), TaskMap(Codec()), {}, []
     path = tmp_path / "first"
     for turn in range(60):

@@ -28,6 +28,7 @@ from torch_lifelong.utils.store_layer import CHUNK, Database, Layer, LayerWriter
 
 CHUNK_BYTES = 2**25  # About the most bytes of values that are held while a table is passed through.
 FOLDING_RATIO = 3  # A layer of the log is folded once those above it are this many times its size.
+TEMPORARY_RATIO = 15  # The same for temporary layers, which the next save rewrites in any case.
 AnyLayer: TypeAlias = Layer | Format2Layer
 
 
@@ -80,7 +81,7 @@ class Snapshot:
 
         The system frees such a file however the process ends.
         """
-        n_kept, database = self._n_unfolded(), Database(_connect(""), None)
+        n_kept, database = self._n_unfolded(TEMPORARY_RATIO), Database(_connect(""), None)
         with _writing("a temporary store"):
             database.connection.execute("PRAGMA journal_mode = OFF")
             self._write_layer(database.connection, tables, uuid4().hex, n_kept)
@@ -129,10 +130,10 @@ class Snapshot:
                     records[wanted[record[1]]] = record
         return records
 
-    def _n_unfolded(self) -> int:
+    def _n_unfolded(self, ratio: int) -> int:
         """Count the layers that stay when one is added, so that their number is logarithmic."""
         sizes = [layer.n_bytes for layer in self.layers]
-        small = (n for n in range(1, len(sizes)) if FOLDING_RATIO * sizes[n] <= sum(sizes[n + 1 :]))
+        small = (n for n in range(1, len(sizes)) if ratio * sizes[n] <= sum(sizes[n + 1 :]))
         return next(small, len(sizes))
 
     def _write_layer(
@@ -205,7 +206,7 @@ def write(
     start = start or Snapshot(path if path.exists() else None)
     below: list[tuple[str, str]] = []
     if path.exists():
-        for layer in start.layers[: start._n_unfolded()]:
+        for layer in start.layers[: start._n_unfolded(FOLDING_RATIO)]:
             if layer.database.path:
                 below.append((layer.database.path.name.removeprefix(path.name), layer.generation))
     elif not start.needs_rewriting(tables):

@@ -12,6 +12,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import torch
 from torch import nn
+from torch.func import debug_unwrap
 from torch.nn.utils import parametrize
 
 from torch_lifelong.errors import InputError
@@ -69,6 +70,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, torch.jit.ScriptModule):
             torch.jit.save(value, packed := io.BytesIO())
             return _load_script, (packed.getvalue(),)
+        # Pruning keeps its last weight, which under torch.func is a wrapper with no storage.
+        if isinstance(value, torch.Tensor) and (plain := debug_unwrap(value)) is not value:
+            return plain.detach().__reduce_ex__(2)
         if isinstance(value, nn.Module) and parametrize.is_parametrized(value):
             kind: Any = parametrize.type_before_parametrizations(value)
             state = kind.__getstate__(value)
