@@ -25,6 +25,7 @@ import pytest
 from tests.support.tables import assert_same, chain, csv, encoded, model_of, rows_learned
 from torch_lifelong import Limits
 from torch_lifelong.data.io.frames import to_pandas
+from torch_lifelong.data.io.sizes import unpacked_size
 from torch_lifelong.data.io.write import write_chunks, write_table
 from torch_lifelong.data.large.chunks import Files
 from torch_lifelong.data.read import read_table
@@ -178,6 +179,12 @@ def test_the_limit_refuses_before_any_file_is_read(ending, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 5e7
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("ending", [".gz", ".bz2", ".zst"])
+def test_a_streams_size_is_estimated_closely(ending, tmp_path):
+    large(path := tmp_path / f"t{ending}")
+    assert unpacked_size(path) == pytest.approx(480 * 4_200_000, rel=0.25)
 
 
 def test_a_file_that_outgrows_its_estimate_is_still_measured(monkeypatch, shops, tmp_path):

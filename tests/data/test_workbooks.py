@@ -107,6 +107,13 @@ def test_a_summary_sheet_doubles_no_row(summary, shops, tmp_path):
         assert_same(encoded(read_table(path, ROLES)), encoded(shops))
 
 
+def test_two_summary_sheets_double_no_row(shops, tmp_path):
+    summaries = {name: SUMMARIES[name](shops) for name in ("sums", "all rows")}
+    with pytest.warns(InputWarning, match="sheet '(sums|all rows)'"):
+        table = read_table(book(tmp_path, summaries | months(shops)), ROLES)
+    assert_same(encoded(table), encoded(shops))
+
+
 def test_sheets_whose_rows_recur_by_chance_are_all_kept(tmp_path):
     month = pd.DataFrame({"shop": list("abcdef"), "sold": [0, 0, 1, 0, 0, 0]})
     assert len(read_table(book(tmp_path, dict.fromkeys("ABC", month)), ROLES)) == 18

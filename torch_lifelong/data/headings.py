@@ -10,7 +10,8 @@ from torch_lifelong.data.parse.cells import plain_name
 SUM_WORDS = (
     "(?:grand|sub|sous|row|column)[- ]?tota(?:ls?|ux)|total (?:général|generale?|geral|result)"
     "|totale complessivo|totals?|totale[ns]?|totaux|totali|totais|totalt|(?:sub|eind)?totaal"
-    "|subtotale|(?:gesamt|zwischen|end)?summe|(?:ins)?gesamt|(?:gesamt|teil)ergebnis|zusammen"
+    "|subtotale|[a-z]{0,9}summe|(?:ins)?gesamt|(?:gesamt|teil)ergebnis|zusammen"
+    "|gesamt(?:betrag|wert|jahr)|totalsumma?|delsumma?|kokku|kopā|iš viso|skupaj|samlet|общо"
     "|sum|summa|suma|soma|somma|somme|i alt|yhteensä|razem|ogółem|celkem|spolu|összesen|ukupno"
     "|(?:genel |ara )?toplam|jumlah|tổng(?: cộng)?|σύνολο|(?:общий )?итого?|всего|всього|разом"
     "|المجموع|الإجمالي|कुल|รวม|合計|小計|総計|總計|合计|小计|总计|汇总|集計|計|합계|소계|총계"

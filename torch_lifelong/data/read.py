@@ -200,19 +200,22 @@ class Reader:
                 raise InputError(f"it holds a file of another format ({ending}). Unpack it first.")
             yield ending, file
 
-    def _text(self, path: Path) -> tuple[str, str]:
+    def _text(self, path: Path, *, is_measured: bool = False) -> tuple[str, str]:
         """Return a text file's ending and contents."""
         expected, contents, n_read = self._sizes[path], bytearray(), 0
+        # A stream that is near the limit, or far outgrows its estimate, is first only measured.
+        is_near = path.suffix.lower() in compression.STREAMS and not is_measured
+        is_near = is_near and self._n_bytes > 1e9 * self.limits.file_gb / 2
+        most_kept = 0 if is_near else 2 * expected + 64 * compression.BLOCK
         with self.opened(path) as (ending, file):
             while block := file.read(compression.BLOCK):
                 n_read += len(block)
                 self._count(min(len(block), max(n_read - expected, 0)))
-                # A file that far outgrows its estimate is measured to its end before it is kept.
-                if n_read <= 2 * expected + 64 * compression.BLOCK or not path.is_file():
+                if n_read <= most_kept or not path.is_file():  # A pipe cannot be read twice.
                     contents += block
         if len(contents) < n_read:
             self._sizes[path] = n_read
-            return self._text(path)
+            return self._text(path, is_measured=True)
         text = contents.decode(self.encoding)
         if "\0" in text:
             raise UnicodeError

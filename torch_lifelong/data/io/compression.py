@@ -6,7 +6,7 @@ import io
 import lzma
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +70,20 @@ def writing(file: Any, path: Path) -> Iterator[Callable[[bytes], Any]]:
 
 def estimated_size(path: Path, n_sampled: int) -> int:
     """Estimate a stream's decompressed size from the ratio in its first ``n_sampled`` bytes."""
-    size, n_bytes = path.stat().st_size, 0
-    with path.open("rb") as file:
+    size, ending, n_bytes, n_used = path.stat().st_size, path.suffix.lower(), 0, 0
+    with path.open("rb") as file, suppress(OSError):  # Reading the file reports any damage.
         slowed = _ShortReads(file, max(16, min(size // 1000, 4096)))
-        with _decompressed(slowed, path.suffix.lower()) as stream:
-            # A few bytes of a highly compressed file say too little about its ratio.
-            while n_bytes < n_sampled or (file.tell() < 4096 and n_bytes < 16 * n_sampled):
-                if not (block := stream.read(min(n_sampled, BLOCK))):
+        # Python's gzip reads ahead of what it has unpacked.
+        gzipped = pa.CompressedInputStream(slowed, "gzip") if ending == ".gz" else None
+        with gzipped or _decompressed(slowed, ending) as stream:
+            # A few bytes may unpack to megabytes, so all that have been taken in are unpacked.
+            while n_bytes < n_sampled or (file.tell() == n_used and n_bytes < 64 * BLOCK):
+                n_used = file.tell()
+                if not (block := stream.read(2**14)):
                     return n_bytes
                 n_bytes += len(block)
-            return n_bytes * size // file.tell()
+            return n_bytes * size // (n_used or file.tell())
+    return n_bytes
 
 
 def _decompressed(file: Any, ending: str) -> Any:

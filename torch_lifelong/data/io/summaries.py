@@ -22,9 +22,12 @@ MIN_VALUES, DISTINCT = 5, 0.9
 def without_summaries(sheets: Tables, expect: Sequence[str]) -> Tables:
     """Leave out each sheet whose rows, or sums of rows, are all in the others."""
     kept = dict(sheets)
-    if expect and len(kept) > 1:
-        for name in sorted(kept, key=lambda name: len(kept[name]))[:3]:
-            if len(kept) > 1 and _sums_up(name, kept, expect):
+    if len(expect) > 1 and all(expect[i] in Table.of(t) for i in (0, -1) for t in kept.values()):
+        parts = {name: _by_task(Table.of(t), expect[0], expect[-1]) for name, t in kept.items()}
+        for name in reversed(sheets):
+            others = sorted((parts[key] for key in kept if key != name), key=lambda p: p["n"].sum())
+            # The largest of the others may list the rows of the rest again.
+            if any(_sums_up(parts[name], rest) for rest in (others, others[:-1]) if rest):
                 del kept[name]
     kept = without_copies(kept, expect) if len(kept) > 1 else kept
     for name in sheets:
@@ -75,21 +78,23 @@ def without_copies(tables: Tables, expect: Sequence[str]) -> Tables:
     return {name: tables[name] for name in rows}
 
 
-def _sums_up(name: str, sheets: Tables, expect: Sequence[str]) -> bool:
-    """Tell whether a sheet has each task's sum or mean of the target in the other sheets."""
-    summary = Table.of(sheets[name])
-    rest = Table.of(joined({key: sheets[key] for key in sheets if key != name}, expect))
-    if len(expect) < 2 or not all(expect[i] in table for i in (0, -1) for table in (summary, rest)):
+def _by_task(table: Table, task: str, target: str) -> pd.DataFrame:
+    """Return the count, sum, least and greatest of each task's targets."""
+    values = pd.to_numeric(table.column(target).text, errors="coerce").astype(float)
+    groups = values.groupby(table.column(task).text.to_numpy(object))
+    return groups.agg(n="count", total="sum", low="min", high="max")
+
+
+def _sums_up(summary: pd.DataFrame, parts: list[pd.DataFrame]) -> bool:
+    """Tell whether a sheet has each task's sum or mean in some others. All are ``_by_task``."""
+    how = {"n": "sum", "total": "sum", "low": "min", "high": "max"}
+    rest = pd.concat(parts).groupby(level=0).agg(how)
+    summary = summary.loc[[name for name in summary.index if name and not total_in(name)]]
+    stated, rest = summary["total"], rest.reindex(summary.index)
+    if stated.nunique() < 2 or not (rest["n"] > summary["n"]).any():
         return False
-    (stated, tasks), (values, groups) = (
-        (pd.to_numeric(t.column(expect[-1]).text, errors="coerce"), t.column(expect[0]).text)
-        for t in (summary, rest)
-    )
-    by_task = values.astype(float).groupby(groups.to_numpy(object))
-    is_task = np.array([task in by_task.groups or not total_in(task) for task in tasks], bool)
-    stated = stated.astype(float)[is_task].groupby(tasks.to_numpy(object)[is_task]).sum()
-    if stated.nunique() < 2 or by_task.size().max() < 2:
-        return False
-    sums, means = (part.reindex(stated.index) for part in (by_task.sum(), by_task.mean()))
-    is_mean = np.allclose(stated, means, 1e-6, 0.005) and by_task.std().min() > 0.1
-    return bool(np.allclose(stated, sums, 1e-6, 0.005) or (is_mean and is_task.sum() == len(means)))
+    # Small whole numbers, such as counts, are often a sum or a mean of others by chance.
+    is_small = (stated % 1 == 0).all() and stated.abs().sum() < 20
+    is_mean = np.allclose(stated, rest["total"] / rest["n"], 1e-6, 0.005)
+    is_mean = is_mean and (rest["high"] - rest["low"] > 0.2).all()
+    return bool(not is_small and (is_mean or np.allclose(stated, rest["total"], 1e-6, 0.005)))
