@@ -165,7 +165,7 @@ def test_the_commands_stream_what_is_large(command, monkeypatch, out):
     assert (summary["n_tasks"], summary["n_tasks_in_model"]) == (6, 60)
     assert not list(Path("a").rglob("*.ckpt"))
     assert summary["score"] < summary["baselines"]["pooled"]["score"]
-    assert sum(rows_learned(load("a")).values()) == 1800 - summary["n_rows_held_out"]
+    assert rows_learned(load("a")) == COUNTS
     command("update", "model=a data.path=t.parquet")
     assert rows_learned(load("a")) == COUNTS
     command("predict", f"model=a data.path=t.parquet out={out}")

@@ -56,6 +56,7 @@ def test_the_rows_are_known_again(key, shops, tmp_path):
     assert not len(load(tmp_path).prepare(shops))
 
 
+@pytest.mark.slow
 def test_the_rows_can_be_unlearned(shops, tmp_path):
     run(Model(task="shop", target="sold"), shops, tmp_path)
     held_out = shops.loc[pd.read_csv(tmp_path / "held_out.csv").row]

@@ -69,6 +69,7 @@ def test_validation_rows_are_the_latest_of_the_others_unless_chance_is_asked_for
     assert min(held_out_times(range(25), rule=Rule(random=True))) < 15
 
 
+@pytest.mark.slow
 def test_a_test_table_is_read_on_its_own_scored_and_never_learned(command, shops):
     train, test = shops[:90], shops[90:]
     train.to_csv("t.csv", index=False)

@@ -215,7 +215,7 @@ def test_images_are_learned_continued_predicted_and_exported(command, photos):
         "train",
         f"data.path={photos} strategy=[replay,ewc] learner.augment=[crop,flip] out=a",
         settings,
-        "+trainer.log_every_n_steps=5",
+        "+trainer.log_every_n_steps=5 data.learn_held_out=false",
     )
     summary = json.loads(Path("a/summary.json").read_text())
     assert (summary["scenario"], summary["score"], summary["continual"]["average_accuracy"]) == (
