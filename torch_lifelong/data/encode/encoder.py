@@ -99,7 +99,7 @@ class TableEncoder:
             raise InputError(f"Rows cannot have weights, as {target.name!r} is multiclass.")
         raw = None
         if (source := columns.input or table.source.input) is not None:
-            raw = InputColumn.fit(table.column(source))
+            raw = InputColumn.fit(table.column(source)).scaled(table)
             if raw.name in roles:
                 raise InputError(f"Column {raw.name!r} cannot be the input as well.")
         _warn_of_near_twins(table.names)
