@@ -9,7 +9,7 @@ from torch_lifelong.cli.config import plain, task_names
 from torch_lifelong.errors import listing, require
 from torch_lifelong.model import load
 
-CELL_TYPES = {"category": "text", "parent": "text", "date": "float64 days since 1970"}
+CELL_TYPES = {"category": "text", "parent": "text"}
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -27,7 +27,8 @@ def run(hydra_config: DictConfig) -> None:
         print(f"Tasks exported: {len(description['tasks']):,}, in {out}")
         cells = dict.fromkeys(model.columns.task_columns if is_all_tasks else (), "text")
         for column in description["columns"]:
-            cells[column["name"]] = CELL_TYPES.get(column["type"], "float64")
+            numbers = f"float64 {column['unit']}" if "unit" in column else "float64"
+            cells[column["name"]] = CELL_TYPES.get(column["type"], numbers)
         for name, kind in cells.items():
             print(f"Takes {name!r} as {kind if is_onnx else kind.replace('text', 'int64 codes')}.")
         return
@@ -35,6 +36,8 @@ def run(hydra_config: DictConfig) -> None:
     for entry in description["inputs"]:
         shape = ", ".join("any" if size is None else str(size) for size in entry["shape"])
         print(f"Takes {entry['dtype']} of shape ({shape}).")
+    for name, unit in description["units"].items():
+        print(f"Takes {name!r} in {unit}.")
     for key in ("columns", "classes"):
         if description[key]:
             print(f"{key.capitalize()}: {listing(description[key], 30)}.")

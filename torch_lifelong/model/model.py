@@ -92,7 +92,8 @@ class Model:
         positive: The label whose probability is predicted; by default, the one that sorts last.
         scale: Whether to standardise numbers.
         decimal: ``"point"`` or ``"comma"``, for numbers held as text; by default, as they show.
-        dates: ``"day_first"``, ``"month_first"`` or ``"year_first"``; by default, as they show.
+        dates: ``"day_first"``, ``"month_first"`` or ``"year_first"``, or for codes such as
+            202401, ``"year_week"`` or ``"year_month"``; by default, as they show.
         limits: The sizes beyond which a table is refused.
         scenario: ``"task"`` if a row's task is known at prediction, or else ``"domain"`` or
             ``"class"``. By default it is the learner's own.

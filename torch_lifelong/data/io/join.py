@@ -88,7 +88,10 @@ def _without_commas(table: pd.DataFrame) -> pd.DataFrame:
     """Read a file's decimal commas now, as the other files do not show that mark."""
     table = table.copy()
     for index, column in enumerate(Table.of(table).columns):
-        if column.is_text and column.text.str.contains("[.,]").any():
+        if column.is_marked and column.looks_numeric:  # Its units must stay, to be compared.
+            text = column.text.str.replace(r"\.(\d{3})", r"\1", regex=True)
+            table.isetitem(index, text.str.replace(r",(\d)", r".\1", regex=True))
+        elif column.is_text and column.text.str.contains("[.,]").any():
             with suppress(InputError):  # it is not a column of numbers
                 table.isetitem(index, read_numbers(column, ","))
     return table

@@ -126,6 +126,8 @@ def _trace_tasks(
     examples = [torch.ones(N_EXAMPLES, dtype=torch.long)]
     for feature in (feature for feature in encoder.features if feature.type != "weight"):
         columns.append({"name": feature.name, "type": feature.type})
+        if feature.parsed_unit:
+            columns[-1]["unit"] = feature.parsed_unit
         if feature.is_text:
             codes = feature.codes_by_spelling(codes_of(missing, feature.name))
             others = {feature.code(level) for name, level in hidden if name == feature.name}
@@ -242,6 +244,7 @@ def _trace_one_task(
     shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in free_axes)
     target = {"kind": learner.kind, "classes": classes}
     description = {"task": task, **target, "inputs": inputs, "columns": module.names}
+    description["units"] = {f.name: f.parsed_unit for f in encoder.features if f.parsed_unit}
     return _trace(module, examples, (shapes,)), description
 
 
