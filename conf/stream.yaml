@@ -18,7 +18,7 @@ data:
   weight: null # A column of row weights.
   features: null # The input columns. By default, all the columns that have no other role.
   ignore: [] # Columns to leave out.
-  add: null # New columns that a saved model should use as features.
+  add: null # Columns that a saved model should use as features, though it would leave them out.
   categorical: [] # Columns to read as categories, such as postcodes.
   kind: null # One of regression, binary, multiclass and count. By default it is inferred.
   positive: null # The binary label whose probability is predicted.

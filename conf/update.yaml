@@ -14,7 +14,8 @@ data:
   task: null # Set this if the column had another name in training.
   target: null
   input: null
-  add: [] # New columns to use as features.
+  ignore: [] # New columns to leave out. Other new columns become features.
+  add: [] # Columns to use as features, though they would be left out.
   repeats: false # Also learn rows that the model has already learned.
   encoding: utf-8-sig
   sheet: null # A workbook's sheet, or a list. By default, all that have the columns are joined.
@@ -29,12 +30,12 @@ hydra:
 
       Examples:
         lifelong-update model=runs/may data.path=june.csv
-        lifelong-update model=runs/may data.path=july.csv data.add=[homework]
+        lifelong-update model=runs/may data.path=july.csv data.ignore=[remarks]
 
       Main keys:
         model=FOLDER        The saved model, which is changed. Required.
         data.path=FILE      The table to learn. Required.
-        data.add=[A,B]      New columns to use as features from now on.
+        data.ignore=[A,B]   New columns to leave out. Other new columns become features.
         data.repeats=false  Set it to true to learn rows that the model has already learned.
         data.task=COLUMN    The task column, if it had another name in training.
         data.target=COLUMN  The target column, if it had another name in training.

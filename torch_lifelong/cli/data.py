@@ -17,6 +17,7 @@ from torch_lifelong.extractors import Extraction
 from torch_lifelong.model import Model, load
 from torch_lifelong.model.persist import serialization
 from torch_lifelong.model.persist.storage import model_file
+from torch_lifelong.model.tables import as_names
 from torch_lifelong.notices import warn
 from torch_lifelong.utils.limits import Limits
 
@@ -54,6 +55,8 @@ def saved_model(config: dict[str, Any]) -> Model:
     data = config["data"]
     model = load(str(config["model"]), trust=config["trust"] is True)
     changed = {key: data[key] for key in CHANGEABLE_KEYS if data.get(key) is not None}
+    model.pipeline.ignore(as_names(data.get("ignore") or ()))
+    data = data | {"ignore": None}
     asked = Model(**changed, **{key: data[key] for key in ENCODING_KEYS if data.get(key)}).columns
     for key in ENCODING_KEYS:
         known = [getattr(model.columns, key)]

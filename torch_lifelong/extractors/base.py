@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import deepcopy
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
+from torch.func import debug_unwrap
 
 from torch_lifelong.core.images import open_image
 from torch_lifelong.errors import InputError, listing, require, require_count
@@ -33,6 +35,16 @@ class Extractor(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode."""
         return super().train(False)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # Pruning and weight_norm keep a computed weight, which torch refuses to copy.
+        for layer in self.modules():
+            for value in vars(layer).values():
+                if isinstance(value, Tensor):
+                    memo[id(value)] = debug_unwrap(value).detach().clone()
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(deepcopy(self.__getstate__(), memo))
+        return twin
 
 
 class Network(Extractor):

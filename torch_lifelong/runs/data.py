@@ -20,6 +20,7 @@ from torch_lifelong.model import Model
 from torch_lifelong.model.analysis.monitoring import Check
 from torch_lifelong.model.large import engines
 from torch_lifelong.model.pipeline import Pipeline
+from torch_lifelong.model.schema_update import unused
 from torch_lifelong.model.tables import TableLike
 from torch_lifelong.notices import collecting_notices, warn
 from torch_lifelong.runs.sources import Sources
@@ -145,7 +146,9 @@ def split(
             raise InputError("A back-test starts afresh, so it does not go with a saved model.")
         rule = replace(rule, time=rule.time or model.columns.time)
     if model.encoding is None:
-        model.pipeline.configure(ignore=(*model.columns.ignore, *rule.unlearned))
+        model.pipeline.ignore(rule.unlearned)
+    else:
+        model.pipeline.ignore(unused(model.encoding, rule.unlearned))
     sources = Sources.of(model, table, test, validate=validate, cuts_tasks=ways is not None)
     if episodes is not None:
         if ways is None:

@@ -71,7 +71,9 @@ def described(model: Model, options: Options) -> dict[str, Any]:
 def outline(config: Any) -> Any:
     """Leave any networks out of a learner's config, and keep to values that YAML holds."""
     if isinstance(config, dict):
-        return {k: outline(v) for k, v in config.items() if k not in ("extractor", "bank")}
+        return {
+            k: outline(v) for k, v in config.items() if k not in ("extractor", "bank", "pickle")
+        }
     if isinstance(config, list | tuple):
         return list(map(outline, config))
     return config.tolist() if isinstance(config, Tensor) else config

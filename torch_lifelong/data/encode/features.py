@@ -129,7 +129,7 @@ class Feature:
 
     def _with_codes(self, table: Table, *, is_time: bool) -> "Feature":
         """Find the codes for missing values in the first table."""
-        column, values = table.column(self.name), self.values(table)
+        column, values = self._column(table), self.values(table)
         if plain_name(self.name) in table.locale.literal:
             return self
         if self.type == "date":
@@ -179,9 +179,9 @@ class Feature:
 
     def grown(self, table: Table) -> "Feature":
         """Add a later table's new levels, the commonest first, up to ``MAX_CATEGORIES``."""
-        if self.is_optional and self.name not in table:
+        if (self.is_optional or self.is_late) and self.name not in table:
             return self
-        column = table.column(self.name)
+        column = self._column(table)
         if self.type == "parent":
             return self.spelled(column)
         if self.type != "category":
@@ -194,9 +194,9 @@ class Feature:
 
     def _with_news(self, table: Table) -> "Feature":
         """Remember the codes, the sign and any unit that a later table shows for the first time."""
-        if self.unit is None or (self.is_flag and table.column(self.name).is_text):
+        if self.unit is None or (self.is_flag and self._column(table).is_text):
             return self
-        column, values = table.column(self.name), self.values(table)
+        column, values = self._column(table), self.values(table)
         written = self._numbers(table)
         emptied = [] if written is values else written[np.isnan(values) & ~np.isnan(written)]
         found = {round(float(value), 2) for value in np.unique(emptied)}
@@ -300,7 +300,10 @@ class Feature:
         """
         if self.is_optional and self.name not in table:
             return np.zeros(len(table))
-        column = table.column(self.name)
+        if self.is_late and self.name not in table:
+            message = f"The table has no column {self.name!r}, so it counts as empty."
+            warn("absent_column", message, column=self.name)
+        column = self._column(table)
         if self.type == "parent":
             levels = levels_of(column)
             hashes = {level: parent_code(level) for level in levels.unique()}
@@ -335,7 +338,7 @@ class Feature:
 
     def values(self, table: Table) -> np.ndarray:
         """Return the column's numbers or levels, which do not depend on how it was written."""
-        column, locale = table.column(self.name), table.locale
+        column, locale = self._column(table), table.locale
         if self.is_text:
             return self.levels_in(column).to_numpy(object)
         if self.type == "date":
@@ -355,8 +358,14 @@ class Feature:
             return column.parsed(self._without_codes, locale.decimal_of(column))
         return values
 
+    def _column(self, table: Table) -> Column:
+        """Return its column. A table may lack one that was added later, which is then empty."""
+        if self.is_late and self.name not in table:
+            return Column(pd.Series(np.nan, table.rows.index, name=self.name))
+        return table.column(self.name)
+
     def _numbers(self, table: Table) -> np.ndarray:
-        column = table.column(self.name)
+        column = self._column(table)
         return quantities.read(column, table.locale.decimal_of(column), self.unit, self._usual)
 
     def _without_codes(self, column: Column, decimal: str | None) -> np.ndarray:

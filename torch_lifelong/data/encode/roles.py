@@ -123,7 +123,8 @@ class Columns:
         if table.source.input and not set(self.task_columns) <= set(table.rows):
             raise InputError(
                 "The data names no tasks. Cut some from its classes, as in data.ways=5, or in "
-                "Python with torch_lifelong.data.episodes.class_splits."
+                "Python with torch_lifelong.data.episodes.class_splits. Or make it one task with "
+                "task=None."
             )
         groups = Groups.of(names := self.names_in(table))
         named = np.array([name != "" for name in groups.names], bool)[groups.codes]
