@@ -27,11 +27,14 @@ FOREIGN_NAMES = {
     "Adam",
     "Client",
     "EarlyStopping",
+    "Europe",
     "False",
+    "Jan",
     "ModelCheckpoint",
     "None",
     "PreemptMode",
     "True",
+    "Week",
 }
 FILE_ENDING = re.compile(r"\.(pt|py|md|csv|json|yaml|html)$")
 SETTINGS_TABLE = re.compile(

@@ -1,6 +1,7 @@
 """Whatever network a model saves, it loads again, or it is refused before any training."""
 
 import threading
+from copy import deepcopy
 from functools import partial
 
 import pandas as pd
@@ -116,6 +117,11 @@ def test_a_network_is_saved_straight_after_its_gradients_by_row(name, tmp_path):
     model = Model(Continual(NETWORKS[name](), [EWC()], min_steps=3), kind="multiclass")
     model.learn({"x": X, "y": Y, "task": ["a"] * 24}).save(tmp_path)
     assert load(tmp_path, trust=True).predict({"x": X}).equals(model.predict({"x": X}))
+
+
+def test_an_extractor_with_a_computed_weight_can_be_copied():
+    extractor = pruned_extractor()
+    torch.testing.assert_close(deepcopy(extractor)(X), extractor(X))
 
 
 @pytest.mark.parametrize("augment", [lambda x: 2 * x, partial(torch.mul, other=2)])

@@ -23,8 +23,10 @@ def overlap_of_files(table: Table, target: str, time: str | None) -> Overlap:
         return overlap
     files = Groups.of(pd.Series(table.rows.index.get_level_values(0)))
     tasks = name_hashes(table.groups.names)[table.groups.codes]
-    cells = {column.name: _hashes(column) for column in table.columns}
     target, time = table.column(target).name, time and table.column(time).name
+    # A row is the same with and without a column that only some of the files have.
+    shared = [c for c in table.columns if np.bincount(files.codes, c.cells.notna()).all()]
+    cells = {column.name: _hashes(column) for column in shared}
     targets = cells.pop(target)
     designs = row_hashes([tasks, *cells.values()])
     hashes = Hashes(files.codes.astype(np.uint64), tasks, designs, row_hashes([designs, targets]))
@@ -32,12 +34,12 @@ def overlap_of_files(table: Table, target: str, time: str | None) -> Overlap:
     if len(distinct) == len(table):
         return overlap
 
-    dates = (c.name for c in table.columns if not c.looks_numeric and looks_like_dates(c))
-    date = time or next((name for name in dates if name in cells), None)
+    dates = (c.name for c in shared if not c.looks_numeric and looks_like_dates(c))
+    date = time if time in cells else next((name for name in dates if name in cells), None)
     # Exports run forward in time, so the order in which times first appear stands in for theirs.
     times = None if date is None else pd.factorize(cells[date])[0].astype(float)
     y = _numbers_or_text(table.column(target))
-    features = [_numbers_or_text(c) for c in table.columns if c.name not in (target, date)]
+    features = [_numbers_or_text(c) for c in shared if c.name not in (target, date)]
     first_file = np.full(len(distinct), len(files.names))
     np.minimum.at(first_file, codes, files.codes)
     for number, rows in enumerate(files.rows().values()):
