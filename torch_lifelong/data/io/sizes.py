@@ -17,6 +17,7 @@ from torch_lifelong.utils.endings import is_parquet
 CELL_BYTES = 8
 # So many bytes of a table's compressed files are unpacked, to estimate the size of the rest.
 SAMPLED_BYTES = 2**22
+SAMPLED_ROWS = 1024  # from each of several row groups of Parquet
 
 
 def unpacked_size(path: Path, n_files: int = 1) -> int:
@@ -47,31 +48,28 @@ def _member_size(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
 
 
 def _parquet_size(path: str) -> int:
-    metadata, total = pyarrow.parquet.read_metadata(path), 0
-    texts = [field.name for field in metadata.schema.to_arrow_schema() if _is_text(field.type)]
+    """Parquet stores a repeated text or list once, so the size of those is taken from a sample."""
+    # The columns' own metadata is not asked for, as Arrow aborts the process if that is damaged.
+    metadata = pyarrow.parquet.read_metadata(path)
+    schema, groups = metadata.schema.to_arrow_schema(), range(metadata.num_row_groups)
+    texts = [field.name for field in schema if _is_text(field.type)]
+    varying = texts + [field.name for field in schema if pa.types.is_nested(field.type)]
+    n_bytes, n_rows = 0, 0
     with pyarrow.parquet.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
-        lengths: dict[str, float] = {}
-        # A text that is stored once, in a dictionary, is copied into each row that has it.
-        for index in range(0, metadata.num_row_groups, metadata.num_row_groups // 8 + 1):
-            for name in texts:
-                batch = next(file.iter_batches(2**14, [index], [name]), None)
-                length = _mean_length(batch[0]) if batch else 0
-                lengths[name] = lengths.get(name, 0) + length * metadata.row_group(index).num_rows
-            total += metadata.row_group(index).num_rows
-    size = 0
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for part in map(group.column, range(group.num_columns)):
-            copied = lengths.get(part.path_in_schema, 0) / max(total, 1)
-            size += max(part.total_uncompressed_size, part.num_values * max(copied, CELL_BYTES))
-    return int(size)
+        for index in groups[:: len(groups) // 8 + 1] if varying else ():
+            if batch := next(file.iter_batches(SAMPLED_ROWS, [index], varying), None):
+                n_bytes += sum(map(_decoded_size, batch.columns))
+                n_rows += len(batch)
+    row_bytes = max(CELL_BYTES * len(schema), n_bytes / max(n_rows, 1))
+    stored = sum(metadata.row_group(index).total_byte_size for index in groups)
+    return int(max(stored, row_bytes * metadata.num_rows))
 
 
 def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
-def _mean_length(cells: Any) -> float:
-    if not pa.types.is_dictionary(cells.type):
-        return 0
-    lengths = pc.binary_length(cells.dictionary).take(cells.indices)
-    return (pc.sum(lengths).as_py() or 0) / len(cells)
+def _decoded_size(cells: Any) -> int:
+    if not (pa.types.is_dictionary(cells.type) and _is_text(cells.type.value_type)):
+        return cells.nbytes
+    return pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0

@@ -38,5 +38,5 @@ def _parsed(path: Path, **options: bool) -> tuple[pd.DataFrame, Any]:
     reader = {".zsav": "sav", ".xpt": "xport"}.get(ending, ending[1:])
     try:
         return getattr(pyreadstat, f"read_{reader}")(str(path), **options)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, TypeError) as error:
         raise InputError(f"it is not a valid {READ[ending]} file: {error}") from error
