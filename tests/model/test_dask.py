@@ -12,6 +12,7 @@ from dask.distributed import Client
 
 from tests.support.tables import chain, model_of, rmse, rows_learned
 from torch_lifelong import load
+from torch_lifelong.data.dedup import seen
 from torch_lifelong.data.large.chunks import Files
 from torch_lifelong.data.large.dask import partitioned
 from torch_lifelong.errors import InputError, InputWarning
@@ -54,8 +55,10 @@ def test_labels_are_learned_and_predicted_alike(client):
     assert (found.prediction == expected.prediction).mean() > 0.97
 
 
-def test_only_statistics_travel_for_large_tasks(client, monkeypatch):
+def test_only_statistics_and_the_latest_hashes_travel_for_large_tasks(client, monkeypatch):
     absorb, sizes = cluster._absorb, []
+    monkeypatch.setattr(seen, "HASHED_ROWS", 0)
+    monkeypatch.setattr(seen, "LATEST_ROWS", 32)
 
     def measuring(model, reduced, **options):
         sizes.append(len(pickle.dumps(reduced)))

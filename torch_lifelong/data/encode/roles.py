@@ -11,7 +11,6 @@ from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
 from torch_lifelong.core.task import Label
 from torch_lifelong.data.dedup.keys import Key
 from torch_lifelong.data.encode.target import has_code, has_value
-from torch_lifelong.data.encode.totals import refuse_total_tasks
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import plain_name, row_name
 from torch_lifelong.data.parse.missing import Codes, blanked, codes_of, declared_in_full
@@ -142,6 +141,5 @@ class Columns:
                 + (f" That leaves no rows for task {listing(emptied)}." if emptied else ""),
                 count=int((~usable).sum()),
             )
-        refuse_total_tasks(groups if usable.all() else groups.select(usable), self.task)
         # Read afresh, as the rows that are left out must not decide how the others are spelt.
         return table if usable.all() else Table.of(table.rows[usable])
