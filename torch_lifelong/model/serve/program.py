@@ -243,7 +243,7 @@ def _trace_one_task(
         inputs.append({"shape": shape, "dtype": str(example.dtype)})
     shapes = tuple(dict.fromkeys(axes, Dim.DYNAMIC) for axes in free_axes)
     target = {"kind": learner.kind, "classes": classes}
-    description = {"task": task, **target, "inputs": inputs, "columns": module.names}
+    description: Description = {"task": task, **target, "inputs": inputs, "columns": module.names}
     if encoder.input and encoder.input.pixel_range:
         description["pixel_range"] = list(encoder.input.pixel_range)
     description["units"] = {f.name: f.parsed_unit for f in encoder.features if f.parsed_unit}
