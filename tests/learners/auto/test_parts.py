@@ -127,6 +127,6 @@ def test_a_typing_error_is_out_of_bounds_and_a_long_tail_is_not(random):
     x = np.c_[random.normal(size=500), random.lognormal(0, 2, 500), random.random(500) < 0.004]
     x[7, 0], x[9, 2] = 1000, 1
     x = torch.tensor(x)
-    assert (weights_of(Schema(), outlier_bounds_of(Schema(), x), x) == 0).nonzero().tolist() == [
-        [7]
-    ]
+    assert (
+        weights_of(Schema(), outlier_bounds_of(Schema(), x, x[:, 0]), x) == 0
+    ).nonzero().tolist() == [[7]]

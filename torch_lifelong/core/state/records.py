@@ -188,6 +188,12 @@ class Records(nn.Module, Generic[Record]):
         if shapes == {}:
             self.clear()  # With no records, the fields need not be there.
             return
+        # Fields that have defaults were added later, and older files lack them.
+        while (
+            keys[-1] not in state_dict
+            and keys[-1].removeprefix(prefix) in self._record._field_defaults
+        ):
+            keys.pop()
         if absent := [key for key in keys if key not in state_dict]:
             missing.extend(absent)
             return

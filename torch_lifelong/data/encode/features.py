@@ -330,7 +330,7 @@ class Feature:
             warn(
                 "missing_numbers",
                 f"Column {self.name!r} is missing in {is_gap.sum()} rows (first: {first}). "
-                "Its training mean is used there.",
+                "The model does without it there.",
                 column=self.name,
                 count=int(is_gap.sum()),
             )

@@ -36,7 +36,8 @@ class Parts(NamedTuple):
 class Basis(NamedTuple):
     """Maps rows to standardised features, their curves, parents, seasons and processes in time."""
 
-    used: Tensor  # (k,) the columns of x that are features and are not constant
+    # (k,) the columns of x that are features and are not constant; d + j marks gaps in column j
+    used: Tensor
     is_time: Tensor  # (k,)
     sources: Tensor  # (k,) the table's column; the indicators of one category share a source
     varies: Tensor  # (k,) whether a feature varies within tasks
@@ -52,6 +53,7 @@ class Basis(NamedTuple):
     no_knots: Tensor  # zeros, which stand in for the knots of a new task
     frequencies: Tensor  # of the seasons
     moments: Tensor  # the times that have an indicator, and then infinity for any new time
+    gaps: Tensor = torch.empty(0)  # (d,) what a missing cell adds to a variance of 1; or empty
 
     @classmethod
     def fit(
@@ -66,10 +68,12 @@ class Basis(NamedTuple):
         """Fit a basis to rows that are sorted by task. Seasons are looked for in ``values``."""
         d, is_given = x.shape[1], x != MISSING
         x = x.where(is_given, x.sum(0) / is_given.sum(0).clamp_min(1))
+        x = torch.cat([x, (~is_given).to(x)], 1)
         time, *roles = (-1 if column is None else column % d for column in schema.roles)
         sources = [*range(-1, len(schema.sources) - d - 1, -1), *schema.sources]
+        sources += range(d, 2 * d)
         has_spread = (x.amax(0) - x.amin(0) > 1e-12 * x.abs().amax(0)).tolist()
-        used = tasks.new_tensor([j for j in range(d) if has_spread[j] and j not in roles])
+        used = tasks.new_tensor([j for j in range(2 * d) if has_spread[j] and j not in roles])
         ordered = x[:, used].sort(0).values
         mean = ordered.mean(0)
         std = (ordered - mean).square().mean(0).sqrt()
@@ -90,6 +94,7 @@ class Basis(NamedTuple):
         log_factors = is_skewed / (logs - logs.mean(0)).square().mean(0).sqrt()
         is_same_task = tasks.diff() == 0
         changes = (x[:, used].diff(dim=0) != 0) & is_same_task[:, None]
+        x = x[:, :d]
 
         codes, counts = schema.column("parent", x, 0).unique(return_counts=True)
         codes = codes[counts.argsort(descending=True, stable=True)]
@@ -142,7 +147,24 @@ class Basis(NamedTuple):
         """Return the same basis for wider rows, in which the old columns are at ``positions``."""
         bounds = self.outlier_bounds.new_tensor([[-math.inf], [math.inf]]).expand(-1, width)
         bounds = bounds.index_copy(1, positions, self.outlier_bounds)
-        return self._replace(used=positions[self.used], outlier_bounds=bounds)
+        used = torch.cat([positions, width + positions])[self.used]
+        gaps = (
+            self.gaps.new_zeros(width).index_copy(0, positions, self.gaps)
+            if len(self.gaps)
+            else self.gaps
+        )
+        return self._replace(used=used, outlier_bounds=bounds, gaps=gaps)
+
+    def linear(self, x: Tensor) -> Tensor:
+        """Return the standardised features and gaps' indicators ``(..., k)``. A gap is 0."""
+        features = torch.cat([x, (x == MISSING).to(x)], -1)[..., self.used]
+        return ((features - self.units[0]) / self.units[1]).where(features != MISSING, 0.0)
+
+    def inflation(self, x: Tensor) -> Tensor:
+        """Return the factor by which its gaps raise the variance of each row ``(..., d)``."""
+        if not self.gaps.shape[0]:
+            return torch.ones_like(x[..., :1].sum(-1))
+        return 1 + (x == MISSING).to(x) @ self.gaps
 
     def own_knots(self, times: Tensor) -> Tensor:
         """Return the knots ``(B, m)`` of tasks whose rows have these times ``(B, n)``."""
@@ -159,8 +181,7 @@ class Basis(NamedTuple):
 
     def __call__(self, x: Tensor, parents: Tensor, times: Tensor, knots: Tensor) -> Tensor:
         """Return ``(B, n, columns)`` for rows ``(B, n, d)``, with their parents and times."""
-        features = x[..., self.used]
-        linear = ((features - self.units[0]) / self.units[1]).where(features != MISSING, 0.0)
+        linear = self.linear(x)
         parts = [torch.ones_like(times)[..., None], linear, self._curves(linear[..., self.curved])]
         parents = parents.where((parents[..., None] == self.parents).any(-1), OTHER)
         parts.append((parents[..., None] == self.parents).to(x))

@@ -1,6 +1,7 @@
 """Fitting each candidate member to a sample, and predicting the sample's rows out of fold."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,16 +9,28 @@ from torch import Tensor
 
 from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, LATER, NEW
 from torch_lifelong.learners.auto.fitting import TASK_FOLDS, Fit
-from torch_lifelong.learners.auto.links import IDENTITY, LINKS, LOG, LOG_NORMAL, LOGIT
+from torch_lifelong.learners.auto.links import (
+    IDENTITY,
+    LEAST_SQUARES,
+    LINKS,
+    LOG,
+    LOG_NORMAL,
+    LOGIT,
+    TWEEDIE,
+)
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.stacking import log_density
 from torch_lifelong.learners.auto.terms import Design, Designs, pairs_of, without_curves
+from torch_lifelong.numerics.batches import group_sums
 
 ROWS_FOR_CURVES = 30  # With fewer rows than this, no curves or logarithms are tried.
 STEPS, QUICK_STEPS = 8, 5  # The iterations of a full fit, and of a quick one.
 FOLD_STEPS = 1  # The further iterations of a full fit once a fold's rows are hidden from it.
 CLEAR_GAIN = 0.2  # If logs gain this many nats a row, the plain scale gets no interactions.
+# A fit is biased if its mean error is this share of its mean absolute error, and this many
+# standard errors. The second test is waived if a share of MOSTLY_ZERO of the targets are 0.
+BIASED_SHARE, BIASED_STD, MOSTLY_ZERO = 0.15, 2.0, 0.6
 
 
 class Candidate(NamedTuple):
@@ -45,13 +58,47 @@ def candidates(sample: Sample) -> dict[str, Candidate]:
     if gain > (-0.5 if sample.later.any() else 0.0):
         in_logs = {"linear": logs} | _curved(sample, LOG_NORMAL, logs, interact=True)
         fitted |= {f"{name} in logs": candidate for name, candidate in in_logs.items()}
+    if link != LOGIT and len(y) >= ROWS_FOR_CURVES:
+        best = max(fitted.values(), key=partial(_log_density, sample))
+        if _misses_tail(sample, best):
+            return _unbiased(sample)
     if link == IDENTITY:
         fitted[ALONE] = _fit(sample, _designs(sample, link).alone(), link)
     return fitted
 
 
+def _unbiased(sample: Sample) -> dict[str, Candidate]:
+    """Fit the candidates for a target whose mean lies in its tail.
+
+    One large target can then carry a task's head away, so a member with no heads is offered too.
+    """
+    link = TWEEDIE if sample.y.min() >= 0 else LEAST_SQUARES
+    fitted = {"linear": _fit(sample, _designs(sample, link).linear(), link)}
+    fitted |= _curved(sample, link, fitted["linear"], interact=True)
+    if link == TWEEDIE and sample.schema.exposure is None:
+        fitted["additive"] = _fit(sample, _designs(sample, LEAST_SQUARES).linear(), LEAST_SQUARES)
+    member, held_out, *rest = fitted["curves"]
+    member = member._replace(root=member.root * 0, deviations=member.deviations * 0)
+    return fitted | {"shared": Candidate(member, held_out[NEW].expand_as(held_out), *rest)}
+
+
+def _misses_tail(sample: Sample, robust: Candidate) -> bool:
+    """Tell whether a robust fit's mean is biased, by more than a few rows or one task explain."""
+    y = sample.y
+    weights = sample.weights * (y == y.clamp(*sample.target_bounds))
+    errors = (y - robust.held_out[KNOWN, :, 0]) * weights
+    bias = errors.sum().abs()
+    if y.min() == y.max() or bias <= BIASED_SHARE * errors.abs().sum():
+        return False
+    if (y == 0).double().mean() > MOSTLY_ZERO:  # Even a single other value is then no mistake.
+        return True
+    by_task = group_sums(errors, sample.tasks, sample.n_tasks)
+    is_of_one_task = sample.n_tasks > 2 and by_task.abs().max() > 0.8 * bias
+    return bool(bias > BIASED_STD * errors.norm()) and not is_of_one_task
+
+
 def _designs(sample: Sample, link: int) -> Designs:
-    return Designs(sample.basis, in_logs=link != IDENTITY)
+    return Designs(sample.basis, in_logs=not LINKS[link].is_identity)
 
 
 def _curved(sample: Sample, link: int, linear: Candidate, interact: bool) -> dict[str, Candidate]:
@@ -76,7 +123,14 @@ def _unfitted(sample: Sample, link: int, earlier: Candidate | None) -> tuple[Mem
     y, base = sample.y, sample.base
     centre, scale = 0.0, 1.0  # of the target
     level, variance, highest = 0.0, 1.0, math.inf  # of the scores
-    if link == IDENTITY:
+    clipped = y.clamp(*sample.target_bounds)
+    if link == LEAST_SQUARES:
+        centre, scale = float(clipped.mean()), float(clipped.std())
+    elif link == TWEEDIE:  # In these units the variance equals the mean, as a Poisson count's does.
+        scale = float(clipped.var() / clipped.mean())
+        level = math.log(clipped.sum() / scale / sample.exposure.sum())
+        highest = float((clipped / scale / sample.exposure).max().log()) - level
+    elif link == IDENTITY:
         centre = float(y.median())
         distances = (y - centre).abs()
         # Clip the distances, so that one extreme target does not set the scale.
@@ -95,10 +149,11 @@ def _unfitted(sample: Sample, link: int, earlier: Candidate | None) -> tuple[Mem
     low, high = torch.cat([base, (base @ curve)[:, None]], 1).aminmax(dim=0)
     margin = torch.full_like(low, math.inf)
     margin[-1] = 0
-    if link in (LOG, LOG_NORMAL):  # limit extrapolation, which would be exponentiated
+    if link in (LOG, LOG_NORMAL, TWEEDIE):  # limit extrapolation, which would be exponentiated
         lines = 1 + (~sample.basis.is_time).nonzero()[:, 0]
         margin[lines] = 0.1 * (high - low)[lines]
     units = y.new_tensor([centre, scale, level, highest])
+    units = units if LINKS[link].is_robust else torch.cat([units, sample.target_bounds])
     bounds = torch.stack([low - margin, high + margin])
     return Member(y.new_zeros(link), units, curve, bounds, *[y[:0]] * 9), y.new_tensor(variance)
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.contrasts import Changes
+from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, Ensemble, TaskPosteriors
 from torch_lifelong.learners.auto.heads import Posterior
-from torch_lifelong.learners.auto.links import IDENTITY, LINKS
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.rows import TaskRows
 
@@ -17,6 +17,20 @@ def spread_rows(task: TaskRows, schema: Schema) -> Tensor:
     """Return ``(N_ROWS, d)`` of a task's rows, spread evenly over its sorted rows."""
     x = task.in_order(schema).x
     return x[(2 * torch.arange(N_ROWS, device=x.device) + 1) * len(x) // (2 * N_ROWS)]
+
+
+def between_two_values(changes: Changes, x: Tensor) -> tuple[Changes, Tensor]:
+    """Turn a step in a column with two values, in the rows ``x``, into the change between them.
+
+    The rows say nothing of a slope at either value. Also return each step's share of its change.
+    """
+    low, high = x.where(x != MISSING, torch.inf).amin(0), x.where(x != MISSING, -torch.inf).amax(0)
+    has_two = ((x == low) | (x == high) | (x == MISSING)).all(0) & (high > low)
+    steps = changes.ends[:, 1] - changes.ends[:, 0]
+    is_turned = (steps != 0) & (changes.kept == 1) & has_two
+    ends = torch.stack([low, high]).where(is_turned[:, None], changes.ends)
+    shares = (steps / (high - low)).where(is_turned, 1.0).prod(1)
+    return changes._replace(kept=changes.kept * ~is_turned, ends=ends), shares
 
 
 def contrast(ensemble: Ensemble, posteriors: TaskPosteriors, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,7 +60,7 @@ def _rise(member: Member, posterior: Posterior, base: Tensor, is_gaussian: bool)
     if is_gaussian:  # effects are in the target's units, even for a member that is in logs
         values = member.predict(p, z, slopes, posterior)[..., 0]
         centre, scale = member.units[:2]
-        slopes = slopes * scale if member.link is LINKS[IDENTITY] else values - centre
+        slopes = slopes * scale if member.link.is_identity else values - centre
     p, z = p * slopes[..., None], z * slopes[..., None]
     p, z, rises = ((rows[:, 1::2] - rows[:, ::2]).mean(1, True) for rows in (p, z, values))
     return torch.stack([rises, member.scores(p, z, posterior)[1].sqrt()])[..., 0]

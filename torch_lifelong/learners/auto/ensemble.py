@@ -75,7 +75,7 @@ class Ensemble(NamedTuple):
         inliers = real * weights_of(schema, basis.outlier_bounds, rows.x)
         # If most of a task's rows are outliers, such values are normal for it, and all are kept.
         weights = inliers.where(2 * inliers.sum(1, True) > weights.sum(1, True), weights)
-        weights = weights / basis.mean_weight
+        weights = weights / (basis.mean_weight * (inflation := basis.inflation(rows.x)))
         by_member, left_out = [], []
         for member in self.members.values():
             heads = member.solve(base, rows.y, exposure, weights)
@@ -83,7 +83,7 @@ class Ensemble(NamedTuple):
             left_out.append(member.left_out(heads, exposure))
         unlike = torch.zeros_like(rows.y[:, :1])
         if ALONE in self.members:
-            moments = torch.stack(left_out, -1)
+            moments = inflated(torch.stack(left_out, -1), inflation)
             together = torch.stack(mixed(moments, self.stack.weights[KNOWN, :-1]), -1)
             gains = log_density(moments[..., -1], rows.y) - log_density(together, rows.y)
             unlike = (gains.where(weights > 0, 0.0).sum(1, True) - UNLIKE_LOG_ODDS).sigmoid()
@@ -140,8 +140,10 @@ class Ensemble(NamedTuple):
             member.predict(*member.columns(base), exposure, posterior)
             for member, posterior in zip(self.members.values(), by_member, strict=True)
         ]
-        moments, weights = torch.stack(predictions, -1), stack.weights[cases]
-        mean, variance = mixed(moments, weights[..., :-1])
+        moments = inflated(torch.stack(predictions, -1), self.basis.inflation(x))
+        weights = stack.weights[cases]
+        is_robust = next(iter(self.members.values())).link.is_robust
+        mean, variance = mixed(moments, weights[..., :-1], is_robust)
         inputs = tree_inputs(self.basis, base)
         if posteriors is None and POOLED in self.forests:
             mean = torch.lerp(mean, self.forests[POOLED](inputs) * exposure, weights[..., -1])
@@ -160,6 +162,11 @@ class Ensemble(NamedTuple):
         if posteriors:
             least, floor = (v.where(~posteriors.is_signed, -math.inf) for v in (least, floor))
         return least, most, floor
+
+
+def inflated(moments: Tensor, inflation: Tensor) -> Tensor:
+    """Multiply the variances among members' moments ``(..., 2, members)`` by each row's factor."""
+    return moments * torch.stack([torch.ones_like(inflation), inflation], -1)[..., None]
 
 
 def tree_inputs(basis: Basis, base: Tensor) -> Tensor:

@@ -61,7 +61,11 @@ class Heads:
         self.factors = y.new_ones(2, len(y), 1)  # on each task's noise, and on its prior covariance
         self.scores, self.variance = link.start(y), torch.zeros_like(y)
         self.highest = (self.scores - offset).where(self.weights > 0, -torch.inf).amax(1, True)
-        if link.is_linear:  # a first guess, given that the scores have a spread of about 1
+        if not (link.is_robust or link.is_linear):  # The mean is a better start than a zero.
+            self.scores = offset.expand_as(y)
+        if (
+            link.is_linear and link.is_robust
+        ):  # a first guess, given that the scores have a spread of about 1
             distances = (self.scores - self._median(self.scores)).abs()
             self.robust_weights = self._robust_weights(distances, 2.0)
 
@@ -118,6 +122,8 @@ class Heads:
         self.dof = torch.stack([self.by_row[1].sum(1), (1 - self.diagonal).sum(1)])
         if not self.link.has_noise:
             self.squares[0], self.dof[0] = 0, 0
+        if not self.link.is_robust:  # Its own factors would let one large target carry a task away.
+            self.squares[:], self.dof[:] = 0, 0
 
     def adapt(self, factors: Tensor, tolerance: float = 0.0) -> bool:
         """Adopt the tasks' new factors, and update the robust weights and the point of expansion.
@@ -125,7 +131,7 @@ class Heads:
         With a ``tolerance``, only tasks that would change by more do so. Return whether any did.
         """
         robust_weights, scores, variance = self.robust_weights, self.scores, self.variance
-        if self.link.has_noise:
+        if self.link.has_noise and self.link.is_robust:
             # An extreme target raises its task's noise, which must not then hide it as an outlier.
             least = (3 * self.factors[0].rsqrt()).clamp_max(1)
             errors = self.residuals.abs() * (self.row_dof * robust_weights).rsqrt()

@@ -14,9 +14,12 @@ class Link:
     Attributes:
         is_linear: Whether the working response is independent of the scores.
         has_noise: Whether the noise variance is estimated.
+        is_identity: Whether the scores are the targets' means.
+        is_robust: Whether far targets lose weight, and each task has its own noise. That resists
+            errors, but also gives too low a mean for a target with a long upper tail.
     """
 
-    is_linear = has_noise = True
+    is_linear = has_noise = is_identity = is_robust = True
 
     def admits(self, y: Tensor) -> Tensor:
         """Mark the targets that are possible under this link."""
@@ -42,6 +45,8 @@ class Link:
 class LogNormal(Link):
     """A positive target, whose logarithm is Gaussian."""
 
+    is_identity = False
+
     def admits(self, y: Tensor) -> Tensor:
         return y > 0
 
@@ -57,7 +62,7 @@ class LogNormal(Link):
 class Log(Link):
     """A count, with the variance ``a mean + b mean^2``: quasi-Poisson and negative binomial."""
 
-    is_linear = False
+    is_linear = is_identity = False
 
     def noise_information(self, scores: Tensor, y: Tensor) -> Tensor:
         # The squared Pearson residual of a Poisson count has the variance 2 + 1 / mean.
@@ -81,7 +86,7 @@ class Log(Link):
 class Logit(Link):
     """A binary target. The variance returned is the logit's, as the mean fixes the target's."""
 
-    is_linear = has_noise = False
+    is_linear = has_noise = is_identity = False
 
     def start(self, y: Tensor) -> Tensor:
         return torch.zeros_like(y)
@@ -96,5 +101,17 @@ class Logit(Link):
         return (scores * (1 + math.pi / 8 * variance).rsqrt()).sigmoid(), variance
 
 
-LINKS = (Link(), LogNormal(), Log(), Logit())
-IDENTITY, LOG_NORMAL, LOG, LOGIT = range(len(LINKS))
+class Tweedie(Log):
+    """A target from 0 up that is mostly 0 or has a long tail. Its mean stays unbiased."""
+
+    is_robust = False
+
+
+class LeastSquares(Link):
+    """A target of either sign with a long tail. Its mean stays unbiased."""
+
+    is_robust = False
+
+
+LINKS = (Link(), LogNormal(), Log(), Logit(), Tweedie(), LeastSquares())
+IDENTITY, LOG_NORMAL, LOG, LOGIT, TWEEDIE, LEAST_SQUARES = range(len(LINKS))

@@ -24,7 +24,9 @@ class Member(NamedTuple):
     """
 
     link_index: Tensor  # its length is the index in LINKS, so no value is read from the device
-    units: Tensor  # (4,) the target's centre and scale, and the scores' level and highest value
+    # The target's centre and scale, and the scores' level and highest value. A member that is not
+    # robust then has the two bounds to which it clips targets.
+    units: Tensor
     curve: Tensor  # weights on the basis, whose result is appended as the column CURVE
     bounds: Tensor  # (2, columns + 1) to which the columns are clipped
     shared: Tensor  # (2, p) the pairs of columns whose products are P
@@ -60,7 +62,8 @@ class Member(NamedTuple):
 
     def heads(self, base: Tensor, y: Tensor, exposure: Tensor, weights: Tensor) -> Heads:
         """Return the unsolved heads of some tasks."""
-        centre, scale, level, _ = self.units
+        centre, scale, level = self.units[:3]
+        y = y if self.link.is_robust else y.clamp(*self.units[4:])
         offset = level + exposure.log()
         return Heads(self.link, *self.columns(base), (y - centre) / scale, offset, weights)
 
@@ -118,7 +121,7 @@ class Member(NamedTuple):
         highest: Tensor | None = None,
     ) -> Tensor:
         """Turn scores into the target's means and variances. ``noise`` is a task's factor."""
-        centre, scale, level, ceiling = self.units
+        centre, scale, level, ceiling = self.units[:4]
         ceiling = (ceiling if highest is None else ceiling.maximum(highest)) + HEADROOM
         scores, offset = scores.minimum(ceiling), level + exposure.log()
         mean, variance = self.link.moments(scores + offset, variance, noise[..., None] * self.noise)

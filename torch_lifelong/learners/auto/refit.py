@@ -23,9 +23,10 @@ from torch_lifelong.learners.auto.ensemble import (
     Ensemble,
     Stack,
     deviation,
+    inflated,
     tree_inputs,
 )
-from torch_lifelong.learners.auto.outliers import outlier_bounds_of
+from torch_lifelong.learners.auto.outliers import target_bounds
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.trees import Forest
@@ -52,6 +53,8 @@ def _stacked(sample: Sample) -> Ensemble:
     """Fit the candidates, and choose their weights and the intervals' sizes for each case."""
     fitted, y, limits = candidates(sample), sample.y, _limits(sample)
     held_out = torch.stack([candidate.held_out for candidate in fitted.values()], -1)
+    held_out = inflated(held_out, sample.inflation)
+    is_robust = next(iter(fitted.values())).member.link.is_robust
     inputs = tree_inputs(sample.basis, sample.base)
     has_trees = len(y) >= ROWS_FOR_TREES and inputs.shape[1] > 0 and not sample.is_quick
     weights = y.new_zeros(3, len(fitted) + 1)
@@ -64,13 +67,18 @@ def _stacked(sample: Sample) -> Ensemble:
             means = torch.cat([means, pooled[:, None]], 1)
         means = means.clamp(*limits[:2])
         scored = means[rows], y[rows], sample.weights[rows], sample.tasks[rows]
-        weights[case, : means.shape[1]] = stacking.simplex_weights(*scored, sample.likelihood, rule)
-        mean, variance = stacking.mixed(moments, weights[case, :-1])
+        weights[case, : means.shape[1]] = stacking.simplex_weights(
+            *scored, sample.likelihood, rule, is_robust
+        )
+        mean, variance = stacking.mixed(moments, weights[case, :-1], is_robust)
         mean = torch.lerp(mean.clamp(*limits[:2]), means[:, -1], weights[case, -1])
         if case == KNOWN:
             std = deviation(sample.likelihood, mean, variance)
             cap = std.quantile(0.95)
-            if has_trees and (corrected := _error_trees(sample, inputs, mean, std.minimum(cap))):
+            corrected = has_trees and _error_trees(
+                sample, inputs, mean, std.minimum(cap), is_robust
+            )
+            if corrected:
                 forests[ERRORS], mean = corrected
         errors = intervals.errors(y, mean, variance, limits[2])[rows]
         sizes.append(widening * intervals.error_sizes(errors, evidence))
@@ -106,17 +114,19 @@ def _limits(sample: Sample) -> Tensor:
 def _pooled_trees(sample: Sample, inputs: Tensor) -> tuple[Forest, Tensor]:
     """Fit trees to the rows of all tasks. Also predict each row from the other folds' tasks."""
     rates, weights = sample.y / sample.exposure, sample.weights * sample.exposure
-    rates = rates.clamp(*outlier_bounds_of(Schema(), rates[:, None]))
+    rates = rates.clamp(*target_bounds(rates))
     folds = sample.task_fold_ids[sample.tasks] % trees.FOLDS
     forest, held_out = trees.boost(inputs, rates, weights / weights.mean(), folds)
     return forest, held_out * sample.exposure
 
 
 def _error_trees(
-    sample: Sample, inputs: Tensor, mean: Tensor, std: Tensor
+    sample: Sample, inputs: Tensor, mean: Tensor, std: Tensor, is_robust: bool
 ) -> tuple[Forest, Tensor] | None:
     """Fit trees to the standardised errors. Return them and the corrected means, if they help."""
-    errors = ((sample.y - mean) / std).clamp(-6, 6)
+    errors = (sample.y.clamp(*sample.target_bounds) - mean) / std
+    if is_robust and not sample.likelihood.has_classes:  # A rare label is no outlier.
+        errors = errors.clamp(-6, 6)
     folds = sample.row_fold_ids % trees.FOLDS
     forest, held_out = trees.boost(inputs, errors, sample.weights, folds)
     gain = 1 - (errors - held_out).square().mean() / errors.square().mean()

@@ -16,6 +16,7 @@ from torch_lifelong.numerics.batches import largest_task_size
 
 SAMPLE_ROWS, SAMPLE_TASKS = 20_000, 2_000  # The most rows, and the most tasks, that a refit reads.
 MIN_THINNED_ROWS = 200  # The sample leaves tasks out, and never thins one below this many rows.
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # Its multiples, modulo 1, spread out most evenly.
 
 
 class TaskRows(NamedTuple):
@@ -60,14 +61,21 @@ class TaskRows(NamedTuple):
         keys = torch.cat([features, self.y[None], self.times(schema)[None]])
         return self.select(torch.from_numpy(np.lexsort(keys.numpy(force=True))).to(self.y.device))
 
-    def thinned(self, schema: Schema, most: int) -> "TaskRows":
-        """Return up to ``most`` rows: evenly spread, or denser toward the latest if times vary."""
+    def thinned(self, schema: Schema, most: int, position: int = 0) -> "TaskRows":
+        """Return up to ``most`` rows: evenly spread, or denser toward the latest if times vary.
+
+        The even steps begin at a phase that depends on the task's ``position`` in a sample. With
+        one phase for all, rows that are sorted by their targets would always give their greatest.
+        """
         n = len(self.y)
         if n <= most:
             return self
         times, back = self.times(schema), torch.arange(most, device=self.y.device)
-        power = 3 if times.max() > times.min() else 1
-        back = back + ((n - most) * (back.double() / most) ** power).long()
+        steps = (back.double() + (0.5 + position * GOLDEN_RATIO) % 1) / most
+        if times.max() > times.min():
+            back = back + ((n - most) * steps**3).long()
+        else:
+            back = (n * steps).long()
         return self.select(times.argsort(stable=True)[n - 1 - back.flip(0)])
 
     def base(self, schema: Schema, basis: Basis, knots: Tensor) -> Tensor:
@@ -78,7 +86,7 @@ class TaskRows(NamedTuple):
 def drawn(schema: Schema, tasks: Sequence[TaskRows]) -> list[TaskRows]:
     """Return a refit's sample: all rows if they are few, or else a draw of thinned tasks."""
     chosen, most = choose([len(task.y) for task in tasks])
-    return [tasks[index].in_order(schema).thinned(schema, most) for index in chosen]
+    return [tasks[at].in_order(schema).thinned(schema, most, at) for at in chosen]
 
 
 def choose(n_rows: Sequence[int]) -> tuple[list[int], int]:

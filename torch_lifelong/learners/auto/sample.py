@@ -10,8 +10,9 @@ from torch import Tensor
 
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.schema import Schema
+from torch_lifelong.learners.auto import gaps
 from torch_lifelong.learners.auto.basis import Basis
-from torch_lifelong.learners.auto.outliers import outlier_bounds_of, weights_of
+from torch_lifelong.learners.auto.outliers import outlier_bounds_of, target_bounds, weights_of
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches, unpadded
 
@@ -25,6 +26,8 @@ class Sample:
 
     Attributes:
         tasks: The index of each row's task.
+        target_bounds: Targets beyond these two are taken for data-entry errors.
+        inflation: The factor by which a row's missing features raise its variance.
         row_fold_ids: A permutation of the rows. Modulo a number of folds, it gives a row's fold.
         task_fold_ids: The same for tasks.
         folds: A mask of the rows of each fold that is refitted.
@@ -40,20 +43,28 @@ class Sample:
         self.schema, self.likelihood, self.is_quick = schema, likelihood, quick
         rows = TaskRows.join(tasks)
         sizes = rows.y.new_tensor([len(task.y) for task in tasks], dtype=torch.long)
-        bounds = outlier_bounds_of(schema, rows.x)
+        bounds = outlier_bounds_of(schema, rows.x, rows.y)
         weights = weights_of(schema, bounds, rows.x)
         kept = weights > 0 if weights.any() else weights == 0
         rows, weights = rows.select(kept), weights[kept].clamp_min(1e-300)
         task_ids = torch.repeat_interleave(sizes)[kept]
         _, self.tasks, sizes = task_ids.unique(return_inverse=True, return_counts=True)
         self.n_tasks = len(sizes)
-        self.y, self.weights = rows.y, weights / weights.mean()
+        self.y, self.target_bounds = rows.y, target_bounds(rows.y)
         self.times, self.exposure = rows.times(schema), schema.column("exposure", rows.x)
 
         values = (rows.y + 0.5).log() if likelihood.name == "count" else rows.y
         if schema.time is not None:  # time keeps advancing after a refit, so it has no bounds
             bounds[:, schema.time] = bounds.new_tensor([-math.inf, math.inf])
-        basis = self.basis = Basis.fit(schema, rows.x, self.times, self.tasks, values, bounds)
+        basis = Basis.fit(schema, rows.x, self.times, self.tasks, values, bounds)
+        if not likelihood.has_classes:
+            basis = basis._replace(
+                gaps=gaps.variances(basis.linear(rows.x), rows.x, values, self.tasks)
+            )
+        self.inflation = basis.inflation(rows.x)
+        weights = weights / self.inflation
+        self.weights = weights / weights.mean()
+        basis = self.basis = basis._replace(mean_weight=weights.mean().clamp_min(1e-300))
         self.layout = batches(sizes.tolist(), rows.y.device)
         parts = [rows.select(batch.rows) for batch in self.layout]
         knots = [basis.own_knots(part.times(schema)) for part in parts]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
 from torch_lifelong.learners.auto.ensemble import Ensemble
-from torch_lifelong.learners.auto.links import IDENTITY, LINKS
+from torch_lifelong.learners.auto.links import LINKS, TWEEDIE
 from torch_lifelong.learners.auto.rows import TaskRows
 
 LEVEL_RATIO = 100.0  # The shared level's prior variance, over that of a task's level and noise.
@@ -45,10 +45,12 @@ def beliefs_of(
     variances = (slopes / max(len(columns) - 1, 1)).repeat(len(columns))
     variances[0] = LEVEL_RATIO * (head_covariance[0, 0] + member.noise[0])
 
+    if member.link is LINKS[TWEEDIE]:
+        means = means / member.units[1]
     scores = means.logit() if ensemble.likelihood.has_classes else means.clamp_min(1e-9).log()
     variance = member.link.expand(scores, torch.zeros_like(scores), means)[1] @ member.noise * noise
     dispersion, scale = x.new_ones(()), x.new_ones(())
-    if member.link is LINKS[IDENTITY]:  # report errors in the target's units
+    if member.link.is_identity:  # report errors in the target's units
         scale = member.units[1].square()
         dispersion, variance = variance[0] * scale, torch.ones_like(variance)
     n = len(candidates.x)

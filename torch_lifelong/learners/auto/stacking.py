@@ -15,15 +15,17 @@ MIN_WEIGHT = 0.05  # A member with no more weight than this gets none.
 MAX_VARIANCE_RATIO = 2.0  # A member loses weight where its variance is this many times the typical.
 
 
-def mixed(moments: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def mixed(moments: Tensor, weights: Tensor, is_robust: bool = True) -> tuple[Tensor, Tensor]:
     """Return the mean and variance of a mixture of the members' moments ``(..., 2, members)``.
 
-    A member loses its weight on a row of which it is far less sure than the others are.
+    If it ``is_robust``, a member loses its weight on a row of which it is far less sure than the
+    others are. That lowers the mean where a variance grows with it.
     """
     weights = weights + 1e-12
-    logs = moments[..., 1, :].clamp_min(1e-300).log()
-    typical = (logs * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
-    weights = weights * (math.log(MAX_VARIANCE_RATIO) + typical - logs).clamp_max(0).exp()
+    if is_robust:
+        logs = moments[..., 1, :].clamp_min(1e-300).log()
+        typical = (logs * weights).sum(-1, keepdim=True) / weights.sum(-1, keepdim=True)
+        weights = weights * (math.log(MAX_VARIANCE_RATIO) + typical - logs).clamp_max(0).exp()
     weights = weights / weights.sum(-1, keepdim=True)
     mean, variance = (moments * weights[..., None, :]).sum(-1).unbind(-1)
     return mean, variance + ((moments[..., 0, :] - mean[..., None]).square() * weights).sum(-1)
@@ -42,10 +44,12 @@ def simplex_weights(
     tasks: Tensor,
     likelihood: Likelihood,
     rule: Callable[[np.ndarray], np.ndarray],
+    is_robust: bool = True,
 ) -> Tensor:
     """Weigh the members by a ``rule`` on the Gram matrix of the errors of means ``(n, members)``.
 
     The weights are averaged over a Bayesian bootstrap of the tasks, so few tasks give even ones.
+    If it ``is_robust``, tasks with large errors count for less.
     """
     errors, n_members = means - y[:, None], means.shape[1]
     tasks, sizes = tasks.unique(return_inverse=True, return_counts=True)[1:]
@@ -57,7 +61,8 @@ def simplex_weights(
         squares = (
             group_sums(errors.square() * precision[:, None], tasks, len(sizes)) / sizes[:, None]
         )
-        precision = precision * _tempering(squares.quantile(0.5, 1))[tasks]
+        if is_robust:
+            precision = precision * _tempering(squares.quantile(0.5, 1))[tasks]
         products = errors[:, :, None] * errors[:, None] * precision[:, None, None]
         grams = group_sums(products, tasks, len(sizes))
         resampled = np.tensordot(draws, grams.numpy(force=True), 1)

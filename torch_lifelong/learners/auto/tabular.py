@@ -130,7 +130,8 @@ class Tabular(Bank):
         """Return how a new task's prediction rises over one standard deviation, on average."""
         basis, x = self._ensemble(learner).basis, TaskRows.join(_sample(learner)).x
         x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
-        steps[basis.used] = basis.units[1] / 2
+        is_given = basis.used < len(steps)  # and not the indicator of a gap
+        steps[basis.used[is_given]] = basis.units[1, is_given] / 2
         moved = x + torch.stack([steps.diag(), -steps.diag()])[:, :, None]
         means = learner.predictor(None)(moved.flatten(0, 2)).view(moved.shape[:3])
         above, below = (means.logit() if learner.likelihood.has_classes else means).mean(2)
@@ -143,13 +144,14 @@ class Tabular(Bank):
         ensemble = self._ensemble(learner)
         tasks = [learner.rows[name] for name in names]
         rows = torch.stack([effects.spread_rows(task, learner.schema) for task in tasks])
+        changes, shares = effects.between_two_values(changes, TaskRows.join(_sample(learner)).x)
         rises = rows.new_empty(2, len(names), len(changes.ends))  # their means and variances
         for indices, heads in solving.solve(ensemble, tasks):
             for column, (kept, ends) in enumerate(zip(changes.kept, changes.ends, strict=True)):
                 x = (rows[indices, :, None] * kept + ends).flatten(1, 2)
                 rise = effects.contrast(ensemble, heads, x)
                 rises[:, indices, column] = torch.stack(rise)
-        return rises[0], rises[1]
+        return rises[0] * shares, rises[1] * shares.square()
 
     def beliefs(self, learner: RowKeeper, candidates: Candidates) -> MixedModelPosterior:
         """Return the simplest member's posterior, with curvatures at the ensemble's means."""
@@ -193,7 +195,7 @@ def _sample(learner: RowKeeper) -> list[TaskRows]:
     ranks = {name: rows.rank() for name, rows in kept.items()}
     names = sorted(ranks, key=ranks.__getitem__)
     chosen, most = choose([int(ranks[name][0]) for name in names])
-    return [kept[names[at]].in_order(schema).thinned(schema, most) for at in chosen]
+    return [kept[names[at]].in_order(schema).thinned(schema, most, at) for at in chosen]
 
 
 def _begin_regime(learner: RowKeeper) -> None:
