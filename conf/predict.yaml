@@ -11,6 +11,7 @@ trust: false # Let the model import classes of your own.
 level: 0.9 # The coverage of the intervals, a list of several, or null for no intervals.
 quantiles: [] # Quantiles to predict, as in [0.1,0.5,0.9].
 threshold: null # For two classes, the lowest probability that counts as positive.
+probabilities: null # Whether each class gets a column. By default it does for 3 to 16 classes.
 
 data:
   path: ???

@@ -27,7 +27,9 @@ def test_a_saved_model_predicts_as_it_did_and_goes_on(file, tmp_path):
     rows = pd.read_csv(own_rows if own_rows.exists() else file.parent / "rows.csv")
     model = load(tmp_path / file.name)
     expected = pd.read_csv(file.with_suffix(".csv"))
-    pd.testing.assert_frame_equal(model.predict(rows), expected, check_dtype=False)
+    pd.testing.assert_frame_equal(
+        model.predict(rows)[expected.columns], expected, check_dtype=False
+    )
     assert model.learn(
         rows.drop_duplicates(list(model.columns.key) or None).assign(shop="new")
     ).learner.names == [*rows.shop.unique(), "new"]

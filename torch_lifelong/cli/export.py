@@ -9,7 +9,7 @@ from torch_lifelong.cli.config import plain, task_names
 from torch_lifelong.errors import listing, require
 from torch_lifelong.model import load
 
-CELL_TYPES = {"category": "text", "parent": "text"}
+CELL_TYPES = {"category": "text", "group": "text", "parent": "text"}
 
 
 def run(hydra_config: DictConfig) -> None:

@@ -34,7 +34,7 @@ def run(hydra_config: DictConfig) -> None:
 
 def _predicted(model: Model, config: dict[str, Any]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Yield the table with its predictions, whole or in parts."""
-    outputs = {key: config[key] for key in ("level", "quantiles", "threshold")}
+    outputs = {key: config[key] for key in ("level", "quantiles", "threshold", "probabilities")}
     with large_table(model, config, labelled=False) as large:
         if large is None:
             table = read_rows(model, config["data"], labelled=False)

@@ -104,6 +104,11 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         """The likelihood of its tasks, which is Gaussian before the first."""
         return LIKELIHOODS[self.kind or "regression"]
 
+    @property
+    def shares_classes(self) -> bool:
+        """Whether every task predicts every label, also one that came after its own rows."""
+        return False
+
     def fit_task(self, task: Task) -> tuple[Predictor, Statistics]:
         """Solve a task without changing any state; return its predictor and its statistics."""
         predictor, statistics = self.fit_batch(TaskBatch.of_one(task))

@@ -20,6 +20,8 @@ class Schema(NamedTuple):
         weight: How many rows a row counts as. It is not a feature.
         extracted: Whether the first columns are a network's features.
         key: A code by which a row is known within its task. It is not a feature.
+        has_few_classes: Whether the tasks draw their labels from one small set.
+        groups: The columns that hold a code for a category with many levels.
     """
 
     sources: tuple[int, ...] = ()
@@ -29,6 +31,8 @@ class Schema(NamedTuple):
     weight: int | None = None
     extracted: bool = False
     key: int | None = None
+    has_few_classes: bool = False
+    groups: tuple[int, ...] = ()
 
     @property
     def roles(self) -> tuple[int | None, ...]:
@@ -41,6 +45,7 @@ class Schema(NamedTuple):
         return x.new_full(x.shape[:-1], default) if index is None else x[..., index]
 
     def features(self, x: Tensor) -> Tensor:
-        """Return ``x`` for a learner that knows no roles: with no parent, weight or key."""
-        hidden = [role for role in (self.parent, self.weight, self.key) if role is not None]
+        """Return ``x`` for a learner that knows no roles: with no weight and no codes."""
+        roles = (self.parent, self.weight, self.key, *self.groups)
+        hidden = [role for role in roles if role is not None]
         return x.index_fill(-1, x.new_tensor(hidden, dtype=torch.long), 0) if hidden else x

@@ -111,7 +111,9 @@ def warn_of_novelties(
     if encoder.target.classes and encoder.target.likelihood.per_class and learner.needs_names:
         labels = {label for task in tasks for label in task.classes}
         if added := sorted(labels - set(learner.classes(None)), key=str):
-            message = "are new classes. A known task predicts them only after it learns more rows"
+            message = "are new classes"
+            if not learner.shares_classes:
+                message += ". A known task predicts them only after it learns more rows"
             warn("new_classes", f"{listing(added)} {message}.")
 
 

@@ -22,7 +22,7 @@ def facts(pipeline: Pipeline) -> dict[str, str]:
         lines["input"] = f"{encoder.input.name!r}, {encoder.input.type}s"
     if pipeline.extractor:
         lines["extractor"] = type(pipeline.extractor).__name__
-    titles = {"number": "numbers", "date": "dates", "category": "categories"}
+    titles = {"number": "numbers", "date": "dates", "category": "categories", "group": "categories"}
     groups: dict[str, list[str]] = {}
     for feature in encoder.features:
         title = "time" if feature.name == encoder.time else titles.get(feature.type, feature.type)

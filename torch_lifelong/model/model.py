@@ -307,6 +307,7 @@ class Model:
         *,
         quantiles: Sequence[float] = (),
         threshold: float | None = None,
+        probabilities: bool | None = None,
     ) -> pd.DataFrame:
         """Predict each row, under the table's own index.
 
@@ -317,12 +318,15 @@ class Model:
                 give columns such as ``lower_0.5``.
             quantiles: Of a number or a count, for columns such as ``quantile_0.95``.
             threshold: The least probability at which the positive label is predicted.
+            probabilities: Whether each class gets a column such as ``probability_cat``. By default
+                it does if the target is multiclass and has up to 16 classes.
 
         Returns:
             The column ``prediction``. Classification adds ``probability``: of the positive label
             if binary, otherwise of the predicted one. Numbers may add ``lower`` and ``upper``.
         """
         outputs: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
+        outputs["probabilities"] = probabilities
         if isinstance(table, str | Path) or engines.is_dask(table):
             return engines.predict(self._fitted(), table, outputs)
         return like(table, self._fitted().predict(table, **outputs))

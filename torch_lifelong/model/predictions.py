@@ -12,8 +12,9 @@ from torch_lifelong.core.capabilities import GivesIntervals
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.task import Label, Task
+from torch_lifelong.data.encode.target import FEW_CLASSES
 from torch_lifelong.data.groups import Groups
-from torch_lifelong.errors import InputError, require
+from torch_lifelong.errors import InputError, require, require_choice
 
 Predictions: TypeAlias = dict[str, np.ndarray]
 
@@ -25,6 +26,7 @@ def predict_rows(
     level: float | Sequence[float] | None,
     quantiles: Sequence[float] = (),
     threshold: float | None = None,
+    probabilities: bool | None = False,
 ) -> pd.DataFrame:
     """Predict each group's rows under its name. ``Model.predict`` documents the columns."""
     likelihood, levels = learner.likelihood, _shares("level", level)
@@ -41,11 +43,17 @@ def predict_rows(
             threshold,
             "from 0 to 1",
         )
+    if probabilities and not likelihood.has_classes:
+        raise InputError(f"Probabilities are for classes, but the target is {likelihood.name}.")
+    if gives_probabilities(learner, probabilities):
+        labels, chances = learner.classes(None), means(learner, groups, x)
+        columns = _classes(labels, chances, learner, threshold)
+        return pd.DataFrame(columns | by_class(labels, chances)).infer_objects()
     if likelihood.per_class:  # task by task, as each may have only a few of very many classes
-        names, rows, chances = zip(*_probabilities(learner, groups, x), strict=True)
+        names, rows, by_task = zip(*_probabilities(learner, groups, x), strict=True)
         parts = [
             _classes(learner.classes(name), task_chances, learner)
-            for name, task_chances in zip(names, chances, strict=True)
+            for name, task_chances in zip(names, by_task, strict=True)
         ]
         return concat_predictions(parts, rows)
     if likelihood.has_classes:
@@ -57,6 +65,20 @@ def predict_rows(
         headings += [f"lower{suffix}", f"upper{suffix}"]
     headings += [f"quantile_{share:g}" for share in shares]
     return pd.DataFrame(dict(zip(headings, _values(learner, groups, x, asked).T, strict=True)))
+
+
+def gives_probabilities(learner: Learner[Any], asked: bool | None) -> bool:
+    """Tell whether every class's probability is given. By default it is, for a few classes."""
+    require_choice("probabilities", asked, (None, False, True))
+    if asked is None:
+        return learner.likelihood.per_class and len(learner.classes(None)) <= FEW_CLASSES
+    return asked
+
+
+def by_class(labels: Sequence[Label], chances: np.ndarray) -> Predictions:
+    """Name each class's probability, given ``(n, classes)`` or the positive class's ``(n, 1)``."""
+    columns = chances.T if chances.shape[1] == len(labels) else [1 - chances[:, 0], chances[:, 0]]
+    return {f"probability_{label}": column for label, column in zip(labels, columns, strict=True)}
 
 
 def means(learner: Learner[Any], groups: Groups, x: Any) -> np.ndarray:

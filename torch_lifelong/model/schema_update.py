@@ -74,7 +74,13 @@ def grown(
         wider = encoder
     is_guess = columns.kind is None and columns.positive is None
     target = encoder.target.grown(rows, is_guess=is_guess and drops_rows(learner))
-    if target.likelihood.per_class and encoder.n_roles:  # Only auto's ensemble reads roles.
+    was_binary = encoder.target.kind == "binary"
+    if (
+        was_binary
+        and target.likelihood.per_class
+        and not target.has_few_classes
+        and encoder.n_roles
+    ):
         target = encoder.target
     return wider if target == wider.target else replace(wider, target=target)
 
@@ -119,7 +125,7 @@ def adapt(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: S
         if new.names != old.names:
             _widen(learner, old, new, schema)
         if new.target.kind != old.target.kind:
-            _change_kind(learner, new)
+            _change_kind(learner, new, schema)
 
 
 def _widen(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: Schema) -> None:
@@ -144,14 +150,14 @@ def _widen(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: 
     )
 
 
-def _change_kind(learner: Learner[Any], new: TableEncoder) -> None:
+def _change_kind(learner: Learner[Any], new: TableEncoder, schema: Schema) -> None:
     """Learn the kept rows again, with their two labels as numbers or as two of more classes."""
     assert isinstance(learner, DropsRows) and isinstance(learner, Forgets)  # noqa: PT018
     target, tasks = new.target, []
     for task in map(learner.rows_of, learner.names):
         labels = [task.classes[index] for index in task.y.tolist()]
         relabelled = Task(task.name, task.x, labels, target.kind, target.classes or None)
-        tasks.append(relabelled.replace(schema=learner.schema))
+        tasks.append(relabelled.replace(schema=schema))
     learner.forget(*learner.names)
     learner.learn_many(tasks)
     warn(

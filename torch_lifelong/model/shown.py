@@ -118,17 +118,17 @@ class ShownValues:
         return drops_rows(self.learner) and not self.is_fixed
 
     @cached_property
-    def _parents(self) -> np.ndarray:
-        parents = (f for f in self.encoder.features if f.type == "parent")
-        return np.array([parent_code(level) for f in parents for level in _levels(f)], float)
+    def _codes(self) -> dict[str, np.ndarray]:
+        hashed = (feature for feature in self.encoder.features if feature.is_hashed)
+        return {f.name: np.array(list(map(parent_code, _levels(f))), float) for f in hashed}
 
     def _in_rows(self, name: str) -> np.ndarray:
         assert isinstance(self.learner, DropsRows)
         task, marks = self.learner.rows_of(name), [np.zeros(0, bool)]
         x = task.x.numpy(force=True)
         for feature, start in zip(self.encoder.features, self.starts, strict=False):
-            if feature.type == "parent":
-                marks.append(np.isin(self._parents, x[:, start]))
+            if feature.is_hashed:
+                marks.append(np.isin(self._codes[feature.name], x[:, start]))
             elif feature.type == "category":
                 marks.append(x[:, start : start + len(feature.levels)].any(0))
         if labels := [label for column, label in self.values if column is None]:
@@ -149,8 +149,8 @@ class ShownValues:
 
 
 def _levels(feature: Feature) -> tuple[str, ...]:
-    """Return a category's levels, or the parents that a column has named."""
-    if feature.type == "parent":
+    """Return a category's levels, or those that a parent or a group has named."""
+    if feature.is_hashed:
         return tuple(dict.fromkeys(map(level_of, feature.spellings)))
     return feature.levels
 

@@ -215,7 +215,12 @@ def reading(encoding: TableEncoder) -> list[str]:
     if encoding.input and encoding.input.pixel_range:
         low, high = encoding.input.pixel_range
         lines.append(f"In images of 16 bits or floats, {low:g} is black and {high:g} is white.")
-    for kind, title in (("number", "Numbers"), ("date", "Dates"), ("category", "Categories")):
+    for kind, title in (
+        ("number", "Numbers"),
+        ("date", "Dates"),
+        ("category", "Categories"),
+        ("group", "Categories with many levels"),
+    ):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")
     roles = [("time", encoding.time), *((column.type, column.name) for column in encoding.features)]

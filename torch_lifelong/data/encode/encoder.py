@@ -19,7 +19,7 @@ from torch_lifelong.data.encode.features import Feature, is_empty
 from torch_lifelong.data.encode.inputs import InputColumn
 from torch_lifelong.data.encode.plan import Plan
 from torch_lifelong.data.encode.roles import Columns
-from torch_lifelong.data.encode.target import Target
+from torch_lifelong.data.encode.target import FEW_CLASSES, Target
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse import quantities
 from torch_lifelong.data.parse.cells import plain_name, refuse
@@ -29,6 +29,8 @@ from torch_lifelong.errors import InputError, listing
 from torch_lifelong.notices import warn
 
 ROLES = ("time", "parent", "exposure", "weight")
+# A table with more numbers than this is better served by a bank that takes no groups.
+MOST_BESIDE_GROUPS = 200
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,12 @@ class TableEncoder:
         target = Target.fit(table, roles[-1], kind, columns.positive)
         if columns.exposure and target.kind != "count":
             raise InputError(f"An exposure needs a count, but {target.name!r} is {target.kind}.")
-        if columns.weight and target.likelihood.per_class:
-            raise InputError(f"Rows cannot have weights, as {target.name!r} is multiclass.")
+        takes_roles = target.has_few_classes or not target.likelihood.per_class
+        if columns.weight and not takes_roles:
+            raise InputError(
+                f"Rows cannot have weights, as {target.name!r} has over {FEW_CLASSES} classes, or "
+                "each task has its own."
+            )
         raw = None
         if (source := columns.input or table.source.input) is not None:
             raw = InputColumn.fit(table.column(source)).scaled(table)
@@ -120,9 +126,11 @@ class TableEncoder:
             for name in dict.fromkeys(chosen)
             if name not in (*ignored, *given.values()) and not (raw and name == raw.name)
         ]
-        nested = nested and not target.likelihood.per_class
+        nested = nested and takes_roles
         fitted += [_role(table, role, name, columns, nested) for role, name in given.items()]
         features = tuple(sorted(filter(None, fitted), key=lambda feature: feature.type in ROLES))
+        if nested and sum(len(feature.names) <= 1 for feature in features) <= MOST_BESIDE_GROUPS:
+            features = tuple(feature.as_group(table) for feature in features)
         if nested and columns.scale:
             features = tuple(replace(feature, marks_missing=True) for feature in features)
         key = columns.key_of(table)
@@ -170,8 +178,10 @@ class TableEncoder:
         }
         if extracted and not self.input:  # The network's features replace the table's.
             sources, roles = [], roles | {"time": None}
+        groups = tuple(at - len(sources) for at, s in enumerate(sources) if types[s] == "group")
         time, parent, exposure, weight = map(roles.get, ROLES)
-        return Schema(tuple(sources), time, parent, exposure, weight, extracted, roles.get("key"))
+        others = extracted, roles.get("key"), self.target.has_few_classes, groups
+        return Schema(tuple(sources), time, parent, exposure, weight, *others)
 
     def transform(self, table: Table, *, labelled: bool = True) -> Encoded:
         """Encode a table. Its target column is read only if ``labelled``."""
@@ -251,7 +261,8 @@ def _roles(table: Table, columns: Columns) -> dict[str, str]:
     for role in ("target", "input", "time", "exposure", "parent", "weight"):
         if (given := getattr(columns, role)) is not None:
             name = table.column(given).name
-            if name in taken and role in ROLES:
+            is_part = role == "parent" and len(columns.task_columns) > 1  # as a store's brand is
+            if name in taken and role in ROLES and not (is_part and taken[name] == "task"):
                 raise InputError(
                     f"Column {name!r} cannot be both the {taken[name]} and the {role}."
                 )

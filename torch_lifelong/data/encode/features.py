@@ -49,7 +49,8 @@ class Feature:
 
     A number or date becomes ``(value - centre) / scale``, and ``fill`` stands in for a missing
     one. A category becomes one indicator per level; an empty cell is a level like any other.
-    A parent becomes a hash of its level, and an exposure or a weight stays as it is.
+    A group is a category with too many levels for that. It becomes a hash of its level, as a parent
+    does, and an exposure or a weight stays as it is.
 
     Attributes:
         order: The order of day and month, for a later table that does not show it.
@@ -67,7 +68,7 @@ class Feature:
     """
 
     name: str
-    type: Literal["number", "date", "category", "exposure", "parent", "weight"]
+    type: Literal["number", "date", "category", "group", "exposure", "parent", "weight"]
     fill: float = 0.0
     centre: float = 0.0
     scale: float = 1.0
@@ -177,12 +178,20 @@ class Feature:
             warn("unread_numbers", f"Column {name!r} {message}.", column=name)
         return cls(name, "category")._with_levels([*counts.index, *declared]).spelled(column)
 
+    def as_group(self, table: Table) -> "Feature":
+        """Return a category as a group, if the table has more of its levels than get indicators."""
+        if self.type != "category" or len(self.levels) < MAX_CATEGORIES:
+            return self
+        column = self._column(table)
+        is_many = self.levels_in(column).nunique() > MAX_CATEGORIES
+        return Feature(self.name, "group").spelled(column) if is_many else self
+
     def grown(self, table: Table) -> "Feature":
         """Add a later table's new levels, the commonest first, up to ``MAX_CATEGORIES``."""
         if (self.is_optional or self.is_late) and self.name not in table:
             return self
         column = self._column(table)
-        if self.type == "parent":
+        if self.is_hashed:
             return self.spelled(column)
         if self.type != "category":
             return self._with_news(table) if self.type == "number" else self
@@ -226,8 +235,9 @@ class Feature:
     def spelled(self, column: Column) -> "Feature":
         """Return the feature with this column's spellings of its levels added."""
         new = sorted(set(column.text.unique()) - set(self.spellings))
-        new = [text for text in new if self.type == "parent" or level_of(text) in self.levels]
-        return replace(self, spellings=(*self.spellings, *new)[:MAX_SPELLINGS])
+        new = [text for text in new if self.is_hashed or level_of(text) in self.levels]
+        most = None if self.type == "group" else MAX_SPELLINGS
+        return replace(self, spellings=(*self.spellings, *new)[:most])
 
     @property
     def spelled_levels(self) -> list[str]:
@@ -251,7 +261,9 @@ class Feature:
         """The encoded columns of an empty cell."""
         if self.type == "category":
             return [float(level == "") for level in self.levels]
-        if self.is_optional:  # No parent has the code 0, and a row counts once by default.
+        if (
+            self.is_optional or self.is_hashed
+        ):  # No parent has the code 0, and a row counts once by default.
             return [1.0 if self.type == "weight" else 0.0]
         fill = MISSING if self.marks_missing else (self.fill - self.centre) / self.scale
         return [fill, 1.0] if self.is_late else [fill]
@@ -264,11 +276,16 @@ class Feature:
     @property
     def is_text(self) -> bool:
         """Whether its cells are read as text, and become a ``code``."""
-        return self.type in ("category", "parent")
+        return self.type == "category" or self.is_hashed
+
+    @property
+    def is_hashed(self) -> bool:
+        """Whether its ``code`` is a hash of a cell's level."""
+        return self.type in ("group", "parent")
 
     def code(self, text: str) -> int:
         """Return a parent's hash, or the position of a cell's level, which is -1 if it is new."""
-        if self.type == "parent":
+        if self.is_hashed:
             return parent_code(level_of(text))
         level = self.level(text)
         return self.levels.index(level) if level in self.levels else -1
@@ -287,7 +304,7 @@ class Feature:
         codes = {}
         for spelling in sorted({*self.spellings, *(case(w) for w in words for case in cases)}):
             level = "" if code_of(spelling) in missing else self.level(spelling)
-            if self.type == "parent" and level in known:
+            if self.is_hashed and level in known:
                 codes[spelling] = parent_code(level)
             elif level in self.levels:
                 codes[spelling] = self.levels.index(level)
@@ -304,7 +321,7 @@ class Feature:
             message = f"The table has no column {self.name!r}, so it counts as empty."
             warn("absent_column", message, column=self.name)
         column = self._column(table)
-        if self.type == "parent":
+        if self.is_hashed:
             levels = levels_of(column)
             hashes = {level: parent_code(level) for level in levels.unique()}
             return levels.map(hashes).to_numpy(float)

@@ -40,6 +40,7 @@ _WORD_ADVICE = (
 
 # Tasks share their labels if more than this share of new rows would have one that their task lacks.
 UNSEEN_SHARE = 0.01
+FEW_CLASSES = 16  # Up to this many labels, a learner can afford a whole model for each.
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Target:
     def likelihood(self) -> Likelihood:
         """The likelihood of this kind of target."""
         return LIKELIHOODS[self.kind]
+
+    @property
+    def has_few_classes(self) -> bool:
+        """Whether it is multiclass, and all tasks share up to ``FEW_CLASSES`` labels."""
+        return self.likelihood.per_class and 0 < len(self.classes) <= FEW_CLASSES
 
     @classmethod
     def fit(cls, table: Table, name: str, kind: Kind | None, positive: Label | None) -> "Target":

@@ -77,9 +77,19 @@ def _unbiased(sample: Sample) -> dict[str, Candidate]:
     fitted |= _curved(sample, link, fitted["linear"], interact=True)
     if link == TWEEDIE and sample.schema.exposure is None:
         fitted["additive"] = _fit(sample, _designs(sample, LEAST_SQUARES).linear(), LEAST_SQUARES)
-    member, held_out, *rest = fitted["curves"]
-    member = member._replace(root=member.root * 0, deviations=member.deviations * 0)
-    return fitted | {"shared": Candidate(member, held_out[NEW].expand_as(held_out), *rest)}
+    return fitted | {"shared": _without_heads(sample, fitted["curves"])}
+
+
+def _without_heads(sample: Sample, candidate: Candidate) -> Candidate:
+    """Return a candidate that predicts a known task as this one predicts a new task."""
+    member, held_out = candidate.member, candidate.held_out
+    bare = member._replace(root=member.root * 0, deviations=member.deviations * 0)
+    if not member.link.is_identity:  # The heads' variance raised the mean, so the level must.
+        rows = *member.columns(sample.base[None]), sample.exposure[None], None
+        units = member.units.clone()
+        units[2] += (member.predict(*rows)[..., 0].sum() / bare.predict(*rows)[..., 0].sum()).log()
+        bare = bare._replace(units=units)
+    return candidate._replace(member=bare, held_out=held_out[NEW].expand_as(held_out))
 
 
 def _misses_tail(sample: Sample, robust: Candidate) -> bool:

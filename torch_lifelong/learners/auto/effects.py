@@ -1,10 +1,13 @@
 """The effect of a change of inputs on a task's scores, under the ensemble's mixed models."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.contrasts import Changes
 from torch_lifelong.core.schema import MISSING, Schema
+from torch_lifelong.learners.auto import solving
 from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, Ensemble, TaskPosteriors
 from torch_lifelong.learners.auto.heads import Posterior
 from torch_lifelong.learners.auto.member import Member
@@ -31,6 +34,17 @@ def between_two_values(changes: Changes, x: Tensor) -> tuple[Changes, Tensor]:
     ends = torch.stack([low, high]).where(is_turned[:, None], changes.ends)
     shares = (steps / (high - low)).where(is_turned, 1.0).prod(1)
     return changes._replace(kept=changes.kept * ~is_turned, ends=ends), shares
+
+
+def contrasts(ensemble: Ensemble, tasks: Sequence[TaskRows], changes: Changes) -> Tensor:
+    """Return ``(2, tasks, changes)``: the means and variances of the rises in the tasks' scores."""
+    rows = torch.stack([spread_rows(task, ensemble.schema) for task in tasks])
+    rises = rows.new_empty(2, len(tasks), len(changes.ends))
+    for indices, heads in solving.solve(ensemble, tasks):
+        for column, (kept, ends) in enumerate(zip(changes.kept, changes.ends, strict=True)):
+            x = (rows[indices, :, None] * kept + ends).flatten(1, 2)
+            rises[:, indices, column] = torch.stack(contrast(ensemble, heads, x))
+    return rises
 
 
 def contrast(ensemble: Ensemble, posteriors: TaskPosteriors, x: Tensor) -> tuple[Tensor, Tensor]:

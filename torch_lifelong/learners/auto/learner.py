@@ -52,7 +52,7 @@ class Auto(ThompsonSampling[Any], RowKeeper):
     The first task chooses the bank. For a table it has mixed models with curves, time and groups,
     and boosted trees. For an extractor's features, or more than ``full_width``, it has a ridge for
     each task, a learned metric, borrowing between like classes, and shared task models. Narrow
-    multiclass tasks go to ``Hierarchical``.
+    multiclass tasks go to ``Hierarchical``, unless a ``Model`` finds that they share few labels.
 
     Cost: both banks keep every row. A task is solved when it is asked for. What is shared is
     refitted on a bounded sample whenever the rows have grown by a factor, so the time per row does
@@ -95,6 +95,21 @@ class Auto(ThompsonSampling[Any], RowKeeper):
         """True, unless it uses ``Hierarchical``."""
         return not self.linear.names
 
+    @property
+    def shares_classes(self) -> bool:
+        """True if the bank for tables has multiclass tasks."""
+        return self.likelihood.per_class and self.keeps_rows and not self.schedule.is_wide
+
+    def classes(self, name: str | None) -> tuple[Label, ...]:
+        """Return a task's labels in column order; for ``None``, those of all tasks."""
+        self._require(name)
+        return super().classes(None if self.shares_classes else name)
+
+    def validate_task(self, task: Task) -> Task:
+        """Check a task. If classes are shared, number its labels as those of all tasks are."""
+        task = super().validate_task(task)
+        return task.with_classes(self._labels_with(task)) if self.shares_classes else task
+
     def schema_for(self, given: Schema) -> Schema:
         """Keep to the first task's schema, and refuse one with other roles."""
         schema = super().schema_for(given)
@@ -108,10 +123,14 @@ class Auto(ThompsonSampling[Any], RowKeeper):
         return self.schema
 
     def suits_batches(self, likelihood: Likelihood, n_features: int) -> bool:
-        """Tell whether several such tasks go together, which multiclass ones never do."""
+        """Tell whether several such tasks are predicted together."""
         if self.linear.names:
             return self.linear.suits_batches(likelihood, n_features)
-        return not likelihood.per_class
+        return self.shares_classes or not likelihood.per_class
+
+    def learns_batches(self, likelihood: Likelihood, n_features: int) -> bool:
+        """Tell whether several such tasks are learned together, which multiclass ones never are."""
+        return super().learns_batches(likelihood, n_features) and not likelihood.per_class
 
     def tasks_per_batch(self, n_learned: int, likelihood: Likelihood, n_features: int) -> int:
         """Take many at once if refits are deferred, as the order then makes no difference."""
@@ -149,8 +168,9 @@ class Auto(ThompsonSampling[Any], RowKeeper):
         before = bank.keep(self, batch, rows)
         for name, n_before, n_new in zip(batch.names, before, batch.sizes, strict=True):
             schedule.note(name, n_before, n_new)
-        if not (self.needs_names or all(label in self.labels for label in batch.classes)):
-            # With no task named, only what is shared classifies a row. So it is refitted at once.
+        is_shared = bank is self.tabular or not self.needs_names
+        if is_shared and not all(label in self.labels for label in batch.classes):
+            # Only what is shared can predict a new class. So it is refitted at once.
             schedule.n_fitted = 0
         self._enter(batch, batch.names, visits)
         if not self._is_deferring:
@@ -309,8 +329,9 @@ class Auto(ThompsonSampling[Any], RowKeeper):
 
     def beliefs(self, candidates: Candidates) -> MixedModelPosterior:
         """Return a linear mixed model in which the candidates' labels can be valued."""
-        if self.linear.names:
-            return self.linear.beliefs(candidates)
+        if self.linear.names or self.shares_classes:
+            plain = candidates._replace(x=self.schema.features(candidates.x))
+            return self._linear_model().beliefs(plain)
         return self._bank.beliefs(self, candidates)
 
     def belief(
@@ -337,10 +358,10 @@ class Auto(ThompsonSampling[Any], RowKeeper):
         schema, per_class = tasks.schema, tasks.likelihood.per_class
         # The wide bank has no counts and none of these roles. It reads a time as one more feature.
         roles = schema.parent, schema.exposure, schema.weight
-        is_needed = tasks.kind == "count" or any(role is not None for role in roles)
+        is_needed = tasks.kind == "count" or schema.groups or any(r is not None for r in roles)
         if (schema.extracted or self.is_wide(tasks.width, per_class)) and not is_needed:
             return self.wide
-        return None if per_class else self.tabular
+        return None if per_class and not schema.has_few_classes else self.tabular
 
     def _outdate(self, positions: Tensor | None = None) -> None:
         """Call for a refit, as the kept rows have changed."""

@@ -34,6 +34,7 @@ from torch_lifelong.learners.auto.trees import Forest
 ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
 BACKTEST_ROWS = 20  # The effective rows of a backtest: few, as they share one period's shocks.
 FORECAST_WIDENING = 1.15  # The factor on the width of forecast intervals, set on public panels.
+MOST_OPTIMISM = 2.0  # The greatest such factor for the effects of many levels.
 MIN_TREE_GAIN = 8  # Error trees must cut the sum of squares by this many mean squared errors.
 
 
@@ -81,6 +82,8 @@ def _stacked(sample: Sample) -> Ensemble:
             if corrected:
                 forests[ERRORS], mean = corrected
         errors = intervals.errors(y, mean, variance, limits[2])[rows]
+        if case != NEW:  # A known task's noise is judged from rows that have set their levels.
+            widening *= min(max(sample.optimism, 1), MOST_OPTIMISM)
         sizes.append(widening * intervals.error_sizes(errors, evidence))
     if not weights[NEW, -1]:
         forests.pop(POOLED, None)

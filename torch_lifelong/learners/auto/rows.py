@@ -29,7 +29,10 @@ class TaskRows(NamedTuple):
     @classmethod
     def of(cls, tasks: Task | TaskBatch, regime: int) -> "TaskRows":
         """Return the rows of checked tasks, all in one regime."""
-        y = tasks.y.to(tasks.x)
+        y, task = tasks.y.to(tasks.x), tasks if isinstance(tasks, Task) else tasks.task
+        if task is not None and isinstance(task.certainty, Tensor):  # A bandit has only chances.
+            draws = y.new_tensor(np.random.default_rng(0).random((len(y), 1)))
+            y = (task.targets().cumsum(1)[:, :-1] < draws).sum(1).to(y)
         return cls(tasks.x, y, torch.full_like(y, regime))
 
     @classmethod
@@ -58,7 +61,9 @@ class TaskRows(NamedTuple):
     def in_order(self, schema: Schema) -> "TaskRows":
         """Sort the rows by their values, so that the order in which they came does not matter."""
         features = schema.features(self.x).T.flip(0)
-        keys = torch.cat([features, self.y[None], self.times(schema)[None]])
+        keys = torch.cat(
+            [self.x.T[list(schema.groups)], features, self.y[None], self.times(schema)[None]]
+        )
         return self.select(torch.from_numpy(np.lexsort(keys.numpy(force=True))).to(self.y.device))
 
     def thinned(self, schema: Schema, most: int, position: int = 0) -> "TaskRows":

@@ -12,6 +12,7 @@ from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto import gaps
 from torch_lifelong.learners.auto.basis import Basis
+from torch_lifelong.learners.auto.levels import crossed_effects
 from torch_lifelong.learners.auto.outliers import outlier_bounds_of, target_bounds, weights_of
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches, unpadded
@@ -27,6 +28,7 @@ class Sample:
     Attributes:
         tasks: The index of each row's task.
         target_bounds: Targets beyond these two are taken for data-entry errors.
+        optimism: The factor by which the effects of many levels shrink their own rows' errors.
         inflation: The factor by which a row's missing features raise its variance.
         row_fold_ids: A permutation of the rows. Modulo a number of folds, it gives a row's fold.
         task_fold_ids: The same for tasks.
@@ -56,6 +58,11 @@ class Sample:
         values = (rows.y + 0.5).log() if likelihood.name == "count" else rows.y
         if schema.time is not None:  # time keeps advancing after a refit, so it has no bounds
             bounds[:, schema.time] = bounds.new_tensor([-math.inf, math.inf])
+        self.optimism = 1.0
+        if schema.groups:
+            clipped = values.clamp(*target_bounds(values))
+            codes, effects, x, self.optimism = crossed_effects(schema, rows.x, clipped, self.tasks)
+            rows = rows._replace(x=x)
         basis = Basis.fit(schema, rows.x, self.times, self.tasks, values, bounds)
         if not likelihood.has_classes:
             basis = basis._replace(
@@ -70,6 +77,9 @@ class Sample:
         knots = [basis.own_knots(part.times(schema)) for part in parts]
         self.bases = [part.base(schema, basis, at) for part, at in zip(parts, knots, strict=True)]
         self.base = self.unpadded(self.bases)
+        if schema.groups:  # Any other row has its codes, which the basis must look up.
+            groups = self.tasks.new_tensor(schema.groups) % rows.x.shape[1]
+            self.basis = basis._replace(groups=groups, level_codes=codes, level_effects=effects)
 
         n = len(self.y)
         self.row_fold_ids = self.tasks.new_tensor(default_rng(0).permutation(n))

@@ -90,7 +90,8 @@ class Schedule(nn.Module):
         """Restore the saved attributes from the state dict."""
         saved = from_bytes(state)
         vars(self).update(saved)
-        self.schema = Schema(tuple(saved["schema"][0]), *saved["schema"][1:])
+        schema = Schema(*saved["schema"])
+        self.schema = schema._replace(sources=tuple(schema.sources), groups=tuple(schema.groups))
 
 
 _SAVED = (

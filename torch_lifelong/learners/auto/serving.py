@@ -1,6 +1,7 @@
 """The ensemble with every task's posterior solved in advance, for serving and export."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,30 +9,31 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils._pytree import tree_map, tree_map_only
 
+from torch_lifelong.core.predictor import Asked
 from torch_lifelong.learners.auto import solving
-from torch_lifelong.learners.auto.ensemble import Ensemble, TaskPosteriors
+from torch_lifelong.learners.auto.classes import Fitted
 from torch_lifelong.learners.auto.rows import TaskRows
 
 
 class SolvedTasks:
     """The tasks' posteriors. They take about as much memory as the tasks' design matrices."""
 
-    def __init__(self, ensemble: Ensemble, tasks: Sequence[TaskRows]) -> None:
+    def __init__(self, ensemble: Fitted, tasks: Sequence[TaskRows]) -> None:
         by_task = {
             task: solved.select([place])
             for indices, solved in (solving.solve(ensemble, tasks) if tasks else ())
             for place, task in enumerate(indices)
         }
-        ordered: list[TaskPosteriors | None] = [by_task[task] for task in range(len(tasks))]
+        ordered: list[Any] = [by_task[task] for task in range(len(tasks))]
         self.ensemble, self.posteriors = tree_map_only(
             Tensor, Tensor.cpu, (ensemble, [*ordered, None])
         )
 
     def row(self, task: int, x: np.ndarray) -> np.ndarray:
-        """Return the ensemble's mean for one row."""
+        """Return the ensemble's mean, or each class's probability, for one row."""
         with torch.inference_mode():
             row = torch.from_numpy(x[None, None])
-            return self.ensemble.moments(row, self.posteriors[task])[0].numpy()[0]
+            return self.ensemble.predict(row, self.posteriors[task], Asked()).numpy().reshape(-1)
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
         """Return a function that looks up each row's posterior, and predicts a batch of one."""
@@ -39,13 +41,13 @@ class SolvedTasks:
         table = tree_map(_joined, *self.posteriors[:-1]) if n_known else None
 
         def predict(tasks: Tensor, x: Tensor) -> Tensor:
-            new = ensemble.moments(x[None], None)[0][0]
+            new = ensemble.predict(x[None], None, Asked())[0]
             if table is None:
                 return new
             known = tasks.clamp_max(n_known - 1)
             solved = tree_map(lambda part: part[known], table)
-            means = ensemble.moments(x[:, None], solved)[0][:, 0]
-            return means.where(tasks < n_known, new)
+            means = ensemble.predict(x[:, None], solved, Asked())[:, 0]
+            return means.where((tasks < n_known).view(-1, *[1] * (new.ndim - 1)), new)
 
         return predict
 

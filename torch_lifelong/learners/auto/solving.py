@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel
-from torch_lifelong.learners.auto.ensemble import Ensemble, TaskPosteriors
+from torch_lifelong.learners.auto.classes import Fitted
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches
 
@@ -15,9 +16,7 @@ HEAD_ROWS = 8192  # The most rows of its task from which a head is solved.
 CHUNK = 2048  # The number of rows that are predicted at a time, which bounds the memory.
 
 
-def solve(
-    ensemble: Ensemble, tasks: Sequence[TaskRows]
-) -> Iterator[tuple[list[int], TaskPosteriors]]:
+def solve(ensemble: Fitted, tasks: Sequence[TaskRows]) -> Iterator[tuple[list[int], Any]]:
     """Group the tasks into batches, and yield each batch's positions and posteriors."""
     tasks = [task.thinned(ensemble.schema, HEAD_ROWS) for task in tasks]
     rows = TaskRows.join(tasks)
@@ -25,7 +24,7 @@ def solve(
         yield batch.tasks.tolist(), ensemble.solve(rows.select(batch.rows), batch.real)
 
 
-def predictor(ensemble: Ensemble, tasks: Sequence[TaskRows]) -> BatchPredictor:
+def predictor(ensemble: Fitted, tasks: Sequence[TaskRows]) -> BatchPredictor:
     """Return the predictor of some tasks. Only a single task's heads are solved in advance."""
     if len(tasks) == 1:
         posteriors = next(solve(ensemble, tasks))[1]
@@ -35,16 +34,14 @@ def predictor(ensemble: Ensemble, tasks: Sequence[TaskRows]) -> BatchPredictor:
     )
 
 
-def predict_task(
-    ensemble: Ensemble, posteriors: TaskPosteriors | None, asked: Asked, x: Tensor
-) -> Tensor:
+def predict_task(ensemble: Fitted, posteriors: Any, asked: Asked, x: Tensor) -> Tensor:
     """Predict the rows ``(n, d)`` of one task, or of new tasks if ``posteriors`` is ``None``."""
     parts = [x] if torch.compiler.is_exporting() else x.split(CHUNK)
     return torch.cat([ensemble.predict(part[None], posteriors, asked)[0] for part in parts])
 
 
 def solve_and_predict(
-    ensemble: Ensemble, tasks: Sequence[TaskRows], xs: Sequence[Tensor], asked: Asked
+    ensemble: Fitted, tasks: Sequence[TaskRows], xs: Sequence[Tensor], asked: Asked
 ) -> list[Tensor]:
     """Solve the tasks and predict their rows ``xs``, holding one batch of posteriors at a time."""
     predictions: dict[int, Tensor] = {}

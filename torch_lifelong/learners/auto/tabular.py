@@ -1,23 +1,28 @@
 """The bank for tables: an ensemble of mixed models and boosted trees."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.batch import MOST_TASKS, TaskBatch
 from torch_lifelong.core.contrasts import Changes
+from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
 from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel
+from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.serving import Served
-from torch_lifelong.core.state.records import Records, Slot
+from torch_lifelong.core.state.records import Records
 from torch_lifelong.core.task import Task
+from torch_lifelong.errors import InputError
 from torch_lifelong.learners.auto import effects, solving
 from torch_lifelong.learners.auto.bank import Bank, RowKeeper
 from torch_lifelong.learners.auto.basis import Basis
-from torch_lifelong.learners.auto.ensemble import Ensemble, Stack, TaskPosteriors
+from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted, against_rest
+from torch_lifelong.learners.auto.ensemble import Ensemble, Stack
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.refit import refit
 from torch_lifelong.learners.auto.rows import TaskRows, choose, drawn
@@ -28,17 +33,18 @@ from torch_lifelong.learners.auto.trees import Forest
 from torch_lifelong.notices import warn
 
 CACHED_HEADS = 256
+SHOWN_CLASSES = 8  # ``components`` describes this many classes.
 
 
 class Tabular(Bank):
-    """Holds the ensemble's parts. It takes numbers, counts and binary targets, and every role."""
+    """Holds the ensemble's parts. It takes every role, and targets with few classes."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.basis, self.stack = Slot(Basis), Slot(Stack)
+        self.basis, self.stack = Records(Basis, shared=True), Records(Stack, shared=True)
         self.members, self.forests = Records(Member, shared=True), Records(Forest, shared=True)
         # A cache, which is not saved. Each entry holds what it was made from.
-        self._solved: OrderedDict[str, tuple[Stack, TaskRows, TaskPosteriors]] = OrderedDict()
+        self._solved: OrderedDict[str, tuple[Stack, TaskRows, Any]] = OrderedDict()
 
     def keep(self, learner: RowKeeper, batch: TaskBatch, rows: TaskRows) -> list[int]:
         """Add rows to the learner's, and return how many each task had before."""
@@ -51,38 +57,40 @@ class Tabular(Bank):
         if schedule.review_is_due(final=final):
             latest = list(schedule.unreviewed.items())[-MOST_REVIEWED_TASKS:]
             tasks = [(learner.rows[name], start) for name, start in latest]
-            if have_moved(self._ensemble(learner), tasks):
+            ensemble = self._ensemble(learner)
+            if isinstance(ensemble, Ensemble) and have_moved(ensemble, tasks):
                 _begin_regime(learner)
                 is_due = True
             schedule.reviewed()
         if not is_due:
             return
-        ensemble = refit(learner.schema, learner.likelihood, _sample(learner), quick=not final)
-        self.basis.put(ensemble.basis)
-        self.stack.put(ensemble.stack)
-        self.members.reset(ensemble.members)
-        self.forests.reset(ensemble.forests)
+        n_classes = len(learner.labels)
+        fitted = _fit(learner.schema, learner.likelihood, n_classes, _sample(learner), not final)
+        self._put(dict(zip(_prefixes(learner.likelihood, n_classes), _parts(fitted), strict=True)))
         schedule.refitted(final=final)
 
     def outdate(self, learner: RowKeeper, positions: Tensor | None = None) -> None:
         """Drop the solved heads. The ensemble reads any new features from its next refit on."""
         self._solved = OrderedDict()
-        if positions is not None and self.basis:
-            self.basis.put(self.basis.value.widened(positions, learner.n_features))
+        if positions is not None:
+            bases = self.basis.items()
+            self.basis.reset(
+                {k: basis.widened(positions, learner.n_features) for k, basis in bases}
+            )
         if not learner.rows:
-            for records in (self.basis, self.stack, self.members, self.forests):
-                records.clear()
+            self._put({})
 
     def on_arrival(
         self, learner: RowKeeper, batch: TaskBatch, tasks: Callable[[], list[TaskRows]]
     ) -> Callable[[], BatchPredictor]:
         """Solve under the present ensemble, or under a quick one of the first tasks."""
-        fitted = self._ensemble(learner) if self.stack else None
+        n_classes = len(batch.classes)
+        fitted = self._ensemble(learner, n_classes) if self.stack else None
 
         def solve() -> BatchPredictor:
-            rows = tasks()
-            ensemble = fitted or refit(
-                batch.schema, batch.likelihood, drawn(batch.schema, rows), quick=True
+            rows, schema = tasks(), batch.schema
+            ensemble = fitted or _fit(
+                schema, batch.likelihood, n_classes, drawn(schema, rows), True
             )
             return solving.predictor(ensemble, rows)
 
@@ -92,6 +100,8 @@ class Tabular(Bank):
         self, learner: RowKeeper, names: Sequence[str | None], asked: Asked
     ) -> BatchPredictor:
         """Return the means with intervals and quantiles, solving some tasks' heads at a time."""
+        if asked and learner.likelihood.per_class:
+            raise InputError("Intervals are for regression and binary tasks.")
         ensemble = self._ensemble(learner)
         if len(names) == 1:
             heads = self._heads(learner, ensemble, names[0])
@@ -120,7 +130,8 @@ class Tabular(Bank):
     ) -> list[Tensor]:
         """Solve tasks in batches, and predict some rows of each."""
         rows = [TaskRows.of(task, learner.schedule.regime) for task in tasks]
-        return solving.solve_and_predict(self._ensemble(learner), rows, xs, Asked())
+        ensemble = self._ensemble(learner, max(len(task.classes) for task in tasks))
+        return solving.solve_and_predict(ensemble, rows, xs, Asked())
 
     def freeze(self, learner: RowKeeper, names: Sequence[str]) -> Served:
         """Solve the heads of some tasks, once and for all."""
@@ -128,14 +139,18 @@ class Tabular(Bank):
 
     def components(self, learner: RowKeeper) -> dict[str, Tensor]:
         """Return how a new task's prediction rises over one standard deviation, on average."""
-        basis, x = self._ensemble(learner).basis, TaskRows.join(_sample(learner)).x
+        basis, x = _parts(self._ensemble(learner))[0].basis, TaskRows.join(_sample(learner)).x
         x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
         is_given = basis.used < len(steps)  # and not the indicator of a gap
         steps[basis.used[is_given]] = basis.units[1, is_given] / 2
+        steps[list(learner.schema.groups)] = 0
         moved = x + torch.stack([steps.diag(), -steps.diag()])[:, :, None]
-        means = learner.predictor(None)(moved.flatten(0, 2)).view(moved.shape[:3])
+        means = learner.predictor(None)(moved.flatten(0, 2)).view(*moved.shape[:3], -1)
         above, below = (means.logit() if learner.likelihood.has_classes else means).mean(2)
-        return {"mean": above - below}
+        names = ["mean"]
+        if learner.likelihood.per_class:
+            names = [f"mean of {label}" for label in learner.labels][:SHOWN_CLASSES]
+        return dict(zip(names, (above - below).T, strict=False))
 
     def contrasts(
         self, learner: RowKeeper, names: Sequence[str], changes: Changes
@@ -143,15 +158,16 @@ class Tabular(Bank):
         """Return the rises under the mixed models. The trees' corrections are left out."""
         ensemble = self._ensemble(learner)
         tasks = [learner.rows[name] for name in names]
-        rows = torch.stack([effects.spread_rows(task, learner.schema) for task in tasks])
         changes, shares = effects.between_two_values(changes, TaskRows.join(_sample(learner)).x)
-        rises = rows.new_empty(2, len(names), len(changes.ends))  # their means and variances
-        for indices, heads in solving.solve(ensemble, tasks):
-            for column, (kept, ends) in enumerate(zip(changes.kept, changes.ends, strict=True)):
-                x = (rows[indices, :, None] * kept + ends).flatten(1, 2)
-                rise = effects.contrast(ensemble, heads, x)
-                rises[:, indices, column] = torch.stack(rise)
-        return rises[0] * shares, rises[1] * shares.square()
+        if isinstance(ensemble, Ensemble):
+            means, variances = effects.contrasts(ensemble, tasks, changes)
+        else:
+            by_class = [
+                effects.contrasts(part, [against_rest(task, index) for task in tasks], changes)
+                for index, part in enumerate(ensemble.by_class)
+            ]
+            means, variances = torch.stack(by_class, 2).flatten(1, 2)
+        return means * shares, variances * shares.square()
 
     def beliefs(self, learner: RowKeeper, candidates: Candidates) -> MixedModelPosterior:
         """Return the simplest member's posterior, with curvatures at the ensemble's means."""
@@ -164,29 +180,65 @@ class Tabular(Bank):
             names = [name if name in learner.rows else None for name in candidates.names]
             known = [name for name in names if name is not None]
             means = learner.batch_predictor([*names, *known])(torch.cat(xs), sizes)
-        return beliefs_of(self._ensemble(learner), candidates, kept, means)
+        ensemble = self._ensemble(learner)
+        assert isinstance(ensemble, Ensemble)
+        return beliefs_of(ensemble, candidates, kept, means)
 
-    def _ensemble(self, learner: RowKeeper) -> Ensemble:
+    def _put(self, by_prefix: Mapping[str, Ensemble]) -> None:
+        """Hold the parts of some ensembles, under names that begin with each one's prefix."""
+        pairs = by_prefix.items()
+        self.basis.reset({prefix: part.basis for prefix, part in pairs})
+        self.stack.reset({prefix: part.stack for prefix, part in pairs})
+        self.members.reset({p + k: v for p, part in pairs for k, v in part.members.items()})
+        self.forests.reset({p + k: v for p, part in pairs for k, v in part.forests.items()})
+
+    def _ensemble(self, learner: RowKeeper, n_classes: int = 0) -> Fitted:
+        """Return the present ensemble, for the learner's classes or for ``n_classes``."""
         if not self.stack:  # as the first ``learn_many`` was interrupted
             learner.consolidate()
-        members, forests = dict(self.members.items()), dict(self.forests.items())
-        parts = self.basis.value, members, forests, self.stack.value, learner.schedule.regime
-        return Ensemble(learner.schema, learner.likelihood, *parts)
+        likelihood = BINARY if learner.likelihood.per_class else learner.likelihood
 
-    def _heads(
-        self, learner: RowKeeper, ensemble: Ensemble, name: str | None
-    ) -> TaskPosteriors | None:
+        def part(prefix: str) -> Ensemble:
+            members, forests = _named(self.members, prefix), _named(self.forests, prefix)
+            parts = self.basis[prefix], members, forests, self.stack[prefix]
+            return Ensemble(learner.schema, likelihood, *parts, learner.schedule.regime)
+
+        if learner.likelihood.per_class:
+            return ClassEnsembles(list(map(part, self.stack)), n_classes or len(learner.labels))
+        return part("")
+
+    def _heads(self, learner: RowKeeper, ensemble: Fitted, name: str | None) -> Any:
         """Solve a task's heads, unless they are among the last ``CACHED_HEADS`` asked for."""
         if name is None:
             return None
         heads, rows = self._solved, learner.rows[name]
-        entry = heads.pop(name, None)
-        if entry is None or entry[0] is not ensemble.stack or entry[1] is not rows:
-            entry = ensemble.stack, rows, next(solving.solve(ensemble, [rows]))[1]
+        entry, stack = heads.pop(name, None), _parts(ensemble)[0].stack
+        if entry is None or entry[0] is not stack or entry[1] is not rows:
+            entry = stack, rows, next(solving.solve(ensemble, [rows]))[1]
         heads[name] = entry
         if len(heads) > CACHED_HEADS:
             heads.popitem(last=False)
         return entry[2]
+
+
+def _fit(
+    schema: Schema, likelihood: Likelihood, n_classes: int, tasks: Sequence[TaskRows], quick: bool
+) -> Fitted:
+    if likelihood.per_class:
+        return ClassEnsembles.fit(schema, n_classes, tasks, quick=quick)
+    return refit(schema, likelihood, tasks, quick=quick)
+
+
+def _parts(fitted: Fitted) -> list[Ensemble]:
+    return [fitted] if isinstance(fitted, Ensemble) else fitted.by_class
+
+
+def _prefixes(likelihood: Likelihood, n_classes: int) -> list[str]:
+    return [f"class {index}/" for index in range(n_classes)] if likelihood.per_class else [""]
+
+
+def _named(records: Records[Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): records[key] for key in records if key.startswith(prefix)}
 
 
 def _sample(learner: RowKeeper) -> list[TaskRows]:

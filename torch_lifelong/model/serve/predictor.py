@@ -21,6 +21,7 @@ from torch_lifelong.data.parse.missing import code_of, codes_of
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError
 from torch_lifelong.model.pipeline import Pipeline
+from torch_lifelong.model.predictions import by_class, gives_probabilities
 from torch_lifelong.notices import collecting_notices
 
 Record = Mapping[str, Any]
@@ -49,6 +50,8 @@ class Predictor:
         names = learner.names if learner.needs_names else []
         self._tasks = {name: index for index, name in enumerate(names)}
         self._served, self._classes = freeze_tasks(model, names), learner.classes(None)
+        shown = self._classes if gives_probabilities(learner, None) else ()
+        self._class_keys = list(by_class(shown, np.empty((0, len(shown)))))
         self._model = None if self._served else model.copied()
         missing = {f.name: codes_of(self._columns.missing, f.name) for f in self._encoder.features}
         self._missing = {name: codes for name, codes in missing.items() if codes}
@@ -73,7 +76,9 @@ class Predictor:
         if self._served is None:
             assert self._model is not None
             with collecting_notices():
-                return self._model.predict([records], level=None).to_dict("records")[0]
+                return self._model.predict([records], level=None, probabilities=None).to_dict(
+                    "records"
+                )[0]
         try:
             name, x = self._task_name(records), self._encode(records)
         except (_Unusual, KeyError):
@@ -84,7 +89,8 @@ class Predictor:
             return {"prediction": float(values[0])}
         best = int(values.argmax() if len(values) > 1 else 0)
         label = int(values[0] > 0.5) if self._encoder.target.kind == "binary" else best
-        return {"prediction": self._classes[label], "probability": float(values[best])}
+        result = {"prediction": self._classes[label], "probability": float(values[best])}
+        return result | dict(zip(self._class_keys, values.tolist(), strict=False))
 
     __call__ = predict
 

@@ -129,11 +129,7 @@ def _trace_tasks(
         if feature.parsed_unit:
             columns[-1]["unit"] = feature.parsed_unit
         if feature.is_text:
-            codes = feature.codes_by_spelling(codes_of(missing, feature.name))
-            others = {feature.code(level) for name, level in hidden if name == feature.name}
-            columns[-1]["codes"] = {
-                text: code for text, code in codes.items() if code not in others
-            }
+            columns[-1]["codes"] = _codes(feature, missing, hidden)
         dtype = torch.long if feature.is_text else torch.float64
         examples.append(torch.ones(N_EXAMPLES, dtype=dtype))
     rows = {0: Dim.DYNAMIC}
@@ -246,8 +242,17 @@ def _trace_one_task(
     description: Description = {"task": task, **target, "inputs": inputs, "columns": module.names}
     if encoder.input and encoder.input.pixel_range:
         description["pixel_range"] = list(encoder.input.pixel_range)
+    if groups := [feature for feature in encoder.features if feature.type == "group"]:
+        description["codes"] = {f.name: _codes(f, pipeline.columns.missing, hidden) for f in groups}
     description["units"] = {f.name: f.parsed_unit for f in encoder.features if f.parsed_unit}
     return _trace(module, examples, (shapes,)), description
+
+
+def _codes(feature: Feature, missing: Codes, hidden: set[Value]) -> dict[str, int]:
+    """Return the code of each likely spelling of a column's levels, but for the hidden ones."""
+    codes = feature.codes_by_spelling(codes_of(missing, feature.name))
+    others = {feature.code(level) for name, level in hidden if name == feature.name}
+    return {text: code for text, code in codes.items() if code not in others}
 
 
 def _among(columns: Sequence[Label], classes: Sequence[Label]) -> Among:
