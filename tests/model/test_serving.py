@@ -82,7 +82,7 @@ def expect_close(found, expected, tolerance):
 @pytest.mark.parametrize("case", CASES)
 def test_the_predictor_agrees_with_predict_however_cells_are_typed(case):
     model = learned(case)
-    predictor, expected = pickle.loads(pickle.dumps(model.predictor())), model.predict(ROWS, None)
+    predictor, expected = pickle.loads(pickle.dumps(model.predictor())), model.predict(ROWS)
     expect_close(predictor(ROWS.to_dict("records")), expected, 1e-7)
     iso = ROWS.assign(day=ROWS.day.dt.strftime("%Y-%m-%d"), shop=ROWS.shop.astype(float))
     expect_close(map(predictor, iso.to_dict("records")), expected, 1e-7)
@@ -90,6 +90,32 @@ def test_the_predictor_agrees_with_predict_however_cells_are_typed(case):
         ROWS[:8].assign(day=ROWS.day.dt.strftime("%d %b %Y")).astype(str).rename(columns=str.upper)
     )
     expect_close(predictor(typed.to_dict("records")), expected[:8], 1e-7)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_predictor_takes_the_options_of_predict_and_marks_new_tasks(case):
+    model = learned(case)
+    options = {"level": [0.5, 0.95], "quantiles": [0.01, 0.5, 0.7]}
+    if model.learner.likelihood.has_classes:
+        options = {"probabilities": True, "threshold": None if "classes" in case else 0.2}
+    elif case == "isolated":
+        with pytest.raises(InputError, match="Quantiles are for"):
+            model.predictor(**options)
+        options = {}
+    served = pd.DataFrame(model.predictor(**options)(ROWS.to_dict("records")))
+    assert served.pop("new_task").tolist() == (ROWS.shop == 9).tolist()
+    pd.testing.assert_frame_equal(served, model.predict(ROWS, **options), rtol=1e-7, atol=1e-7)
+
+
+def test_the_predictor_gives_the_intervals_that_a_subclass_defines(shops):
+    class Cautious(Hierarchical):
+        def predict_interval(self, name, x, level=0.9):
+            return self.predict(name, x) - 100, self.predict(name, x) + 100
+
+    predictor = Model(Cautious(), "shop", "sold").learn(shops).predictor()
+    served = predictor(shops.iloc[0].to_dict())
+    assert served["upper"] == pytest.approx(served["prediction"] + 100)
+    assert not served["new_task"]
 
 
 def test_the_predictor_is_frozen_and_names_bad_records(shops):

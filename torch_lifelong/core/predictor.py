@@ -43,6 +43,12 @@ class Asked(NamedTuple):
         """The number of columns that answer it, with the mean's."""
         return 1 + 2 * len(self.levels) + len(self.quantiles)
 
+    @property
+    def shares(self) -> list[float]:
+        """The quantile that each column after the mean stands for."""
+        ends = [(1 + side * level) / 2 for level in self.levels for side in (-1, 1)]
+        return [*ends, *self.quantiles]
+
     def columns(
         self,
         mean: Tensor,

@@ -2,23 +2,32 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import torch
-from scipy.special import expit, softmax
+from scipy.special import expit, softmax, stdtrit
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_lifelong.core.likelihoods import Likelihood
+from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.task import Label
+
+# From a task's position and a row's design to its target's variance and degrees of freedom.
+Spread: TypeAlias = Callable[[int, np.ndarray], tuple[float, float]]
 
 
 class Served(Protocol):
     """Fixed models of some tasks, on the CPU and indexed by position. The last is a new task's."""
 
-    def row(self, task: int, x: np.ndarray) -> np.ndarray:
-        """Return the prediction ``(columns,)`` for one row ``(d,)``, with the least overhead."""
+    def row(self, task: int, x: np.ndarray, asked: Asked) -> np.ndarray:
+        """Predict one row ``(d,)``, with the least overhead.
+
+        Returns:
+            For a number, the columns of ``asked.columns``. For classes, of which nothing is asked,
+            the probability of the positive one or of each.
+        """
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
         """Return a function of tasks ``(n,)`` and rows ``(n, d)`` for ``torch.export``."""
@@ -45,15 +54,22 @@ class HasWeights(Protocol):
 
 
 class LinearTasks:
-    """Linear models of several tasks. A class that a task lacks gets a probability of 0."""
+    """Linear models of several tasks. A class that a task lacks gets a probability of 0.
+
+    They give intervals and quantiles only if they have a ``spread``.
+    """
 
     def __init__(
-        self, likelihood: Likelihood, classes: Sequence[Sequence[Label]], models: list[Affine]
+        self,
+        likelihood: Likelihood,
+        classes: Sequence[Sequence[Label]],
+        models: list[Affine],
+        spread: Spread | None = None,
     ) -> None:
         def stacked(tensors: list[Any]) -> np.ndarray:
             return torch.stack(tensors).numpy(force=True)
 
-        self.likelihood = likelihood
+        self.likelihood, self.spread = likelihood, spread
         self.centres = stacked([model.centre for model in models])
         self.scales = stacked([model.scale for model in models])
         covariances = [model.covariance for model in models]
@@ -67,11 +83,15 @@ class LinearTasks:
         for weights, labels, model in zip(self.weights, classes, models, strict=True):
             weights[:, [columns[label] for label in labels]] = model.weights.numpy(force=True)
 
-    def row(self, task: int, x: np.ndarray) -> np.ndarray:
+    def row(self, task: int, x: np.ndarray, asked: Asked) -> np.ndarray:
         """Predict one row in NumPy, whose calls cost less than torch's."""
         design = np.empty(1 + len(x))
         design[0], design[1:] = 1, (x - self.centres[task]) * self.scales[task]
         scores = design @ self.weights[task]
+        if asked:
+            assert self.spread is not None
+            variance, freedom = self.spread(task, design)
+            return scores + math.sqrt(variance) * stdtrit(freedom, [0.5, *asked.shares])
         if self.covariances is not None:  # the probit approximation of the mean probability
             scores /= math.sqrt(1 + math.pi / 8 * design @ self.covariances[task] @ design)
         if self.likelihood.per_class:

@@ -331,9 +331,20 @@ class Model:
             return engines.predict(self._fitted(), table, outputs)
         return like(table, self._fitted().predict(table, **outputs))
 
-    def predictor(self) -> Predictor:
-        """Freeze the model for raw records, of any task. Later learning does not change it."""
-        return Predictor(self._fitted())
+    def predictor(
+        self,
+        level: float | Sequence[float] | None = 0.9,
+        *,
+        quantiles: Sequence[float] = (),
+        threshold: float | None = None,
+        probabilities: bool | None = None,
+    ) -> Predictor:
+        """Freeze the model for raw records, of any task. Later learning does not change it.
+
+        The options are those of ``predict``. Each answer has its columns, and ``new_task``.
+        """
+        outputs: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
+        return Predictor(self._fitted(), **outputs, probabilities=probabilities)
 
     def score(self, table: TableLike) -> float:
         """Return the mean over a labelled table's tasks of the RMSE, the AUC or the accuracy."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,60 +19,77 @@ from torch_lifelong.errors import InputError, require, require_choice
 Predictions: TypeAlias = dict[str, np.ndarray]
 
 
+class Outputs(NamedTuple):
+    """What is given for each row. ``Model.predict`` documents the options and the columns.
+
+    Attributes:
+        asked: The intervals and quantiles of a number.
+        headings: The names of the columns that answer ``asked``.
+        threshold: The least probability of a yes, or ``None`` for more than a half.
+        probabilities: Whether each class gets a column.
+    """
+
+    asked: Asked
+    headings: list[str]
+    threshold: float | None
+    probabilities: bool
+
+    @classmethod
+    def of(
+        cls,
+        learner: Learner[Any],
+        level: float | Sequence[float] | None,
+        quantiles: Sequence[float] = (),
+        threshold: float | None = None,
+        probabilities: bool | None = False,
+    ) -> "Outputs":
+        """Check the options against what a learner can give."""
+        likelihood, levels = learner.likelihood, _shares("level", level)
+        has_intervals = isinstance(learner, GivesIntervals) and not likelihood.has_classes
+        shares = _shares("quantiles", quantiles)
+        if shares and not has_intervals:
+            raise InputError("Quantiles are for numbers and counts, under auto or hierarchical.")
+        if threshold is not None:
+            if likelihood.name != "binary":
+                raise InputError(
+                    f"A threshold is for yes or no, but the target is {likelihood.name}."
+                )
+            is_share = isinstance(threshold, Real) and 0 <= threshold <= 1
+            require(is_share, "threshold", threshold, "from 0 to 1")
+        require_choice("probabilities", probabilities, (None, False, True))
+        if probabilities and not likelihood.has_classes:
+            raise InputError(f"Probabilities are for classes, but the target is {likelihood.name}.")
+        if probabilities is None:
+            probabilities = likelihood.per_class and len(learner.classes(None)) <= FEW_CLASSES
+        asked, headings = Asked(levels if has_intervals else (), shares), ["prediction"]
+        for share in asked.levels:
+            suffix = "" if np.isscalar(level) else f"_{share:g}"
+            headings += [f"lower{suffix}", f"upper{suffix}"]
+        headings += [f"quantile_{share:g}" for share in shares]
+        return cls(asked, headings, threshold, probabilities)
+
+
 def predict_rows(
-    learner: Learner[Any],
-    groups: Groups,
-    x: Any,
-    level: float | Sequence[float] | None,
-    quantiles: Sequence[float] = (),
-    threshold: float | None = None,
-    probabilities: bool | None = False,
+    learner: Learner[Any], groups: Groups, x: Any, *options: Any, **keywords: Any
 ) -> pd.DataFrame:
-    """Predict each group's rows under its name. ``Model.predict`` documents the columns."""
-    likelihood, levels = learner.likelihood, _shares("level", level)
-    has_intervals = isinstance(learner, GivesIntervals) and not likelihood.has_classes
-    shares = _shares("quantiles", quantiles)
-    if shares and not has_intervals:
-        raise InputError("Quantiles are for numbers and counts, under auto or hierarchical.")
-    if threshold is not None:
-        if likelihood.name != "binary":
-            raise InputError(f"A threshold is for yes or no, but the target is {likelihood.name}.")
-        require(
-            isinstance(threshold, Real) and 0 <= threshold <= 1,
-            "threshold",
-            threshold,
-            "from 0 to 1",
-        )
-    if probabilities and not likelihood.has_classes:
-        raise InputError(f"Probabilities are for classes, but the target is {likelihood.name}.")
-    if gives_probabilities(learner, probabilities):
-        labels, chances = learner.classes(None), means(learner, groups, x)
-        columns = _classes(labels, chances, learner, threshold)
-        return pd.DataFrame(columns | by_class(labels, chances)).infer_objects()
-    if likelihood.per_class:  # task by task, as each may have only a few of very many classes
+    """Predict each group's rows under its name. The options are those of ``Outputs.of``."""
+    likelihood, outputs = learner.likelihood, Outputs.of(learner, *options, **keywords)
+    if not likelihood.has_classes:
+        values = _values(learner, groups, x, outputs.asked)
+        return pd.DataFrame(dict(zip(outputs.headings, values.T, strict=True)))
+    if likelihood.per_class and not outputs.probabilities:
+        # Task by task, as each may have only a few of very many classes.
         names, rows, by_task = zip(*_probabilities(learner, groups, x), strict=True)
         parts = [
             _classes(learner.classes(name), task_chances, learner)
             for name, task_chances in zip(names, by_task, strict=True)
         ]
         return concat_predictions(parts, rows)
-    if likelihood.has_classes:
-        columns = _classes(learner.classes(None), means(learner, groups, x), learner, threshold)
-        return pd.DataFrame(columns).infer_objects()
-    asked, headings = Asked(levels if has_intervals else (), shares), ["prediction"]
-    for share in asked.levels:
-        suffix = "" if np.isscalar(level) else f"_{share:g}"
-        headings += [f"lower{suffix}", f"upper{suffix}"]
-    headings += [f"quantile_{share:g}" for share in shares]
-    return pd.DataFrame(dict(zip(headings, _values(learner, groups, x, asked).T, strict=True)))
-
-
-def gives_probabilities(learner: Learner[Any], asked: bool | None) -> bool:
-    """Tell whether every class's probability is given. By default it is, for a few classes."""
-    require_choice("probabilities", asked, (None, False, True))
-    if asked is None:
-        return learner.likelihood.per_class and len(learner.classes(None)) <= FEW_CLASSES
-    return asked
+    labels, chances = learner.classes(None), means(learner, groups, x)
+    columns = _classes(labels, chances, learner, outputs.threshold)
+    if outputs.probabilities:
+        columns |= by_class(labels, chances)
+    return pd.DataFrame(columns).infer_objects()
 
 
 def by_class(labels: Sequence[Label], chances: np.ndarray) -> Predictions:

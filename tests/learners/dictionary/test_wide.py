@@ -7,6 +7,7 @@ from sklearn.metrics import log_loss
 
 from torch_lifelong import Task
 from torch_lifelong.core.batch import TaskBatch
+from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.learners import ELLA, Isolated
 from torch_lifelong.learners.dictionary import ella
@@ -236,7 +237,7 @@ def test_what_was_learned_with_fixed_penalties_keeps_them():
 def test_a_frozen_model_predicts_the_same():
     tasks = class_tasks("multiclass", 3, 3, 5, nuisance=0.5)
     learner, row = learned(ELLA(), tasks), tasks[1].x[-1:]
-    served = learner.freeze(learner.names).row(1, row[0].numpy())
+    served = learner.freeze(learner.names).row(1, row[0].numpy(), Asked())
     np.testing.assert_allclose(served, learner.predict("1", row)[0])
 
 

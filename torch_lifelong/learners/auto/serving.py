@@ -29,11 +29,11 @@ class SolvedTasks:
             Tensor, Tensor.cpu, (ensemble, [*ordered, None])
         )
 
-    def row(self, task: int, x: np.ndarray) -> np.ndarray:
-        """Return the ensemble's mean, or each class's probability, for one row."""
+    def row(self, task: int, x: np.ndarray, asked: Asked) -> np.ndarray:
+        """Return one row's mean with what is asked, or each class's probability."""
         with torch.inference_mode():
             row = torch.from_numpy(x[None, None])
-            return self.ensemble.predict(row, self.posteriors[task], Asked()).numpy().reshape(-1)
+            return self.ensemble.predict(row, self.posteriors[task], asked).numpy().reshape(-1)
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
         """Return a function that looks up each row's posterior, and predicts a batch of one."""

@@ -15,6 +15,7 @@ from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
 from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel, no_grad_or_autocast
 from torch_lifelong.core.probes import Probes
 from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.serving import LinearTasks, Served
 from torch_lifelong.core.state.records import Records, Slot, transaction
 from torch_lifelong.core.summaries import (
     Summarised,
@@ -37,6 +38,7 @@ from torch_lifelong.learners.hierarchical.posterior import (
     stacked_predictor,
 )
 from torch_lifelong.learners.hierarchical.selection import mean_gain, mixed_model, prior_misfit
+from torch_lifelong.learners.hierarchical.serving import FullSpread, LowRankSpread
 from torch_lifelong.learners.hierarchical.thompson import ThompsonSampling
 from torch_lifelong.numerics.linalg import cholesky
 from torch_lifelong.numerics.moments import Moments
@@ -139,6 +141,14 @@ class Hierarchical(ThompsonSampling[Summarised | Summary], SummaryLearner[Summar
         known = [*names, self.names[0]]  # one record at least, to give the others their shapes
         records = self.summaries.get_many(known), self.residuals.get_many(known)
         return stacked_predictor(self._present_prior(self.classes(None)), *records, asked)
+
+    def freeze(self, names: Sequence[str]) -> Served | None:
+        """Return the tasks' weights; for a regression, with what their intervals need."""
+        if not (self.likelihood.is_gaussian and self._writes("batch_posterior")):
+            return super().freeze(names)
+        posteriors: list[Any] = [self._posterior(name) for name in (*names, None)]
+        spread = LowRankSpread(posteriors) if self.wide.frame else FullSpread(posteriors)
+        return LinearTasks(self.likelihood, (), [task.affine() for task in posteriors], spread)
 
     def belief(
         self, name: str, likelihood: Likelihood, classes: tuple[Label, ...], new: Task | None

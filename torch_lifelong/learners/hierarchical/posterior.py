@@ -149,14 +149,18 @@ class Posterior:
         deviation = (design @ self.prior.covariance * design).sum(-1) - seen.square().sum(-1)
         return (deviation + (unseen @ self.prior.mean_covariance * unseen).sum(-1)).clamp_min(0)
 
+    def freedom(self) -> Tensor:
+        """Return the degrees of freedom of a regression task's intervals."""
+        most = self.prior.moments.n_rows
+        return (self.dof + TYPICAL_NOISE_ROWS).where(self.n_rows > 0, most).clamp_max(most)
+
     def _n_deviations(self, level: float) -> Tensor:
         """Return the half width of each task's intervals, in standard deviations."""
         from scipy.special import ndtri, stdtrit  # slow to import
 
         if not self.prior.likelihood.is_gaussian:
             return torch.full_like(self.n_rows, float(ndtri((1 + level) / 2)))
-        most = self.prior.moments.n_rows
-        dof = (self.dof + TYPICAL_NOISE_ROWS).where(self.n_rows > 0, most).clamp_max(most)
+        dof = self.freedom()
         return dof.new_tensor(stdtrit(dof.numpy(force=True), (1 + level) / 2))
 
 

@@ -84,13 +84,7 @@ class Blend(NamedTuple):
 
     def quantile(self, share: float, *, is_new: bool) -> Tensor:
         """Return a quantile of the errors, in units of a task's scale."""
-        errors = self.new_errors if is_new else self.errors
-        n_errors = len(errors)
-        edge = min(TAIL_ROWS / max(n_errors, 1), 0.5)
-        inside, freedom = min(max(share, edge), 1 - edge), min(max(n_errors, 2), 30)
-        tail = float(stdtrit(freedom, share) - stdtrit(freedom, inside))
-        spread = errors.square().mean().sqrt() if n_errors else errors.new_ones(())
-        return (errors.quantile(inside) if edge < 0.5 else 0) + tail * spread
+        return error_quantile(self.new_errors if is_new else self.errors, share)
 
     def _own_gains(self, rows: HeldOut, n_tasks: int) -> Tensor:
         """Return how much better than the blend each task's own fit does, times the rate."""
@@ -115,6 +109,16 @@ class Blend(NamedTuple):
         scaled = (errors * variances[best].rsqrt()).sort().values
         fields = {"prior_rows": prior_rows[best, 0], "errors": scaled, "new_errors": new_errors}
         return self._replace(variance=variance, usual_rows=counts[known.task].mean(), **fields)
+
+
+def error_quantile(errors: Tensor, share: float) -> Tensor:
+    """Return a quantile of held-out errors, with Student's tails where they are too few."""
+    n_errors = len(errors)
+    edge = min(TAIL_ROWS / max(n_errors, 1), 0.5)
+    inside, freedom = min(max(share, edge), 1 - edge), min(max(n_errors, 2), 30)
+    tail = float(stdtrit(freedom, share) - stdtrit(freedom, inside))
+    spread = errors.square().mean().sqrt() if n_errors else errors.new_ones(())
+    return (errors.quantile(inside) if edge < 0.5 else 0) + tail * spread
 
 
 def _weigh_heads(known: HeldOut, new: HeldOut, present: Tensor) -> dict[str, Tensor]:

@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_map_only
 
 from torch_lifelong.core.predictor import Asked, Predictor
 from torch_lifelong.core.schema import Schema
+from torch_lifelong.learners.wide.blend import error_quantile
+from torch_lifelong.learners.wide.frame import Frame
 from torch_lifelong.learners.wide.members import Fitted, SolvedTask
 
 LOGIT_NOISE = 4.0  # The variance of a label's working response, at a probability of a half.
@@ -55,9 +57,8 @@ class TaskModel:
                 return mean + self.fitted.blend.quantile(share, is_new=rows is None) * spread
             return (mean.logit() + torch.special.ndtri(x.new_tensor(share)) * spread).sigmoid()
 
-        if self.fitted.likelihood.is_gaussian:  # Errors grow with the length of an unusual row.
-            growth = (z.square().sum(1) / frame.usual_norm).clamp_min(1).sqrt()
-            spread = self.solved.scale * frame.target_scale * growth
+        if self.fitted.likelihood.is_gaussian:
+            spread = self.solved.scale * _error_unit(frame, z)
         else:
             seen = z.new_zeros(1, z.shape[1]) if rows is None else self._design(rows)[:, 1:]
             spread = (LOGIT_NOISE * (self._variance(seen, z - seen.mean(0)) + 1 / len(seen))).sqrt()
@@ -100,12 +101,24 @@ class WideTasks:
         parts = tree_map_only(Tensor, Tensor.cpu, parts)
         self.fitted, self.schema = Fitted(fitted.likelihood, parts, None), schema  # type: ignore[arg-type]
         self.labels, self.weights = list(labels), [task.weights.cpu() for task in solved]
+        self.scales = [float(task.scale) for task in solved]
+        self.errors = fitted.blend.errors.cpu(), fitted.blend.new_errors.cpu()
+        self._quantiles: dict[tuple[bool, float], float] = {}
 
-    def row(self, task: int, x: np.ndarray) -> np.ndarray:
+    def row(self, task: int, x: np.ndarray, asked: Asked) -> np.ndarray:
         """Predict one row."""
+        parts = self.fitted.parts
         with torch.inference_mode():
-            scores = self._features(torch.from_numpy(x[None])) @ self.weights[task]
+            design = self._design(torch.from_numpy(x[None]))
+            scores = parts.features(design) @ self.weights[task]
             values = _means(self.fitted, scores).numpy().reshape(-1)
+        if asked:
+            spread = self.scales[task] * float(_error_unit(parts.frame, design[:, 1:]))
+            is_new, n_ends = task == len(self.weights) - 1, 2 * len(asked.levels)
+            errors = np.array([0, *(self._quantile(is_new, share) for share in asked.shares)])
+            lower, upper = errors[1 : 1 + n_ends : 2], errors[2 : 2 + n_ends : 2]
+            lower[:], upper[:] = lower.clip(max=0), upper.clip(min=0)
+            return values + spread * errors
         if not self.fitted.likelihood.per_class:
             return values
         chances = np.zeros(len(self.labels[-1]))
@@ -120,13 +133,23 @@ class WideTasks:
             full[:, list(labels) if self.fitted.likelihood.per_class else slice(None)] = weights
 
         def predict(tasks: Tensor, x: Tensor) -> Tensor:
-            return _means(self.fitted, (self._features(x)[:, None] @ table[tasks])[:, 0])
+            features = self.fitted.parts.features(self._design(x))
+            return _means(self.fitted, (features[:, None] @ table[tasks])[:, 0])
 
         return predict
 
-    def _features(self, x: Tensor) -> Tensor:
-        parts = self.fitted.parts
-        return parts.features(parts.frame.design(self.schema.features(x)))
+    def _design(self, x: Tensor) -> Tensor:
+        return self.fitted.parts.frame.design(self.schema.features(x))
+
+    def _quantile(self, is_new: bool, share: float) -> float:
+        if (is_new, share) not in self._quantiles:
+            self._quantiles[is_new, share] = float(error_quantile(self.errors[is_new], share))
+        return self._quantiles[is_new, share]
+
+
+def _error_unit(frame: Frame, z: Tensor) -> Tensor:
+    """Return ``(n,)``, the target's scale, which grows with the length of an unusual row."""
+    return frame.target_scale * (z.square().sum(1) / frame.usual_norm).clamp_min(1).sqrt()
 
 
 def _means(fitted: Fitted, scores: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.core.predictor import no_grad_or_autocast
-from torch_lifelong.core.serving import Served
+from torch_lifelong.core.serving import LinearTasks, Served
 from torch_lifelong.core.task import LARGEST
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.locale import locale_of
@@ -21,7 +21,7 @@ from torch_lifelong.data.parse.missing import code_of, codes_of
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError
 from torch_lifelong.model.pipeline import Pipeline
-from torch_lifelong.model.predictions import by_class, gives_probabilities
+from torch_lifelong.model.predictions import Outputs
 from torch_lifelong.notices import collecting_notices
 
 Record = Mapping[str, Any]
@@ -44,14 +44,19 @@ class _Unusual(Exception):
 class Predictor:
     """What ``Model.predictor`` returns. It can be pickled, and shared between threads."""
 
-    def __init__(self, model: Pipeline) -> None:
+    def __init__(self, model: Pipeline, **options: Any) -> None:
         assert model.encoding is not None
         learner, self._encoder, self._columns = model.learner, model.encoding, model.columns
+        self._options, self._outputs = options, Outputs.of(learner, **options)
         names = learner.names if learner.needs_names else []
         self._tasks = {name: index for index, name in enumerate(names)}
         self._served, self._classes = freeze_tasks(model, names), learner.classes(None)
-        shown = self._classes if gives_probabilities(learner, None) else ()
-        self._class_keys = list(by_class(shown, np.empty((0, len(shown)))))
+        if (
+            self._outputs.asked
+            and isinstance(self._served, LinearTasks)
+            and not self._served.spread
+        ):
+            self._served = None  # Only the learner itself knows its intervals.
         self._model = None if self._served else model.copied()
         missing = {f.name: codes_of(self._columns.missing, f.name) for f in self._encoder.features}
         self._missing = {name: codes for name, codes in missing.items() if codes}
@@ -62,11 +67,12 @@ class Predictor:
     @overload
     def predict(self, records: Iterable[Record]) -> list[dict[str, Any]]: ...
     def predict(self, records: Any) -> Any:
-        """Return the ``prediction`` and any ``probability`` of a record, or a list for several.
+        """Return ``Model.predict``'s columns for a record as a dict, or a list for several.
 
         Args:
             records: Each maps columns to cells, as in a table. ``None`` is an empty cell, and a
-                task that was not learned is predicted from what all tasks share.
+                task that was not learned is predicted from what all tasks share, and ``new_task``
+                is then true.
         """
         if not isinstance(records, Mapping):
             records = list(records)
@@ -74,28 +80,43 @@ class Predictor:
                 raise InputError("A predictor takes a dict, or a list of them.")
             return list(map(self.predict, records))
         if self._served is None:
-            assert self._model is not None
-            with collecting_notices():
-                return self._model.predict([records], level=None, probabilities=None).to_dict(
-                    "records"
-                )[0]
+            return self._predict_as_table(records)
         try:
             name, x = self._task_name(records), self._encode(records)
         except (_Unusual, KeyError):
             name, x = self._read_as_table(records)
         task = self._tasks.get(name, self._tasks.get(f"{name}.0", len(self._tasks)))
-        values = self._served.row(task, x)
-        if not self._classes:
-            return {"prediction": float(values[0])}
-        best = int(values.argmax() if len(values) > 1 else 0)
-        label = int(values[0] > 0.5) if self._encoder.target.kind == "binary" else best
-        result = {"prediction": self._classes[label], "probability": float(values[best])}
-        return result | dict(zip(self._class_keys, values.tolist(), strict=False))
+        values = self._served.row(task, x, self._outputs.asked).tolist()
+        result = self._named_classes(values) if self._classes else self._named_numbers(values)
+        result["new_task"] = self._knows_names and task == len(self._tasks)
+        return result
 
     __call__ = predict
 
     def __repr__(self) -> str:
         return f"Predictor({self._encoder.target.name!r}, {len(self._tasks):,} tasks)"
+
+    def _named_numbers(self, values: list[float]) -> dict[str, Any]:
+        return dict(zip(self._outputs.headings, values, strict=True))
+
+    def _named_classes(self, chances: list[float]) -> dict[str, Any]:
+        probability, threshold = max(chances), self._outputs.threshold
+        if self._encoder.target.kind == "binary":
+            best = int(probability > 0.5 if threshold is None else probability >= threshold)
+            chances = [1 - probability, probability]
+        else:
+            best = chances.index(probability)
+        result = {"prediction": self._classes[best], "probability": probability}
+        if self._outputs.probabilities:
+            pairs = zip(self._classes, chances, strict=True)
+            result |= {f"probability_{label}": chance for label, chance in pairs}
+        return result
+
+    def _predict_as_table(self, record: Record) -> dict[str, Any]:
+        assert self._model is not None
+        with collecting_notices() as notices:
+            result = self._model.predict([record], **self._options).to_dict("records")[0]
+        return result | {"new_task": any(notice.code == "unknown_tasks" for notice in notices)}
 
     def _task_name(self, record: Record) -> str:
         if not self._columns.task_columns:
