@@ -1,18 +1,17 @@
-"""The default learner on grouped public tables, against three peers fitted on all rows at once."""
+"""The default learner on grouped public tables, against peers fitted on all rows at once."""
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from gpboost.basic import GPBoostError
 from scipy.stats import gmean
 
 from scripts.benchmarks import panels
 from scripts.benchmarks.panels import Panel
-from scripts.benchmarks.peer_panels import PEERS, Predict
+from scripts.benchmarks.peer_cache import errors, peer_errors
+from scripts.benchmarks.peer_panels import HARD_PEERS, PEERS, Peers, Predict, boosted_trees
 from scripts.benchmarks.protocol import print_table
 from torch_lifelong import Model
 from torch_lifelong.errors import InputWarning
@@ -34,34 +33,30 @@ def learned(panel: Panel, n_pieces: int = 1, first: int = 0) -> Model:
     return model
 
 
-def predictor(model: Model) -> Predict:
-    """Return the function for a model's means."""
+def predictor(model: Model, classes: Sequence[str] = ()) -> Predict:
+    """Return the function for a model's means, or for its probabilities of these classes."""
 
     def predict(rows: pd.DataFrame) -> np.ndarray:
+        if classes:
+            columns = [f"probability_{label}" for label in classes]
+            found = model.predict(rows, probabilities=True)
+            return found.reindex(columns=columns, fill_value=0).to_numpy(float)
         found = model.predict(rows)
         return found.get("probability", found["prediction"]).to_numpy(float)
 
     return predict
 
 
-def errors(panel: Panel, fit: Callable[[Panel], Predict]) -> list[float]:
-    """Return the errors on known and on new tasks, and the CPU seconds to fit and predict."""
-    start, predict = time.process_time(), fit(panel)
-    found = [panel.error(split, predict(panel.part(split))) for split in ("test", "new")]
-    return [*found, time.process_time() - start]
-
-
-def measured(panel: Panel) -> dict[str, float]:
-    """Run us and the peers on one table."""
-    models: list[Model] = []
-    ours = errors(panel, lambda each: models.append(learned(each)) or predictor(models[0]))
-    peers = {}
-    for name, fit in PEERS.items():
-        with suppress(GPBoostError):  # its mode search fails on large counts
-            peers[name] = errors(panel, fit)
-    known, new, _ = np.array(ours) / np.nanmin(list(peers.values()), axis=0)
+def measured(panel: Panel, peers: Peers) -> dict[str, float]:
+    """Run us and LightGBM on one table, and compare with the best of all peers."""
+    start, model = time.process_time(), learned(panel)
+    ours = errors(panel, predictor(model, panel.classes if panel.kind == "multiclass" else ()))
+    middle = time.process_time()
+    lightgbm = errors(panel, boosted_trees(panel))
+    end = time.process_time()
+    known, new = np.array(ours) / np.nanmin([lightgbm, *peer_errors(panel, peers).values()], axis=0)
     test = panel.part("test")
-    ends = models[0].predict(test)
+    ends = model.predict(test)
     covered = (
         test["target"].between(ends["lower"], ends["upper"]).mean() if "lower" in ends else np.nan
     )
@@ -69,42 +64,47 @@ def measured(panel: Panel) -> dict[str, float]:
         "known": known,
         "new": new,
         "covered": covered,
-        "seconds": ours[2],
-        "theirs": peers["LightGBM"][2],
+        "seconds": middle - start,
+        "cost": (middle - start) / (end - middle),
     }
 
 
-def rows_of(tables: list[Panel], found: list[dict[str, float]]) -> Iterator[list[str]]:
-    """Yield a row for each table, and keep its figures in ``found``."""
-    for panel in tables:
-        found.append(each := measured(panel))
+def print_each(tables: list[Panel], peers: Peers) -> list[dict[str, float]]:
+    """Print a row for each table, and return their figures."""
+    figures = []
+
+    def row(panel: Panel) -> list[str]:
+        figures.append(each := measured(panel, peers))
         covered = "" if np.isnan(each["covered"]) else f"{each['covered']:.0%}"
-        figures = [f"{each[key]:.2f}" for key in ("known", "new")]
+        known, new, cost = (f"{each[key]:.2f}" for key in ("known", "new", "cost"))
         kind = panel.kind + ", forecast" * panel.forecast
-        yield [f"`{panel.name}`", kind, *figures, covered, f"{each['seconds']:.1f}"]
+        return [f"`{panel.name}`", kind, known, new, covered, f"{each['seconds']:.1f}", cost]
+
+    header = ["table", "kind", "known tasks", "new tasks", "90% intervals cover"]
+    print_table([*header, "CPU, s", "over LightGBM's"], map(row, tables))
+    return figures
 
 
-def summary(found: list[dict[str, float]]) -> list[str]:
+def summary(figures: list[dict[str, float]]) -> dict[str, str]:
     """Return the figures over a set of tables."""
-    table = pd.DataFrame(found)
+    table = pd.DataFrame(figures)
     covered = table["covered"].dropna()
-    return [
-        f"{gmean(table['known']):.3f}",
-        f"{table['known'].max():.2f}",
-        f"{gmean(table['new']):.3f}",
-        f"{covered.between(0.85, 0.95).sum()} of {len(covered)}",
-        f"{table['seconds'].sum() / table['theirs'].sum():.1f}",
-    ]
+    return {
+        "known tasks, geometric mean": f"{gmean(table['known']):.3f}",
+        "the worst table": f"{table['known'].max():.2f}",
+        "new tasks, geometric mean": f"{gmean(table['new']):.3f}",
+        "coverage from 85 to 95%": f"{covered.between(0.85, 0.95).sum()} of {len(covered)}",
+        "CPU time over tuned LightGBM's, geometric mean": f"{gmean(table['cost']):.2f}",
+    }
 
 
 def main() -> None:
-    """Print the twenty tables one by one, and then both sets as a whole."""
+    """Print the ordinary and the harder tables one by one, and then both sets as a whole."""
     warnings.simplefilter("ignore", InputWarning)
-    first: list[dict[str, float]] = []
-    header = ["table", "kind", "known tasks", "new tasks", "90% intervals cover", "CPU, s"]
-    print_table(header, rows_of(panels.prepared(), first))
-    more = list(map(measured, panels.more()))
-    names = ["known tasks, geometric mean", "the worst table", "new tasks, geometric mean"]
-    names += ["coverage from 85 to 95%", "CPU time over LightGBM's"]
-    header = ["", f"these {len(first)}", f"{len(more)} more"]
-    print_table(header, zip(names, summary(first), summary(more), strict=True))
+    tables = panels.prepared()
+    learned(min(tables, key=lambda panel: len(panel.rows)))  # Loading libraries is not timed.
+    ordinary = print_each(tables, PEERS)
+    harder = print_each(panels.prepared("hard_tables"), HARD_PEERS)
+    header = ["", f"{len(ordinary)} ordinary tables", f"{len(harder)} harder ones"]
+    first, second = summary(ordinary), summary(harder)
+    print_table(header, zip(first, first.values(), second.values(), strict=True))

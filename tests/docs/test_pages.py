@@ -14,8 +14,6 @@ from tests.support.manual import PAGES, ROOT, page_name
 SCRIPTS = {path.stem: path for path in ROOT.glob("scripts/benchmarks/[a-z]*.py")}
 # The benchmarks compare against these libraries, which the tests do not install.
 PEERS = (
-    "gpboost",
-    "gpboost.basic",
     "river",
     "statsmodels.genmod.bayes_mixed_glm",
     "statsmodels.regression.mixed_linear_model",
