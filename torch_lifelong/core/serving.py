@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import expit, softmax, stdtrit
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -91,12 +91,14 @@ class LinearTasks:
         if asked:
             assert self.spread is not None
             variance, freedom = self.spread(task, design)
-            return scores + math.sqrt(variance) * stdtrit(freedom, [0.5, *asked.shares])
+            return scores + math.sqrt(variance) * scipy.special.stdtrit(
+                freedom, [0.5, *asked.shares]
+            )
         if self.covariances is not None:  # the probit approximation of the mean probability
             scores /= math.sqrt(1 + math.pi / 8 * design @ self.covariances[task] @ design)
         if self.likelihood.per_class:
-            return softmax(scores)
-        return expit(scores) if self.likelihood.has_classes else scores
+            return scipy.special.softmax(scores)
+        return scipy.special.expit(scores) if self.likelihood.has_classes else scores
 
     def program(self) -> Callable[[Tensor, Tensor], Tensor]:
         """Return a function that predicts rows of any tasks in torch."""

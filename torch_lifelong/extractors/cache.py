@@ -10,13 +10,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
-import pooch
 
 from torch_lifelong.utils.files import replacing
 
 
 def default_folder() -> Path:
     """Return ``$TORCH_LIFELONG_CACHE``, or else a folder in the user's cache."""
+    import pooch  # slow to import
+
     return Path(os.environ.get("TORCH_LIFELONG_CACHE") or pooch.os_cache("torch_lifelong/features"))
 
 

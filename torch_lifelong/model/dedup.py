@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.spatial.distance import cdist
 
 from torch_lifelong.core.capabilities import DropsRows, Forgets
 from torch_lifelong.core.learner import Learner
@@ -175,7 +175,7 @@ def _drop_empty_classes(learner: Learner[Any], names: Sequence[str]) -> None:
 
 def _as_kept(features: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Put a kept row in place of each row that differs from it only by a network's rounding."""
-    nearest = kept[cdist(features, kept).argmin(1)]
+    nearest = kept[scipy.spatial.distance.cdist(features, kept).argmin(1)]
     is_same = np.abs(features - nearest).max(1) <= ROUNDING * np.abs(nearest).max(1)
     return np.where(is_same[:, None], nearest, features)
 

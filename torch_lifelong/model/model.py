@@ -32,7 +32,6 @@ from torch_lifelong.model import description
 from torch_lifelong.model.analysis import evaluation, explanation, monitoring
 from torch_lifelong.model.analysis.backtest import Backtest, backtest
 from torch_lifelong.model.analysis.monitoring import Check
-from torch_lifelong.model.analysis.suggestions import suggest
 from torch_lifelong.model.large import engines
 from torch_lifelong.model.persist import serialization, storage
 from torch_lifelong.model.pipeline import Pipeline, Prepared, ReadOptions
@@ -423,6 +422,10 @@ class Model:
             the mean squared error, or else deviance, and ``score`` is that over the ``cost``.
             ``share`` is the part of the model's uncertainty about the targets that is gone by then.
         """
+        from torch_lifelong.model.analysis.suggestions import (
+            suggest,  # Few programs need curricula.
+        )
+
         chosen = suggest(self.pipeline, candidates, n, level, targets, cost, budget)
         if level == "rows" and is_foreign(candidates):
             chosen = chosen.reset_index(names="row")

@@ -1,8 +1,8 @@
 """What a ridge regression needs of one wide matrix, at one penalty or at many."""
 
 import numpy as np
+import scipy
 import torch
-from scipy.linalg import eigvalsh_tridiagonal, lapack, solve_banded
 from torch import Tensor
 
 from torch_lifelong.numerics.linalg import whiten
@@ -57,16 +57,18 @@ def _tridiagonal_path(
     matrix: Tensor, right: Tensor, ridges: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the eigenvalues, and the two sums of ``ridge_path``."""
-    work, _ = lapack.dsytrd_lwork(len(matrix), lower=1)
-    packed, diagonal, beside, scales, _ = lapack.dsytrd(matrix.numpy().T, lower=1, lwork=int(work))
+    work, _ = scipy.linalg.lapack.dsytrd_lwork(len(matrix), lower=1)
+    packed, diagonal, beside, scales, _ = scipy.linalg.lapack.dsytrd(
+        matrix.numpy().T, lower=1, lwork=int(work)
+    )
     # The reflections leave the first row alone, and are stored as those of a QR factorisation.
     reflections = torch.from_numpy(packed[1:, :-1]), torch.from_numpy(scales)
     rotated = torch.cat([right[:1], torch.ormqr(*reflections, right[1:], transpose=True)]).numpy()
     products, squares = [], []
     for ridge in ridges.tolist():
         bands = np.stack([np.r_[0, beside], diagonal + ridge, np.r_[beside, 0]])
-        solution = solve_banded((1, 1), bands, rotated)
+        solution = scipy.linalg.solve_banded((1, 1), bands, rotated)
         products.append(np.sum(rotated * solution))
         squares.append(np.sum(solution * solution))
-    values = eigvalsh_tridiagonal(diagonal, beside)
+    values = scipy.linalg.eigvalsh_tridiagonal(diagonal, beside)
     return matrix.new_tensor(values), matrix.new_tensor(products), matrix.new_tensor(squares)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaln, logsumexp
+import scipy
 
 from torch_lifelong.data.dedup.hashing import counts_in, matched, occurrences, row_hashes
 from torch_lifelong.data.dedup.stretches import Stretches
@@ -280,7 +280,9 @@ def _evidence(nats: np.ndarray, n_others: int) -> float:
     with np.errstate(divide="ignore"):
         others = np.log1p(-SHARES)
     ratios = np.logaddexp(np.log(SHARES)[:, None] + values, others[:, None]) @ counts
-    return float(logsumexp(ratios + (n_others * others if n_others else 0), b=SHARE_PRIOR))
+    return float(
+        scipy.special.logsumexp(ratios + (n_others * others if n_others else 0), b=SHARE_PRIOR)
+    )
 
 
 def _run(known: np.ndarray, new: np.ndarray) -> tuple[int, int]:
@@ -304,4 +306,4 @@ def _share_with_twins(hashes: np.ndarray) -> float:
 
 def _log_choices(n: Any, k: Any) -> Any:
     """Return the logarithm of the binomial coefficient, ``n`` choose ``k``."""
-    return -np.log1p(n) - betaln(k + 1, n - k + 1)
+    return -np.log1p(n) - scipy.special.betaln(k + 1, n - k + 1)

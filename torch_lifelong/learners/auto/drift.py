@@ -8,8 +8,8 @@ process's standard deviation does. No row informs that one, so intervals widen w
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 TREND_MEMORY = 0.3  # The decay time of a damped trend, as a share of the span of the times.
@@ -119,7 +119,7 @@ def _excess_powers(
     sums = np.bincount(time_ids, changes)
     rest = changes - (sums / np.bincount(time_ids))[time_ids]
     common = abs(sums @ waves) ** 2 / (sums @ sums + 1e-9)
-    by_task = abs(sparse.csr_array((rest, (task_ids, time_ids))) @ waves) ** 2
+    by_task = abs(scipy.sparse.csr_array((rest, (task_ids, time_ids))) @ waves) ** 2
     separate = by_task.sum(0) / (rest @ rest + 1e-9)
     # Under noise, each power has a mean of 1, or of up to 2 since these are differences.
     return np.stack([common - 1.5, (separate - 2.2) * (task_ids.max() + 1) ** 0.5 / 2])

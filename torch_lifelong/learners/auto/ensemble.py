@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -105,7 +104,7 @@ class Ensemble(NamedTuple):
 
         def interval(level: float) -> tuple[Tensor, Tensor]:
             if self.likelihood.has_classes:
-                half_width = variance.sqrt() * float(ndtri((1 + level) / 2))
+                half_width = variance.sqrt() * intervals.normal_size(level)
                 scores = mean.logit() * (1 + math.pi / 8 * variance).sqrt()
                 lower, upper = (scores - half_width).sigmoid(), (scores + half_width).sigmoid()
             else:

@@ -5,13 +5,16 @@ first made symmetric by a cube root, which is close to exact for a gamma distrib
 Hilferty, 1931), and changes nothing where the deviation is small beside the mean.
 """
 
+from statistics import NormalDist
+
 import numpy as np
+import scipy
 import torch
-from scipy import special, stats
 from torch import Tensor
 
 NORMAL_SIZES = np.linspace(0, 4, 17)  # Half-widths of normal intervals, in standard deviations.
-LEVELS = 2 * special.ndtr(NORMAL_SIZES) - 1  # Their coverages, at which error quantiles are kept.
+# Their coverages, at which error quantiles are kept.
+LEVELS = np.array([2 * NormalDist().cdf(size) - 1 for size in NORMAL_SIZES])
 PRIOR_ROWS = 10  # The weight, in rows, of the prior that errors follow Student's t distribution.
 
 
@@ -50,18 +53,23 @@ def error_sizes(standardised: Tensor, evidence: float) -> Tensor:
     ``evidence``. Beyond the largest error, they grow in proportion to the normal's quantiles.
     """
     n = len(standardised)
-    student = standardised.new_tensor(stats.t.ppf((1 + LEVELS) / 2, max(n - 1, 2)))
+    student = standardised.new_tensor(scipy.special.stdtrit(max(n - 1, 2), (1 + LEVELS) / 2))
     if n < 2:
         return student
     levels = np.minimum(LEVELS, n / (n + 1))
     ranks = student.new_tensor(((n + 1) * levels - 1).clip(0) / (n - 1)).clamp_max(1)
-    growth = student.new_tensor(NORMAL_SIZES / special.ndtri((1 + levels) / 2).clip(1e-9))
+    growth = student.new_tensor(NORMAL_SIZES / scipy.special.ndtri((1 + levels) / 2).clip(1e-9))
     observed = standardised.abs().quantile(ranks) * growth
     return torch.lerp(student, observed, evidence / (evidence + PRIOR_ROWS))
 
 
+def normal_size(level: float) -> float:
+    """Return the half-width of a central normal interval, in standard deviations."""
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
 def at_level(sizes: Tensor, level: float) -> Tensor:
     """Interpolate error sizes ``(..., LEVELS)`` at one level."""
-    place = float(special.ndtri((1 + level) / 2)) / NORMAL_SIZES[1]
+    place = normal_size(level) / NORMAL_SIZES[1]
     below = min(int(place), len(LEVELS) - 2)
     return torch.lerp(sizes[..., below], sizes[..., below + 1], place - below)

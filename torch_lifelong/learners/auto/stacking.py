@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 from torch import Tensor
 
 from torch_lifelong.core.likelihoods import Likelihood
@@ -82,7 +82,7 @@ def least_squares(gram: np.ndarray, ridge: float) -> np.ndarray:
     """Minimise ``w' gram w`` on the simplex. A member's penalty is its error times ``ridge``."""
     gram = (gram + gram.T) / max(gram.diagonal().max(), 1e-300)
     root = np.linalg.cholesky(gram + np.diag((ridge + 1e-9) * gram.diagonal().clip(0) + 1e-12)).T
-    weights: np.ndarray = nnls(root, np.linalg.solve(root.T, np.ones(len(gram))))[0]
+    weights: np.ndarray = scipy.optimize.nnls(root, np.linalg.solve(root.T, np.ones(len(gram))))[0]
     return weights / weights.sum()
 
 

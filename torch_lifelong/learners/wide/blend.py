@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+import scipy
 import torch
-from scipy.special import stdtrit
 from torch import Tensor
 
 from torch_lifelong.learners.wide.weights import FOR_NEW_TASKS, HEADS, HeldOut, exponential_weights
@@ -116,7 +116,7 @@ def error_quantile(errors: Tensor, share: float) -> Tensor:
     n_errors = len(errors)
     edge = min(TAIL_ROWS / max(n_errors, 1), 0.5)
     inside, freedom = min(max(share, edge), 1 - edge), min(max(n_errors, 2), 30)
-    tail = float(stdtrit(freedom, share) - stdtrit(freedom, inside))
+    tail = float(scipy.special.stdtrit(freedom, share) - scipy.special.stdtrit(freedom, inside))
     spread = errors.square().mean().sqrt() if n_errors else errors.new_ones(())
     return (errors.quantile(inside) if edge < 0.5 else 0) + tail * spread
 

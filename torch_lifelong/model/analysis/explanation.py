@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.special import ndtri
 
 from torch_lifelong.core.capabilities import GivesContrasts
 from torch_lifelong.core.contrasts import Changes, link, predictor_contrasts
@@ -145,7 +145,7 @@ def effects(model: Pipeline, names: Sequence[str], level: float) -> pd.DataFrame
         else:
             rises = predictor_contrasts(learner, names, changes)
     mean, variance = (part.numpy(force=True) for part in rises)
-    reach = ndtri((1 + level) / 2) * np.sqrt(variance)
+    reach = scipy.special.ndtri((1 + level) / 2) * np.sqrt(variance)
     index = pd.Index(names, name="task")
     if learner.likelihood.per_class:
         rows = [(name, label) for name in names for label in learner.classes(name)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.data.encode.statistics import Statistics, describe
@@ -72,15 +72,17 @@ def _of_numbers(rows: pd.DataFrame, target: Target) -> tuple[pd.Series, pd.DataF
         reach = (rows["upper"].where(errors > 0, rows["lower"]) - rows["prediction"]).abs()
         # An end may be cut off at 0, or rounded to a count.
         reach = reach.clip(lower=(rows["upper"] - rows["lower"]) / 4)
-        std = (reach / stats.norm.ppf((1 + LEVEL) / 2)).clip(lower=0.5 * (target.kind == "count"))
+        std = (reach / scipy.stats.norm.ppf((1 + LEVEL) / 2)).clip(
+            lower=0.5 * (target.kind == "count")
+        )
     else:
-        std = pd.Series(errors.abs().median() / stats.norm.ppf(0.75), rows.index)
+        std = pd.Series(errors.abs().median() / scipy.stats.norm.ppf(0.75), rows.index)
     sizes = (errors / std.clip(lower=1e-9 * rows["target"].abs().max())).abs().fillna(0)
     # Clip the errors, so that one outlier does not flag its whole task.
     parts = {"error": errors**2, "expected": std**2, "chance": sizes.clip(upper=3) ** 2}
     groups = pd.DataFrame(parts).groupby(rows["task"].to_numpy(), sort=False)
     tasks = np.sqrt(groups[["error", "expected"]].mean()).rename_axis("task")
-    chance = stats.chi2.sf(groups["chance"].sum(), groups.size()) if "lower" in rows else 1.0
+    chance = scipy.stats.chi2.sf(groups["chance"].sum(), groups.size()) if "lower" in rows else 1.0
     return sizes > FAR_STD, tasks.assign(rows=groups.size(), chance=chance)
 
 
@@ -90,13 +92,13 @@ def _of_classes(rows: pd.DataFrame, target: Target) -> tuple[pd.Series, pd.DataF
     parts = pd.DataFrame({"error": wrong.astype(float), "expected": doubt})
     groups = parts.groupby(rows["task"].to_numpy(), sort=False)
     tasks, n = groups.mean().rename_axis("task"), groups.size()
-    chance = stats.binom.sf(groups["error"].sum() - 1, n, tasks["expected"])
+    chance = scipy.stats.binom.sf(groups["error"].sum() - 1, n, tasks["expected"])
     return wrong & (doubt < UNLIKELY), tasks.assign(rows=n, chance=chance)
 
 
 def _moved(before: Statistics, now: Statistics) -> pd.DataFrame:
     moved = []
-    needed = stats.norm.isf(SIGNIFICANCE / 10 / max(len(now), 1))
+    needed = scipy.stats.norm.isf(SIGNIFICANCE / 10 / max(len(now), 1))
     for name in filter(before.__contains__, now):
         if isinstance(now[name], dict):
             counts = pd.DataFrame({"before": before[name], "now": now[name]}).fillna(0)
