@@ -20,7 +20,8 @@ data:
   ignore: [] # Columns to leave out.
   add: null # Columns that a saved model should use as features, though it would leave them out.
   categorical: [] # Columns to read as categories, such as postcodes.
-  kind: null # One of regression, binary, multiclass and count. By default it is inferred.
+  kind: null # One of regression, binary, multiclass, count and ordinal. By default it is inferred.
+  levels: null # An ordinal target's values in order, as [low,middle,high]. Numbers need none.
   positive: null # The binary label whose probability is predicted.
   scale: true # Standardise numeric columns.
   # The share of each task's rows that is held out. The default is 0.2, or 0 with model or

@@ -16,6 +16,7 @@ data:
   input: null
   ignore: [] # New columns to leave out. Other new columns become features.
   add: [] # Columns to use as features, though they would be left out.
+  levels: null # All of an ordinal target's values in order, if there are new ones among them.
   repeats: false # Also learn rows that the model has already learned.
   encoding: utf-8-sig
   sheet: null # A workbook's sheet, or a list. By default, all that have the columns are joined.

@@ -8,6 +8,7 @@ import pandas as pd
 
 from torch_lifelong.cli.config import create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS
+from torch_lifelong.data.encode.scale import checked_levels
 from torch_lifelong.data.io.records import JSON
 from torch_lifelong.data.io.workbook import WORKBOOK
 from torch_lifelong.data.read import matching_files
@@ -56,6 +57,8 @@ def saved_model(config: dict[str, Any]) -> Model:
     model = load(str(config["model"]), trust=config["trust"] is True)
     changed = {key: data[key] for key in CHANGEABLE_KEYS if data.get(key) is not None}
     model.pipeline.ignore(as_names(data.get("ignore") or ()))
+    if data.get("levels") is not None:
+        model.pipeline.set_levels(checked_levels(data["levels"]))
     data = data | {"ignore": None}
     asked = Model(**changed, **{key: data[key] for key in ENCODING_KEYS if data.get(key)}).columns
     for key in ENCODING_KEYS:

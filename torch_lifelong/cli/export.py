@@ -23,6 +23,9 @@ def run(hydra_config: DictConfig) -> None:
         (task,) = task_names("task", [task])
     model = load(str(config["model"]), trust=config["trust"] is True)
     description: dict[str, Any] = model.export(... if is_all_tasks else task, out)
+    if "levels" in description and not is_onnx:
+        pairs = zip(description["positions"], description["levels"], strict=True)
+        print(f"Gives a position: {', '.join(f'{at:g} is {level!r}' for at, level in pairs)}.")
     if is_all_tasks or is_onnx:
         print(f"Tasks exported: {len(description['tasks']):,}, in {out}")
         cells = dict.fromkeys(model.columns.task_columns if is_all_tasks else (), "text")

@@ -17,7 +17,17 @@ from torch_lifelong.runs.data import Splits, split, split_large
 from torch_lifelong.utils import distributed
 
 ENCODING_KEYS = ("features", "ignore", "categorical", "kind", "positive", "key", *ROLES)
-MODEL_KEYS = ("task", "target", "input", "scale", "decimal", "dates", "missing", *ENCODING_KEYS)
+MODEL_KEYS = (
+    "task",
+    "target",
+    "input",
+    "scale",
+    "decimal",
+    "dates",
+    "missing",
+    "levels",
+    *ENCODING_KEYS,
+)
 # Every parameter of ``split`` but these is set by the data key of the same name.
 _NOT_KEYS = ("model", "table", "test", "rule", "seed", "origin", "grow")
 _SPLIT_KEYS = tuple(key for key in inspect.signature(split).parameters if key not in _NOT_KEYS)

@@ -14,7 +14,7 @@ def facts(pipeline: Pipeline) -> dict[str, str]:
     if encoder is None or not learner.names:
         return lines | {"tasks": f"none yet, {by}"}
     classes = learner.classes(None)
-    lines["target"] += f", {encoder.target.kind}"
+    lines["target"] += f", {encoder.target.title}"
     if classes:
         lines["target"] += f" of {listing(classes)}"
     lines["tasks"] = f"{len(learner.names):,}, {by}: {listing(learner.names)}"

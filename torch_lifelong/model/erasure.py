@@ -71,11 +71,14 @@ def erase(
     learner, old = shown.learner, shown.encoder
     gone = taken - shown.of_any(learner.names)
     new = replace(old, features=tuple(_masked(feature, gone) for feature in old.features))
+    labels = frozenset(label for column, label in gone if column is None)
+    if old.target.scale:  # These are ratings, which are mere numbers to the learner.
+        new = replace(new, target=replace(old.target, scale=old.target.scale.without(labels)))
+        labels = frozenset()
     if not isinstance(learner, Recodes):
         return new, {}
-    labels = frozenset(label for column, label in gone if column is None)
     classes = tuple(label for label in old.target.classes if label not in labels)
-    new = replace(new, target=replace(old.target, classes=classes))
+    new = replace(new, target=replace(new.target, classes=classes))
     # A network's inputs must stay as they are, and the learner does not have them.
     old_features = () if shown.is_fixed else old.features
     if not (old_features or labels):

@@ -12,12 +12,13 @@ import pandas as pd
 from torch import nn
 
 from torch_lifelong.core.learner import Learner
-from torch_lifelong.core.likelihoods import Kind
 from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data.arrivals import arrivals
 from torch_lifelong.data.dedup.seen import Digest, SeenRows
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.encode.scale import checked_levels
+from torch_lifelong.data.encode.target import TargetKind
 from torch_lifelong.data.io.frames import is_foreign, like
 from torch_lifelong.data.large.chunks import Files
 from torch_lifelong.data.parse.cells import Locale
@@ -87,7 +88,9 @@ class Model:
         categorical: Columns to read as categories, whatever they look like.
         missing: Values that stand for an empty cell, such as ``[-999]``; or such lists by column.
         kind: By default two values are binary, other numbers regression and other text multiclass.
-            It may also be ``"count"``.
+            It may also be ``"count"``, or ``"ordinal"`` for ratings.
+        levels: An ordinal target's values, from the lowest to the highest. By default they are the
+            numbers that it shows, or the levels of an ordered categorical.
         positive: The label whose probability is predicted; by default, the one that sorts last.
         scale: Whether to standardise numbers.
         decimal: ``"point"`` or ``"comma"``, for numbers held as text; by default, as they show.
@@ -129,7 +132,8 @@ class Model:
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
         missing: Codes = (),
-        kind: Kind | None = None,
+        kind: TargetKind | None = None,
+        levels: Sequence[Label] | None = None,
         positive: Label | None = None,
         scale: bool = True,
         decimal: str | None = None,
@@ -152,17 +156,21 @@ class Model:
             "exposure": exposure,
             "weight": weight,
         }
+        levels = checked_levels(levels)
+        if levels and kind not in (None, "ordinal"):
+            raise InputError(f"Levels are for an ordinal target, but {target!r} is {kind}.")
         columns = Columns(
             tasks[0] if len(tasks) == 1 else tasks,
             str(target),
             None if features is None else as_names(features),
             as_names(ignore),
             as_names(categorical),
-            kind,
+            "ordinal" if levels else kind,
             serialization.get_config(positive),
             scale,
             key=as_names(key or ()),
             missing=plain_codes(missing),
+            levels=levels,
             **{role: str(name) for role, name in roles.items() if name is not None},
         )
         frozen = None if extractor is None else Frozen(extractor)
@@ -210,6 +218,7 @@ class Model:
         repeats: bool = False,
         add: Sequence[str] = (),
         ignore: Sequence[str] = (),
+        levels: Sequence[Label] | None = None,
         batch_tasks: int | None = None,
     ) -> Self:
         """Learn a table's tasks in their order. Bad input is refused, and changes nothing.
@@ -221,11 +230,14 @@ class Model:
             add: Columns to make features of, though they would be or have been left out. Earlier
                 rows count as having no value there.
             ignore: New columns to leave out, now and from now on.
+            levels: All of an ordinal target's levels in order, if there are new ones among them.
             batch_tasks: How many tasks are learned together, by a learner that can. By default
                 that grows with the tasks that it knows; 1 is one by one.
         """
         require_count("batch_tasks", batch_tasks, optional=True)
         self.pipeline.ignore(as_names(ignore))
+        if levels is not None:
+            self.pipeline.set_levels(checked_levels(levels))
         if isinstance(table, str | Path):
             files = engines.files_for(self.pipeline, table, labelled=True)
             table = files.read() if files.is_small else files
@@ -257,7 +269,10 @@ class Model:
             return pd.DataFrame({"prediction": []}, rows.rows.index)
         self.learner.consolidate()
         indices = [positions for arrival in stream for positions in arrival.indices]
-        return like(table, concat_predictions(parts, indices).set_axis(rows.rows.index))
+        predictions = concat_predictions(parts, indices).set_axis(rows.rows.index)
+        if scale := self.pipeline.scale:
+            predictions = scale.named(predictions.clip(scale.steps[0], scale.steps[-1]))
+        return like(table, predictions)
 
     def forget(self, *names: str | Sequence[str]) -> Self:
         """Take tasks out, with all that only they have shown, and refit what the others share."""
@@ -323,6 +338,7 @@ class Model:
         Returns:
             The column ``prediction``. Classification adds ``probability``: of the positive label
             if binary, otherwise of the predicted one. Numbers may add ``lower`` and ``upper``.
+            For ordinal levels that have names these are names, and ``position`` is the mean.
         """
         outputs: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
         outputs["probabilities"] = probabilities

@@ -20,12 +20,13 @@ from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state.records import transaction
-from torch_lifelong.core.task import Task
+from torch_lifelong.core.task import Label, Task
 from torch_lifelong.data.dedup.files import overlap_of_files
 from torch_lifelong.data.dedup.seen import Digest, SeenRows
 from torch_lifelong.data.encode.encoder import Encoded, TableEncoder
 from torch_lifelong.data.encode.locale import locale_of
 from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.encode.scale import Scale
 from torch_lifelong.data.encode.statistics import Statistics, describe, merged
 from torch_lifelong.data.encode.tidy import Tidier
 from torch_lifelong.data.encode.totals import refuse_total_tasks
@@ -137,6 +138,11 @@ class Pipeline:
     def takes_raw_inputs(self) -> bool:
         """Whether there is an extractor, either frozen or trained by the learner."""
         return self.frozen is not None or self.learner.takes_raw_inputs
+
+    @property
+    def scale(self) -> Scale | None:
+        """The steps of an ordinal target, once a table has been read."""
+        return self.encoding.target.scale if self.encoding else None
 
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
@@ -323,8 +329,16 @@ class Pipeline:
         self, table: TableLike | Table, options: ReadOptions = DEFAULTS, **outputs: Any
     ) -> pd.DataFrame:
         """Predict each row under its own index. ``outputs`` are ``Model.predict``'s keywords."""
+        predictions = self.predict_for_scoring(table, options, **outputs)
+        return self.scale.named(predictions) if self.scale else predictions
+
+    def predict_for_scoring(
+        self, table: TableLike | Table, options: ReadOptions = DEFAULTS, **outputs: Any
+    ) -> pd.DataFrame:
+        """Predict each row as ``Target.read`` reads its target, with positions for levels."""
         rows = self.read_unlabelled(table, options, named=self.learner.needs_names)
-        return predict_rows(self.learner, *self.inputs(rows), **outputs).set_axis(rows.rows.index)
+        predictions = predict_rows(self.learner, *self.inputs(rows), self.scale, **outputs)
+        return predictions.set_axis(rows.rows.index)
 
     def require_tasks(self, names: Sequence[str]) -> None:
         """Refuse a name that the learner does not know."""
@@ -367,6 +381,17 @@ class Pipeline:
                 f"Column {used[0]!r} cannot be ignored, as the model has learned it as a feature."
             )
         self.configure(ignore=(*self.columns.ignore, *new))
+
+    def set_levels(self, levels: Sequence[Label]) -> None:
+        """Give an ordinal target these levels from now on. They must include those that it has."""
+        if self.columns.kind != "ordinal":
+            raise InputError(
+                f"Levels are for an ordinal target, but {self.columns.target!r} is not."
+            )
+        if self.encoding and self.scale:
+            target = replace(self.encoding.target, scale=self.scale.with_levels(levels))
+            self.encoding = replace(self.encoding, target=target)
+        self.configure(levels=levels)
 
     @property
     def shown(self) -> ShownValues | None:

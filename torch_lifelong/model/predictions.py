@@ -12,6 +12,7 @@ from torch_lifelong.core.capabilities import GivesIntervals
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.task import Label, Task
+from torch_lifelong.data.encode.scale import Scale
 from torch_lifelong.data.encode.target import FEW_CLASSES
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.errors import InputError, require, require_choice
@@ -70,12 +71,17 @@ class Outputs(NamedTuple):
 
 
 def predict_rows(
-    learner: Learner[Any], groups: Groups, x: Any, *options: Any, **keywords: Any
+    learner: Learner[Any], groups: Groups, x: Any, scale: Scale | None, **options: Any
 ) -> pd.DataFrame:
-    """Predict each group's rows under its name. The options are those of ``Outputs.of``."""
-    likelihood, outputs = learner.likelihood, Outputs.of(learner, *options, **keywords)
+    """Predict each group's rows under its name, as numbers on any ``scale``.
+
+    The options are those of ``Outputs.of``.
+    """
+    likelihood, outputs = learner.likelihood, Outputs.of(learner, **options)
     if not likelihood.has_classes:
         values = _values(learner, groups, x, outputs.asked)
+        if scale:
+            values = scale.bounded(values, outputs.asked.levels)
         return pd.DataFrame(dict(zip(outputs.headings, values.T, strict=True)))
     if likelihood.per_class and not outputs.probabilities:
         # Task by task, as each may have only a few of very many classes.

@@ -22,7 +22,7 @@ from torch_lifelong.model.dedup import drops_rows
 from torch_lifelong.notices import warn
 
 # The columns that the commands write beside a table's own.
-_RESULT = re.compile(r"(input_)*(prediction|probability|lower|upper|quantile)(_.+)?|row")
+_RESULT = re.compile(r"(input_)*(prediction|probability|position|lower|upper|quantile)(_.+)?|row")
 
 
 def grown(

@@ -23,7 +23,7 @@ from torch_lifelong.data.encode.levels import level_of, parent_code
 from torch_lifelong.data.table import Table
 from torch_lifelong.model.dedup import drops_rows
 
-# A column's name, or None for the target, and one of its levels or labels.
+# A column's name, or None for the target, and one of its levels, labels or ratings.
 Value = tuple[str | None, Any]
 # The mean square of an indicator that no row has is below this, even in a rounded summary.
 ABSENT = 1e-12
@@ -50,6 +50,8 @@ class ShownValues:
         for feature in self.encoder.features:
             values += [(feature.name, level) for level in _levels(feature)]
         target = self.encoder.target
+        if target.scale and not target.scale.is_declared:
+            return values + [(None, step) for step in target.scale.steps]
         return values + [(None, label) for label in target.classes if target.likelihood.per_class]
 
     @cached_property
@@ -66,8 +68,8 @@ class ShownValues:
             return
         texts = {f.name: f.values(rows) for f in self.encoder.features if f.is_text}
         columns: dict[str | None, Any] = dict(texts.items())
-        if self.encoder.target.likelihood.per_class and self.encoder.target.classes:
-            columns[None] = self.encoder.target.read(rows).to_numpy(object)
+        if self.values[-1][0] is None:
+            columns[None] = self._labels(self.encoder.target.read(rows).to_numpy())
         tasks, hashes = [], []
         for name, cells in columns.items():
             codes, levels = pd.factorize(cells)
@@ -122,6 +124,11 @@ class ShownValues:
         hashed = (feature for feature in self.encoder.features if feature.is_hashed)
         return {f.name: np.array(list(map(parent_code, _levels(f))), float) for f in hashed}
 
+    def _labels(self, targets: np.ndarray) -> np.ndarray:
+        """Return targets as ``values`` holds them: a rating as its step, or else as a label."""
+        scale = self.encoder.target.scale
+        return np.array(scale.steps)[scale.nearest(targets)] if scale else targets.astype(object)
+
     def _in_rows(self, name: str) -> np.ndarray:
         assert isinstance(self.learner, DropsRows)
         task, marks = self.learner.rows_of(name), [np.zeros(0, bool)]
@@ -132,7 +139,8 @@ class ShownValues:
             elif feature.type == "category":
                 marks.append(x[:, start : start + len(feature.levels)].any(0))
         if labels := [label for column, label in self.values if column is None]:
-            own = {task.classes[index] for index in task.y.unique().tolist()}
+            y = task.y.unique().numpy(force=True)
+            own = {task.classes[index] for index in y} if task.classes else set(self._labels(y))
             marks.append(np.array([label in own for label in labels]))
         return np.concatenate(marks)
 

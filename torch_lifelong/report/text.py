@@ -209,7 +209,7 @@ def reading(encoding: TableEncoder) -> list[str]:
     detail = f", positive label {target.classes[1]!r}" if target.kind == "binary" else ""
     if target.kind == "multiclass":
         detail = f", labels {listing(target.classes) or 'differ by task'}"
-    lines = [f"Target {target.name!r}: {target.kind}{detail}."]
+    lines = [f"Target {target.name!r}: {target.title}{detail}."]
     if encoding.input:
         lines.append(f"Input {encoding.input.name!r}: {encoding.input.type}s.")
     if encoding.input and encoding.input.pixel_range:

@@ -101,10 +101,12 @@ def write_results(
         write_table(bandits := pd.DataFrame(board.bandits), folder / "bandits.csv")
         parts.append(sections.bandit_section(bandits))
     if board.online is not None and data.rows is not None:
-        _write_rows(
-            board.online.set_axis(data.rows.index[board.online.index]), folder / "online.csv"
-        )
-        parts.append(sections.online_section(board.online, model.encoding.target, summary))
+        online = board.online
+        if scale := model.pipeline.scale:
+            means = online.filter(like="prediction").clip(scale.steps[0], scale.steps[-1])
+            online = online.assign(**means)
+        _write_rows(online.set_axis(data.rows.index[online.index]), folder / "online.csv")
+        parts.append(sections.online_section(online, model.encoding.target, summary))
     if held_out.rows is not None:
         predicted = held_out.predicted().rename(
             columns={"lower_0.9": "lower", "upper_0.9": "upper"}

@@ -94,9 +94,9 @@ class TableEncoder:
             raise InputError(f"Column {roles[-1]!r} cannot be both a feature and the target.")
         given = _roles(table, columns)
         kind = columns.kind or ("count" if columns.exposure else None)
-        target = Target.fit(table, roles[-1], kind, columns.positive)
+        target = Target.fit(table, roles[-1], kind, columns.positive, columns.levels)
         if columns.exposure and target.kind != "count":
-            raise InputError(f"An exposure needs a count, but {target.name!r} is {target.kind}.")
+            raise InputError(f"An exposure needs a count, but {target.name!r} is {target.title}.")
         takes_roles = target.has_few_classes or not target.likelihood.per_class
         if columns.weight and not takes_roles:
             raise InputError(
@@ -227,7 +227,7 @@ class TableEncoder:
         key = plain.get("key") and Key(**plain["key"])
         parts: dict[str, Any] = {
             "features": features,
-            "target": Target(**plain["target"]),
+            "target": Target.from_plain(plain["target"]),
             "input": raw,
             "key": key,
         }

@@ -7,10 +7,9 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind
 from torch_lifelong.core.task import Label
 from torch_lifelong.data.dedup.keys import Key
-from torch_lifelong.data.encode.target import has_code, has_value
+from torch_lifelong.data.encode.target import TargetKind, has_code, has_value
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.parse.cells import plain_name, row_name
 from torch_lifelong.data.parse.missing import Codes, blanked, codes_of, declared_in_full
@@ -34,7 +33,7 @@ class Columns:
     features: Sequence[str] | None = None
     ignore: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    kind: Kind | None = None
+    kind: TargetKind | None = None
     positive: Label | None = None
     scale: bool = True
     input: str | None = None
@@ -44,6 +43,7 @@ class Columns:
     weight: str | None = None
     key: Sequence[str] = ()
     missing: Codes = field(default=(), hash=False)
+    levels: Sequence[Label] = ()
 
     @property
     def task_columns(self) -> tuple[str, ...]:
@@ -110,8 +110,10 @@ class Columns:
     def _has_target(self, table: Table) -> np.ndarray:
         """Mark the rows whose target is neither empty nor a code such as -999."""
         column, source = table.column(self.target), table.source
-        has_classes = self.kind in LIKELIHOODS and LIKELIHOODS[self.kind].has_classes
+        has_classes = self.kind in ("binary", "multiclass")
         is_filled = has_value(column, has_classes=has_classes)
+        if self.levels:  # The user has said which values are real, and any other is refused.
+            return is_filled | column.text.isin(map(str, self.levels)).to_numpy(bool)
         if source.own_labels or plain_name(self.target) in declared_in_full(self.missing):
             return is_filled
         return is_filled & ~has_code(column, "negative" if has_classes else "all")

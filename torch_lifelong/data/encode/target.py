@@ -1,13 +1,16 @@
 """How the target column is read, and what kind of task it makes."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from torch_lifelong.core.likelihoods import LIKELIHOODS, Kind, Likelihood
 from torch_lifelong.core.task import Label
+from torch_lifelong.data.encode.scale import HOW_TO_ORDER, Scale, ordered_levels
 from torch_lifelong.data.parse import booleans, numbers, quantities, sentinels, units
 from torch_lifelong.data.parse.cells import (
     MAX_CODES,
@@ -23,6 +26,8 @@ from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing, require_choice
 from torch_lifelong.notices import collecting_notices
 
+# An ordinal target is a regression to a learner, with a scale that only the table side knows.
+TargetKind: TypeAlias = Kind | Literal["ordinal"]
 NO_LABEL = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _DASHES = (
     "--",
@@ -52,6 +57,7 @@ class Target:
             the labels that every task can predict; empty if each task has only its own.
         numeric: Whether the cells are numbers, so that ``1`` and ``1.0`` are one label.
         unit: The unit or currency of its numbers; ``None`` if that was not recorded.
+        scale: The steps of an ordinal target, whose ``kind`` is regression.
     """
 
     name: str
@@ -59,6 +65,17 @@ class Target:
     classes: tuple[Label, ...]
     numeric: bool
     unit: str | None = None
+    scale: Scale | None = None
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Target":
+        """Undo ``dataclasses.asdict``."""
+        return cls(**plain | {"scale": plain.get("scale") and Scale(**plain["scale"])})
+
+    @property
+    def title(self) -> str:
+        """Its kind, as the user knows it."""
+        return f"ordinal, {self.scale}" if self.scale else self.kind
 
     @property
     def likelihood(self) -> Likelihood:
@@ -71,9 +88,20 @@ class Target:
         return self.likelihood.per_class and 0 < len(self.classes) <= FEW_CLASSES
 
     @classmethod
-    def fit(cls, table: Table, name: str, kind: Kind | None, positive: Label | None) -> "Target":
+    def fit(
+        cls,
+        table: Table,
+        name: str,
+        kind: TargetKind | None,
+        positive: Label | None,
+        levels: Sequence[Label] = (),
+    ) -> "Target":
         """Infer the kind unless given: binary for two values, else regression or multiclass."""
-        require_choice("kind", kind, (None, *LIKELIHOODS))
+        require_choice("kind", kind, (None, *LIKELIHOODS, "ordinal"))
+        if kind == "ordinal":
+            if positive is not None:
+                raise InputError(f"A positive label needs a binary target, but {name!r} is {kind}.")
+            return cls._ordinal(table, name, levels)
         column, own_labels = table.column(name), table.source.own_labels
         if own_labels and kind is None:
             kind = "binary" if column.text.nunique() == 2 else "multiclass"
@@ -113,9 +141,29 @@ class Target:
         classes = tuple(seen) if _drawn_alike(values, table.names) else ()
         return cls(name, kind, classes, numeric, unit)
 
+    @classmethod
+    def _ordinal(cls, table: Table, name: str, levels: Sequence[Label]) -> "Target":
+        """Take the scale from the user's levels, from an ordered categorical or from numbers."""
+        column = table.column(name)
+        if not (order := levels or ordered_levels(column)):
+            as_text = Column(column.text) if column.is_text else column
+            if not as_text.looks_numeric or are_codes(as_text):
+                raise InputError(
+                    f"The order of the levels of {name!r} is not known: "
+                    f"{listing(column.text.unique(), 12)}. List them from the lowest to the "
+                    f"highest, as in {HOW_TO_ORDER}."
+                )
+        scale = Scale.of(order) if order else Scale(())
+        unit = None if scale.labels else quantities.shown_unit(column)
+        return cls(name, "regression", (), True, unit, scale).grown(table, is_guess=False)
+
     def read(self, table: Table) -> pd.Series:
-        """Return the column's numbers or labels. It must have no missing cells."""
+        """Return the column's numbers, labels or levels' positions. No cell may be missing."""
         column = table.column(self.name)
+        if (wider := self.with_order_of(table)) is not self:
+            return wider.read(table)
+        if self.scale and self.scale.labels:
+            return self.scale.read(column)
         if (respelt := self._flags(column)) is not None:
             return respelt
         if self.numeric:
@@ -137,6 +185,8 @@ class Target:
                 values = lower == "true"
             elif self.classes:
                 values = values.map({label: self._known(label) for label in values.unique()})
+        if self.scale and self.scale.is_declared:
+            self.scale.refuse_others(column, ~self.scale.has(values.to_numpy()))
         if self.kind == "binary" and self.classes:
             other = "regression or count" if self.numeric else "multiclass"
             refuse(
@@ -149,6 +199,8 @@ class Target:
 
     def opened(self) -> "Target":
         """Return a target that reads the same values, but accepts new classes."""
+        if self.scale and not self.scale.labels:
+            return replace(self, scale=None)
         return replace(self, kind="multiclass") if self.classes else self
 
     def grown(self, table: Table, *, is_guess: bool) -> "Target":
@@ -156,6 +208,11 @@ class Target:
         if self.unit == "" and (unit := quantities.lasting_unit(table.column(self.name))):
             self.opened().read(table)  # This refuses a unit that the table does not settle.
             return replace(self, unit=unit).grown(table, is_guess=is_guess)
+        if self.scale:
+            target = self.with_order_of(table)
+            assert target.scale is not None
+            values = target.read(table).to_numpy()
+            return replace(target, scale=target.scale.with_numbers(values, self.name))
         if not self.classes or (self.kind == "binary" and not is_guess):
             return self
         seen = self.opened().read(table).unique().tolist()
@@ -164,6 +221,13 @@ class Target:
         if self.kind == "binary" and self.numeric:
             return replace(self, kind="regression", classes=())
         return replace(self, kind="multiclass", classes=(*self.classes, *new))
+
+    def with_order_of(self, table: Table) -> "Target":
+        """Add the new levels of an ordered categorical that has all of this target's in order."""
+        levels = ordered_levels(table.column(self.name)) if self.scale else ()
+        if self.scale and len(levels) > len(self.scale.steps) and self.scale.can_become(levels):
+            return replace(self, scale=self.scale.with_levels(levels))
+        return self
 
     def _flags(self, column: Column) -> pd.Series | None:
         """Read yes and no as the two classes, however they are spelt."""

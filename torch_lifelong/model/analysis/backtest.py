@@ -86,6 +86,8 @@ def backtest(
 ) -> Backtest:
     """Teach a new model up to each origin in turn, and forecast. See ``Model.backtest``."""
     columns, learner = original.columns, original.learner
+    if original.scale and original.scale.labels:  # The table may hold them as plain text.
+        columns = replace(columns, levels=original.scale.labels)
     pipeline = _unlearned(original, unlearned(learner), columns)
     rule = Rule(time or columns.time, origins=origins)
     rows = rule.in_order(pipeline.new_rows(table))
@@ -106,10 +108,10 @@ def backtest(
         assert pipeline.encoding is not None
         target, learned = pipeline.encoding.target, origin
         with collecting_notices():
-            forecasts = {MODEL: pipeline.predict(ahead, level=level)}
+            forecasts = {MODEL: pipeline.predict_for_scoring(ahead, level=level)}
             for name, make in BASELINES.items() if compared else ():
                 _learn(baseline := _unlearned(original, make(), plain), past)
-                forecasts[name] = baseline.predict(ahead, level=None)
+                forecasts[name] = baseline.predict_for_scoring(ahead, level=None)
         part = outcomes(target, ahead, forecasts[MODEL])
         earlier = outcomes(target, past, pd.DataFrame())
         last = part["task"].map(earlier.groupby("task")["target"].last())

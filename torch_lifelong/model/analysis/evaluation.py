@@ -28,7 +28,7 @@ def predicted_rows(
     """Return each row's task, target and predictions, and its time if the model has one."""
     encoder = pipeline.encoding
     assert encoder is not None
-    predicted = outcomes(encoder.target, rows, pipeline.predict(rows, level=levels))
+    predicted = outcomes(encoder.target, rows, pipeline.predict_for_scoring(rows, level=levels))
     if encoder.target.kind == "binary":
         predicted["is_positive"] = encoder.target.read(rows).to_numpy() == encoder.target.classes[1]
     for time in (feature for feature in encoder.features if feature.name == encoder.time):
@@ -45,7 +45,9 @@ def by_task(pipeline: Pipeline, rows: Table, predicted: pd.DataFrame) -> pd.Data
     if learner.needs_names and not learner.takes_raw_inputs:
         with collecting_notices():  # The first prediction gave these notices.
             x = pipeline.features(rows)
-        new = predict_rows(learner, Groups([None], np.zeros(len(x), int)), x, None)
+        new = predict_rows(
+            learner, Groups([None], np.zeros(len(x), int)), x, pipeline.scale, level=None
+        )
         as_new = predicted.assign(**{key: column.to_numpy() for key, column in new.items()})
         tasks["as_new"] = scores(learner.likelihood, as_new, groups)
     if not learner.likelihood.has_classes:

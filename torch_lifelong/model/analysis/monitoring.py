@@ -56,7 +56,7 @@ def check(pipeline: Pipeline, rows: Table) -> Check:
     encoder = pipeline.encoding
     assert encoder is not None
     with collecting_notices():  # Learning the rows would give the same notices.
-        checked = outcomes(encoder.target, rows, pipeline.predict(rows, level=LEVEL))
+        checked = outcomes(encoder.target, rows, pipeline.predict_for_scoring(rows, level=LEVEL))
     judge = _of_classes if encoder.target.likelihood.has_classes else _of_numbers
     checked["is_far"], tasks = judge(checked, encoder.target)
     is_significant = tasks["chance"] < SIGNIFICANCE / len(tasks)
@@ -72,6 +72,8 @@ def _of_numbers(rows: pd.DataFrame, target: Target) -> tuple[pd.Series, pd.DataF
         reach = (rows["upper"].where(errors > 0, rows["lower"]) - rows["prediction"]).abs()
         # An end may be cut off at 0, or rounded to a count.
         reach = reach.clip(lower=(rows["upper"] - rows["lower"]) / 4)
+        if target.scale:  # Going inward to a step has cost an end half a step, on average.
+            reach += target.scale.spacing / 2
         std = (reach / scipy.stats.norm.ppf((1 + LEVEL) / 2)).clip(
             lower=0.5 * (target.kind == "count")
         )

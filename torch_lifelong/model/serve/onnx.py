@@ -125,6 +125,18 @@ def _outputs(
         labels = nodes.add("Gather", nodes.constant(classes), best)
         results["prediction"] = labels, numpy_helper.from_array(classes).data_type, ["rows"]
         results["probability"] = probability, double, ["rows"]
+    if "levels" in description:
+        levels, column = (
+            np.array(description["levels"]),
+            nodes.add("Unsqueeze", values, nodes.constant([1])),
+        )
+        distances = nodes.add(
+            "Abs", nodes.add("Sub", column, nodes.constant(description["positions"]))
+        )
+        nearest = nodes.add("ArgMin", distances, axis=1, keepdims=0)
+        labels = nodes.add("Gather", nodes.constant(levels), nearest)
+        results["prediction"] = labels, numpy_helper.from_array(levels).data_type, ["rows"]
+        results["position"] = values, double, ["rows"]
     if description["kind"] == "multiclass":
         results["probabilities"] = values, double, ["rows", len(classes)]
     outputs = []

@@ -86,8 +86,10 @@ class Predictor:
         except (_Unusual, KeyError):
             name, x = self._read_as_table(records)
         task = self._tasks.get(name, self._tasks.get(f"{name}.0", len(self._tasks)))
-        values = self._served.row(task, x, self._outputs.asked).tolist()
-        result = self._named_classes(values) if self._classes else self._named_numbers(values)
+        values = self._served.row(task, x, self._outputs.asked)
+        result = (
+            self._named_classes(values.tolist()) if self._classes else self._named_numbers(values)
+        )
         result["new_task"] = self._knows_names and task == len(self._tasks)
         return result
 
@@ -96,8 +98,14 @@ class Predictor:
     def __repr__(self) -> str:
         return f"Predictor({self._encoder.target.name!r}, {len(self._tasks):,} tasks)"
 
-    def _named_numbers(self, values: list[float]) -> dict[str, Any]:
-        return dict(zip(self._outputs.headings, values, strict=True))
+    def _named_numbers(self, values: np.ndarray) -> dict[str, Any]:
+        headings, scale = self._outputs.headings, self._encoder.target.scale
+        if scale:
+            values = scale.bounded(values[None], self._outputs.asked.levels)[0]
+        if not (scale and scale.labels):
+            return dict(zip(headings, values.tolist(), strict=True))
+        labels = (scale.labels[index] for index in scale.nearest(values))
+        return dict(zip(headings, labels, strict=True), position=float(values[0]))
 
     def _named_classes(self, chances: list[float]) -> dict[str, Any]:
         probability, threshold = max(chances), self._outputs.threshold

@@ -23,6 +23,7 @@ from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.inputs import InputColumn
 from torch_lifelong.data.encode.plan import Plan
+from torch_lifelong.data.encode.scale import Scale
 from torch_lifelong.data.parse.missing import Codes, codes_of
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.extractors import Extractor
@@ -71,6 +72,10 @@ def export(
         program, description = _trace_tasks(pipeline, names, classes, hidden)
     else:
         program, description = _trace_one_task(pipeline, name, classes, hidden)
+    if scale := pipeline.scale:
+        description["kind"] = "ordinal"
+        if scale.labels:
+            description |= {"levels": list(scale.labels), "positions": list(scale.steps)}
     if suffix == ".onnx":
         try:
             from torch_lifelong.model.serve.onnx import write_onnx
@@ -106,7 +111,7 @@ class _Tasks(nn.Module):
         if self.encoder.has_key_column:
             cells.append(empty)
         x = self.plan.encode(torch.stack(cells)).T if cells else empty[:, None][:, :0]
-        return self.among(self.predict(tasks, x))
+        return _within(self.encoder.target.scale, self.among(self.predict(tasks, x)))
 
 
 def _trace_tasks(
@@ -204,7 +209,7 @@ class _OneTask(nn.Module):
         if self.frozen or self.trained is None:
             batches = [torch.cat([part.flatten(1).double() for part in (*batches, x)], 1)]
         x = batches[0] if self.trained is None else self.trained(batches[0]).double()
-        return self.among(self.predictor(x))
+        return _within(self.encoder.target.scale, self.among(self.predictor(x)))
 
 
 def _trace_one_task(
@@ -266,6 +271,15 @@ def _among(columns: Sequence[Label], classes: Sequence[Label]) -> Among:
         return probabilities[:, kept] / probabilities[:, kept].sum(1, keepdim=True)
 
     return conditioned
+
+
+def _within(scale: Scale | None, means: Tensor) -> Tensor:
+    """Clip the means of an ordinal target to its scale."""
+    if scale is None:
+        return means
+    return means.maximum(means.new_tensor(scale.steps[0])).minimum(
+        means.new_tensor(scale.steps[-1])
+    )
 
 
 def _trace(module: nn.Module, examples: list[Tensor], dynamic_shapes: Any) -> ExportedProgram:
