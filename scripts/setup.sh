@@ -12,6 +12,6 @@ if [[ "$installed" != "$version $project"* ]]; then
   [[ -x .venv/bin/pip ]] || "${PYTHON:-python3}" -m venv .venv
   .venv/bin/python -m pip install --quiet --no-compile --constraint scripts/constraints.txt --editable "$project"
   # On all cores, where pip uses one. Some packages hold files for other versions of Python.
-  .venv/bin/python -m compileall -qq -j 0 .venv/lib || true
+  .venv/bin/python -m compileall -qq -j 0 .venv/lib torch_lifelong || true
   echo "$version $project" > .venv/installed
 fi

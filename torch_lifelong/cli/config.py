@@ -14,7 +14,6 @@ from torch import nn
 
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Learner
-from torch_lifelong.runs.folder import output_folder
 from torch_lifelong.utils.random import seeded
 
 # Keys at the top of the config that a learner takes by interpolation.
@@ -85,6 +84,8 @@ def task_names(key: str, value: Any) -> list[str]:
 
 def job_folder(out: Any) -> Path:
     """Return the folder ``out`` or, during a sweep, this job's folder inside it."""
+    from torch_lifelong.runs.folder import output_folder  # Only runs need what this loads.
+
     hydra = HydraConfig.get()
     return output_folder(hydra.runtime.output_dir if hydra.mode == RunMode.MULTIRUN else out)
 

@@ -1,6 +1,7 @@
 """What a learner may be able to do besides its two steps. Ask with ``isinstance``."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from torch import Tensor
@@ -120,6 +121,14 @@ class ShowsSharing(Protocol):
 
     def borrowed(self, name: str, count: int = 3) -> list[Loan]:
         """Return the nearest classes of other tasks for each class, or else the nearest tasks."""
+
+
+@runtime_checkable
+class PlansRefits(Protocol):
+    """A learner that can save work if it knows how long a stream is."""
+
+    def expecting(self, n_rows: int) -> AbstractContextManager[None]:
+        """Surround a stream of this many rows, which ends with ``consolidate``."""
 
 
 @runtime_checkable

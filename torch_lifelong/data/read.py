@@ -246,7 +246,8 @@ def _require_table(path: Path) -> None:
         raise InputError(f"{ending} files are not read. Unpack it first.")
     if package := stats_formats.UNREAD.get(ending):
         raise InputError(f"{package} files are not read. Save it as CSV or Parquet.")
-    if names_an_image(path):
+    # Asking about an ending loads all of Pillow's formats, so the usual ones are spared that.
+    if ending not in (".csv", ".tsv", ".parquet") and names_an_image(path):
         raise InputError("it is an image. Name a folder of them, or a table of their paths.")
 
 

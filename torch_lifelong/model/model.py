@@ -38,7 +38,6 @@ from torch_lifelong.model.persist import serialization, storage
 from torch_lifelong.model.pipeline import Pipeline, Prepared, ReadOptions
 from torch_lifelong.model.predictions import concat_predictions, predict_prequential
 from torch_lifelong.model.serve.predictor import Predictor
-from torch_lifelong.model.serve.program import export
 from torch_lifelong.model.tables import TableLike, as_names
 from torch_lifelong.utils.limits import Limits
 
@@ -438,9 +437,7 @@ class Model:
             the mean squared error, or else deviance, and ``score`` is that over the ``cost``.
             ``share`` is the part of the model's uncertainty about the targets that is gone by then.
         """
-        from torch_lifelong.model.analysis.suggestions import (
-            suggest,  # Few programs need curricula.
-        )
+        from torch_lifelong.model.analysis.suggestions import suggest  # This loads the curricula.
 
         chosen = suggest(self.pipeline, candidates, n, level, targets, cost, budget)
         if level == "rows" and is_foreign(candidates):
@@ -462,6 +459,8 @@ class Model:
             task: Its name, or ``None`` for a new one.
             path: It ends in ``.onnx``, or in ``.pt2`` for ``torch.export.load``.
         """
+        from torch_lifelong.model.serve.program import export  # This loads other learners.
+
         return export(self._fitted(), task, path)
 
     def save(self, path: str | Path, *, overwrite: bool = False, store: bool | None = None) -> None:

@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from torch_lifelong import loop
 from torch_lifelong.core.bandit import mixed
+from torch_lifelong.core.capabilities import PlansRefits
 from torch_lifelong.core.task import Task
+from torch_lifelong.curricula import Given, Largest, Random
 from torch_lifelong.errors import InputError, require
 from torch_lifelong.learners import Deep, FineTuning, Isolated, Learner, Pooled
 from torch_lifelong.loop.checkpoints import Stopped
@@ -89,7 +91,13 @@ def fit(
     batch_tasks = options.batch_tasks or (None if isinstance(given, TrainerSettings) else 1)
     module = loop.LifelongModule(learner, stream, options.seed, batch_tasks)
     unit = "step" if data.arrivals else "task"
-    with _open_trainer(given, callbacks, folder, record, unit) as trainer:
+    # These look at the learner along the way, so it has to keep up with the stream.
+    is_watched = scoring.matrix or data.evaluation or data.arrivals or options.bandit
+    is_watched = is_watched or type(options.curriculum) not in (Given, Largest, Random)
+    plan: AbstractContextManager[None] = nullcontext()
+    if isinstance(learner, PlansRefits) and not is_watched:
+        plan = learner.expecting(sum(map(len, data.train)))
+    with plan, _open_trainer(given, callbacks, folder, record, unit) as trainer:
         _fit_or_resume(trainer, module, checkpoint)
     scoring.board.curve = curve.points
     scoring.board.online = online.table() if data.arrivals else None

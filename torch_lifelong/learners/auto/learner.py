@@ -1,6 +1,7 @@
 """The default learner: a bank of shared representations, under small heads per task."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Self
@@ -173,8 +174,17 @@ class Auto(ThompsonSampling[Any], RowKeeper):
             # Only what is shared can predict a new class. So it is refitted at once.
             schedule.n_fitted = 0
         self._enter(batch, batch.names, visits)
-        if not self._is_deferring:
+        if not (self._is_deferring or schedule.awaits_end(len(self.rows))):
             bank.catch_up(self, final=False)
+
+    @contextmanager
+    def expecting(self, n_rows: int) -> Iterator[None]:
+        """Surround a stream of this many rows, and skip the quick refits that its end replaces."""
+        self.schedule.n_at_end = self.schedule.n_rows + n_rows
+        try:
+            yield
+        finally:
+            self.schedule.n_at_end = None
 
     def batch_predictor(self, names: Sequence[str | None]) -> BatchPredictor:
         """Return the bank's means under the tasks' heads, or for a new task."""

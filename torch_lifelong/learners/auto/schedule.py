@@ -24,6 +24,9 @@ SAMPLED_GROWTH = 1.1
 REVIEW_ROWS, FINAL_REVIEW_ROWS = 256, 20
 MOST_REVIEWED_TASKS = 200  # A review reads at most this many of the tasks that have returned.
 MIN_FITTED_ROWS = 100  # There is no review until the ensemble has been fitted on this many rows.
+# In a stream of known length, quick refits stop after this share of its rows, as later ones cost
+# about as much as the full refit at its end. They go on until there are enough rows and tasks.
+LAST_QUICK_SHARE, ENOUGH_ROWS, ENOUGH_TASKS = 0.25, 1000, 16
 ONE_DEVIATION = 0.6827  # The coverage of a normal interval of one standard deviation either way.
 
 
@@ -38,6 +41,7 @@ class Schedule(nn.Module):
         regime: The number of sudden changes so far.
         unreviewed: For each task that has returned, the position at which its new rows begin.
         n_unreviewed: The number of those new rows.
+        n_at_end: The number of rows at the end of the stream, if that is known. It is not saved.
     """
 
     def __init__(self) -> None:
@@ -46,6 +50,7 @@ class Schedule(nn.Module):
         self.n_rows = self.n_fitted = self.regime = self.n_unreviewed = 0
         self.is_quick = self.is_wide = False
         self.unreviewed: dict[str, int] = {}
+        self.n_at_end: int | None = None
 
     def note(self, name: str, n_before: int, n_new: int) -> None:
         """Count a task's new rows."""
@@ -61,6 +66,13 @@ class Schedule(nn.Module):
         growth = SAMPLED_GROWTH if self.n_fitted > SAMPLE_ROWS else FINAL_GROWTH
         growth = growth if self.schema.time is None else TIMED_GROWTH
         return self.n_rows >= growth * self.n_fitted or self.is_quick
+
+    def awaits_end(self, n_tasks: int) -> bool:
+        """Tell whether refits wait for the stream's end. They do not once a task has returned."""
+        if self.n_at_end is None or self.is_wide or self.unreviewed:
+            return False
+        has_enough = self.n_fitted >= ENOUGH_ROWS and n_tasks >= ENOUGH_TASKS
+        return has_enough and self.n_rows > LAST_QUICK_SHARE * self.n_at_end
 
     def review_is_due(self, *, final: bool) -> bool:
         """Tell whether there are enough new rows to judge by, and enough old ones."""
