@@ -155,7 +155,7 @@ def test_tasks_cut_from_new_classes_come_after_the_old_ones(command):
         labels = [f"c{first + row % 4}" for row in range(40)]
         pd.DataFrame({"x": RANDOM.normal(size=40), "y": labels}).to_csv(f"{name}.csv", index=False)
     command("train", "data.path=a.csv data.target=y data.ways=2 learner=class_incremental out=a")
-    command("train", "model=a data.path=a.csv data.ways=2 out=same")
+    command("train", "model=a data.path=a.csv data.ways=2 data.repeats=true out=same")
     command("train", "model=same data.path=b.csv data.ways=2 out=b")
     learner = load("b").learner
     assert [len(learner.classes(f"split {n}")) for n in range(1, 5)] == [2] * len(learner.names)

@@ -116,10 +116,14 @@ def test_only_the_drawn_backbone_sees_a_tasks_images(tmp_path):
     images = torch.rand(60, 3, 4, 4, generator=torch.Generator().manual_seed(0))
     arrays = {"x": images, "y": images.mean((1, 2, 3)), "task": torch.arange(60) % 6}
     bank, seen = Concatenated([nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d(1)]), []
-    for place, member in enumerate(bank.networks):
+    hooks = [
         member.register_forward_hook(lambda _, x, z, place=place: seen.append((place, len(z))))
+        for place, member in enumerate(bank.networks)
+    ]
     model = Model(EXP3(bank)).learn(arrays)
     assert seen == [(model.learner.member_of(name), 10) for name in model.learner.names]
+    for hook in hooks:
+        hook.remove()
     model.save(tmp_path)
     assert load(tmp_path).predict(arrays).equals(model.predict(arrays))
 
