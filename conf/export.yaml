@@ -7,6 +7,9 @@ task: ??? # If this is not set, all tasks are exported. With null, an unseen tas
 out: ???
 trust: false # Let the model import classes of your own.
 
+data:
+  target: null # The one to export, if the model has several.
+
 hydra:
   help:
     app_name: lifelong-export

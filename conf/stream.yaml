@@ -9,7 +9,7 @@ scenario: null # One of task, domain and class. Only with task is a row's task k
 
 data:
   task: null # The column that names each row's task; several, as [a,b]; or [] for one task.
-  target: null # The column to predict.
+  target: null # The column to predict; or several, as [a,b].
   key: null # The columns that identify a row within its task, so that it can be corrected later.
   input: null # A column of texts or of image paths.
   time: null # A column of numbers or dates, for trends, seasons and drift.
@@ -22,6 +22,7 @@ data:
   categorical: [] # Columns to read as categories, such as postcodes.
   kind: null # One of regression, binary, multiclass, count and ordinal. By default it is inferred.
   levels: null # An ordinal target's values in order, as [low,middle,high]. Numbers need none.
+  # For several targets, set kind, levels, positive and exposure by target, as {a:count}.
   positive: null # The binary label whose probability is predicted.
   scale: true # Standardise numeric columns.
   # The share of each task's rows that is held out. The default is 0.2, or 0 with model or

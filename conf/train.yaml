@@ -47,7 +47,7 @@ hydra:
       Main keys:
         data.path=FILE          The table to learn, or a folder of task/class/image files.
         data.task=COLUMN        The column that names each row's task, such as its shop; or null.
-        data.target=COLUMN      The column to predict.
+        data.target=COLUMN      The column to predict; or several, as [a,b].
         data.ignore=[A,B]       Columns to leave out. All other columns are used as features.
         data.test_fraction=0.2  The share of each task's rows that is scored first, and learned last.
         out=FOLDER              Where the model and the report go. By default, a new folder in runs/.

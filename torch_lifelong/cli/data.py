@@ -1,6 +1,5 @@
 """From the config to a model, and to the table that a command writes."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +7,11 @@ import pandas as pd
 
 from torch_lifelong.cli.config import create_extractor, create_learner
 from torch_lifelong.cli.stream import ENCODING_KEYS, MODEL_KEYS
-from torch_lifelong.data.encode.scale import checked_levels
 from torch_lifelong.data.io.records import JSON
 from torch_lifelong.data.io.workbook import WORKBOOK
 from torch_lifelong.data.read import matching_files
 from torch_lifelong.data.table import source_of
-from torch_lifelong.errors import InputError
+from torch_lifelong.errors import InputError, listing
 from torch_lifelong.extractors import Extraction
 from torch_lifelong.model import Model, load
 from torch_lifelong.model.persist import serialization
@@ -47,36 +45,45 @@ def open_model(config: dict[str, Any]) -> Model:
         **settings,
     )
     # If they cannot be saved, say so before the work.
-    serialization.get_config([model.learner, model.extractor])
+    serialization.get_config([model.targets.first.learner, model.extractor])
     return model
 
 
-def saved_model(config: dict[str, Any]) -> Model:
-    """Load a model, with any new names for its columns and any new codes for missing values."""
+def saved_model(config: dict[str, Any], *, needs_one_target: bool = False) -> Model:
+    """Load a model, with any new names for its columns and any new codes for missing values.
+
+    With ``needs_one_target``, ``data.target`` chooses among several.
+    """
     data = config["data"]
     model = load(str(config["model"]), trust=config["trust"] is True)
     changed = {key: data[key] for key in CHANGEABLE_KEYS if data.get(key) is not None}
-    model.pipeline.ignore(as_names(data.get("ignore") or ()))
-    if data.get("levels") is not None:
-        model.pipeline.set_levels(checked_levels(data["levels"]))
-    data = data | {"ignore": None}
-    asked = Model(**changed, **{key: data[key] for key in ENCODING_KEYS if data.get(key)}).columns
-    for key in ENCODING_KEYS:
-        known = [getattr(model.columns, key)]
-        if model.encoding and key == "kind":
-            known.append(model.encoding.target.kind)
-        if data.get(key) and getattr(asked, key) not in known:
-            raise InputError(f"data.{key} cannot change: the saved model has its own encoding.")
-    if config.get("scenario"):
-        model.learner.set_scenario(config["scenario"])
-    model.pipeline.configure(**{key: getattr(asked, key) for key in changed})
-    model.pipeline = replace(
-        model.pipeline,
-        decimal=data["decimal"],
-        dates=data["dates"],
-        extraction=Extraction(**config.get("extraction", {})),
-        limits=Limits(**config["limits"]),
-    )
+    names = as_names(changed.pop("target", ()))
+    if needs_one_target and len(names) == 1 < len(model.targets):
+        model = model.for_target(*names)
+    if len(names) == len(model.targets) == 1:
+        model.pipeline.configure(target=names[0])
+    elif names and set(names) != set(model.targets.names):
+        raise InputError(
+            f"data.target cannot change: the saved model has {listing(model.targets.names)}. "
+            "Leave it out. A table need not have all of several targets."
+        )
+    settings = {key: data[key] for key in ENCODING_KEYS if data.get(key) and key != "ignore"}
+    asked = Model(target=model.targets.names, **changed, **settings).targets
+    model.targets.set_levels(data.get("levels"))
+    for pipeline, columns in zip(model.targets, (each.columns for each in asked), strict=True):
+        pipeline.ignore(as_names(data.get("ignore") or ()))
+        for key in settings:
+            known = [None, getattr(pipeline.columns, key)]
+            if pipeline.encoding and key == "kind":
+                known.append(pipeline.encoding.target.kind)
+            if getattr(columns, key) not in known:
+                raise InputError(f"data.{key} cannot change: the saved model has its own encoding.")
+        if config.get("scenario"):
+            pipeline.learner.set_scenario(config["scenario"])
+        pipeline.configure(**{key: getattr(columns, key) for key in changed})
+        pipeline.decimal, pipeline.dates = data["decimal"], data["dates"]
+        pipeline.extraction = Extraction(**config.get("extraction", {}))
+        pipeline.limits = Limits(**config["limits"])
     return model
 
 

@@ -33,7 +33,7 @@ def large_table(
         yield None
         return
     options = {key: data[key] for key in FILE_KEYS}
-    files = files_for(model.pipeline, path, labelled=labelled, **options)
+    files = files_for(model.targets.first, path, labelled=labelled, **options)
     if name == "dask":
         with _cluster(config["engine"]):
             from torch_lifelong.data.large.dask import partitioned

@@ -22,6 +22,8 @@ def run(hydra_config: DictConfig) -> None:
     if task is not None:
         (task,) = task_names("task", [task])
     model = load(str(config["model"]), trust=config["trust"] is True)
+    if config["data"]["target"] is not None:
+        model = model.for_target(config["data"]["target"])
     description: dict[str, Any] = model.export(... if is_all_tasks else task, out)
     if "levels" in description and not is_onnx:
         pairs = zip(description["positions"], description["levels"], strict=True)

@@ -26,5 +26,5 @@ def run(hydra_config: DictConfig) -> None:
         what = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
         model.unlearn(rows)
     model.save(out)
-    print(f"Forgot {what}, and refitted on {len(model.learner.names):,} tasks: {out}")
+    print(f"Forgot {what}, and refitted on {model.targets.n_tasks:,} tasks: {out}")
     print(f"The files in {config['model']} still hold what was forgotten.")

@@ -20,8 +20,9 @@ def run(hydra_config: DictConfig) -> None:
     config = plain(hydra_config)
     out, model = output_table(config), saved_model(config)
     sizes: list[int] = []
-    if model.learner.takes_raw_inputs:
-        model.learner.to(model.extraction.device)
+    for pipeline in model.targets:
+        if pipeline.learner.takes_raw_inputs:
+            pipeline.learner.to(pipeline.extraction.device)
 
     def parts() -> Iterator[pd.DataFrame]:
         for table, predictions in _predicted(model, config):
@@ -42,7 +43,8 @@ def _predicted(model: Model, config: dict[str, Any]) -> Iterator[tuple[pd.DataFr
         elif engines.is_dask(large):
             from torch_lifelong.model.large.dask import predict_chunks
 
-            yield from predict_chunks(model.pipeline, large, outputs)
+            yield from model.targets.predict_chunks(predict_chunks, large, outputs)
         else:
-            for (_, table), predictions in local.predict_chunks(model.pipeline, large, outputs):
+            chunks = model.targets.predict_chunks(local.predict_chunks, large, outputs)
+            for (_, table), predictions in chunks:
                 yield table, predictions

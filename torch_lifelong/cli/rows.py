@@ -21,10 +21,12 @@ def read_rows(
 ) -> pd.DataFrame:
     """Read a table or a folder of images for a model. With ``by_key``, it may hold only keys."""
     path = Path(str(data["path"])).expanduser()
-    if path.is_dir() and model.encoding and model.encoding.input:
+    pipeline = model.targets.first
+    columns = pipeline.columns
+    if path.is_dir() and pipeline.encoding and pipeline.encoding.input:
         return model.as_frame(read_folder(path, labelled=labelled))
     options = {key: data[key] for key in FILE_KEYS}
-    files = files_for(model.pipeline, path, labelled=labelled, **options)
-    if by_key and model.columns.key:
-        files = replace(files, expect=[*model.columns.task_columns, *model.columns.key])
-    return filled_down(Table.of(files.read()), model.columns).rows
+    files = files_for(pipeline, path, labelled=labelled, **options)
+    if by_key and columns.key:
+        files = replace(files, expect=[*columns.task_columns, *columns.key])
+    return filled_down(Table.of(files.read()), columns).rows

@@ -58,7 +58,7 @@ def run(hydra_config: DictConfig) -> None:
 
 def _model(config: dict[str, Any]) -> Model:
     if config["model"] is not None:
-        return saved_model(config)
+        return saved_model(config, needs_one_target=True)
     data = config["data"]
     if data["task"] is None or data["target"] is None:
         raise InputError(

@@ -28,17 +28,21 @@ from torch_lifelong.extractors.base import check_precision
 from torch_lifelong.model import Model
 from torch_lifelong.model.persist.serialization import get_config
 from torch_lifelong.model.persist.storage import model_file
+from torch_lifelong.model.tables import as_names
 from torch_lifelong.runs import training
 from torch_lifelong.runs.cluster import launched_job
 from torch_lifelong.runs.data import NothingNewError, Rest
 from torch_lifelong.runs.devices import Hardware, TrainerSettings, requested_hardware
+from torch_lifelong.runs.folder import Result
 from torch_lifelong.runs.identity import outline
 from torch_lifelong.runs.launch import run_ranks
 from torch_lifelong.runs.options import Options
+from torch_lifelong.runs.targets import run_each
 from torch_lifelong.utils import cuda, distributed
 
 # The rest of the trainer's config goes to Lightning as it is.
 HARDWARE_KEYS = ("accelerator", "devices", "num_nodes", "precision")
+OWN_SETTINGS = ("target", "kind", "positive", "exposure")  # These may differ by target.
 
 
 def run(hydra_config: DictConfig) -> float | None:
@@ -104,6 +108,24 @@ def _train(
         [partial(create, "logger", each) for each in config["logger"].values()],
         {key: value for key, value in config["trainer"].items() if key not in HARDWARE_KEYS},
     )
+    if len(model.targets) > 1:
+        return _train_each(model, folder, config, trainer, name)
+    try:
+        result = _run(model, folder, config, trainer, name)
+    except NothingNewError as error:
+        if not (model.columns.key or error.rest) or model_file(folder).exists():
+            raise
+        _save_unscored(model, folder, error.rest)
+        return None
+    if result:
+        print(f"\n{result}\nModel and report.html: {folder}")
+    return result.score if result else None
+
+
+def _run(
+    model: Model, folder: Path, config: dict[str, Any], trainer: TrainerSettings, name: str
+) -> Result | None:
+    """Run a model of one target. If no row is left to score, any others are still learned."""
     options = _options(config, name)
     with large_table(model, config, labelled=True, obstacle=needs_whole_table(config)) as table:
         if table is None:
@@ -111,21 +133,34 @@ def _train(
         else:
             read = partial(read_large, model, table, config)
         try:
-            result = training.run(model, read, folder, trainer, options, config)
+            return training.run(model, read, folder, trainer, options, config)
         except NothingNewError as error:
-            if not (model.columns.key or error.rest) or model_file(folder).exists():
-                raise
-            _save_unscored(model, folder, error.rest)
-            return None
-    if result:
-        print(f"\n{result}\nModel and report.html: {folder}")
-    return result.score if result else None
+            if error.rest and not model_file(folder).exists():
+                error.rest.learn()
+            raise
+
+
+def _train_each(
+    model: Model, folder: Path, config: dict[str, Any], trainer: TrainerSettings, name: str
+) -> float | None:
+    """Run each of several targets, and return the first one's score."""
+    model.targets.refuse_as_features(as_names(config["data"]["add"] or ()))
+
+    def run_one(own: Model, own_folder: Path, overwrite: bool) -> Result | None:
+        # Only its own settings are recorded, so that mending another's does not undo its run.
+        settings = {key: getattr(own.columns, key) for key in OWN_SETTINGS}
+        data = config["data"] | settings | {"levels": list(own.columns.levels)}
+        return _run(own, own_folder, config | {"data": data, "overwrite": overwrite}, trainer, name)
+
+    results = run_each(model, run_one, folder, config, config["overwrite"] is True)
+    if distributed.rank() == 0:
+        print(f"Model and report.html: {folder}")
+    first = results.get(model.targets.names[0])
+    return first.score if first else None
 
 
 def _save_unscored(model: Model, folder: Path, rest: Rest | None) -> None:
     """Leave a model though there is no row to score, so that the next night can go on from it."""
-    if rest:
-        rest.learn()
     if distributed.rank() == 0:
         model.save(folder / "model.pt")
         unchanged = "No row is new or changed. The model is as it was"
@@ -142,9 +177,10 @@ def _keep_saved_learner(
     typed = set(map(key_of, overrides))
     if any(key.split(".")[0] == "extractor" for key in typed):
         raise InputError("Leave extractor out: the saved model keeps its own.")
-    if "trainer.precision" in typed and isinstance(model.learner, TrainsExtractor):
-        model.learner.precision = check_precision(config["trainer"]["precision"])
-    saved = outline(get_config(model.learner))
+    for learner in (pipeline.learner for pipeline in model.targets):
+        if "trainer.precision" in typed and isinstance(learner, TrainsExtractor):
+            learner.precision = check_precision(config["trainer"]["precision"])
+    saved = outline(get_config(model.targets.first.learner))
     if keys := {key for key in typed if key.split(".")[0] in ("learner", "setting", *PARTS)}:
         asked = outline(get_config(create_learner(config)))
         if asked["class"] != saved["class"] or (keys != {"learner"} and asked != saved):

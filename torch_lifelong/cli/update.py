@@ -7,7 +7,6 @@ from torch_lifelong.cli.data import saved_model
 from torch_lifelong.cli.engine import large_table
 from torch_lifelong.cli.rows import read_rows
 from torch_lifelong.errors import InputError
-from torch_lifelong.model.large import engines
 from torch_lifelong.model.persist.storage import model_file
 from torch_lifelong.utils.files import sole_writer
 
@@ -21,17 +20,17 @@ def run(hydra_config: DictConfig) -> None:
     options = {"repeats": data["repeats"], "add": data["add"], "batch_tasks": config["batch_tasks"]}
     with sole_writer(file):
         model = saved_model(config)
-        n_known, before = len(model.learner.names), model.learner.n_updates
+        n_known, before = model.targets.n_tasks, model.targets.n_updates
         with large_table(model, config, labelled=True) as table:
             if table is None:
                 model.learn(read_rows(model, data, labelled=True), **options)
             else:  # Model.learn would read small files whole, whichever engine was chosen.
-                engines.learn(model.pipeline, table, **options)
-        if model.learner.n_updates == before:
+                model.targets.learn(table, **options)
+        if model.targets.n_updates == before:
             print(f"No row is new or changed. The model is as it was: {file}")
             return
         model.save(file)
-    n_tasks = len(model.learner.names)
+    n_tasks = model.targets.n_tasks
     print(
         f"Updated. The model has {n_tasks:,} tasks, of which {n_tasks - n_known:,} are new: {file}"
     )

@@ -1,8 +1,8 @@
 """A table's encoding and a learner, as one thing to train, use and save."""
 
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from copy import copy, deepcopy
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from types import EllipsisType
@@ -17,18 +17,15 @@ from torch_lifelong.data.arrivals import arrivals
 from torch_lifelong.data.dedup.seen import Digest, SeenRows
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.roles import Columns
-from torch_lifelong.data.encode.scale import checked_levels
 from torch_lifelong.data.encode.target import TargetKind
 from torch_lifelong.data.io.frames import is_foreign, like
-from torch_lifelong.data.large.chunks import Files
-from torch_lifelong.data.parse.cells import Locale
+from torch_lifelong.data.parse.cells import Locale, plain_name
 from torch_lifelong.data.parse.missing import Codes, plain_codes
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, require, require_count
 from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.frozen import Frozen
 from torch_lifelong.learners import Auto
-from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.model import description
 from torch_lifelong.model.analysis import evaluation, explanation, monitoring
 from torch_lifelong.model.analysis.backtest import Backtest, backtest
@@ -37,14 +34,16 @@ from torch_lifelong.model.large import engines
 from torch_lifelong.model.persist import serialization, storage
 from torch_lifelong.model.pipeline import Pipeline, Prepared, ReadOptions
 from torch_lifelong.model.predictions import concat_predictions, predict_prequential
-from torch_lifelong.model.serve.predictor import Predictor
+from torch_lifelong.model.serve.predictor import JointPredictor, Predictor
 from torch_lifelong.model.tables import TableLike, as_names
+from torch_lifelong.model.targets import ByTarget, Targets, columns_by_target
 from torch_lifelong.utils.limits import Limits
 
 if TYPE_CHECKING:
     from torch_lifelong.report.evaluation import Report
 
 Value = TypeVar("Value")
+_OF_ALL_TARGETS: storage.Version = []  # To one target's model, the version of the whole one's file.
 
 
 class _OfPipeline(Generic[Value]):
@@ -71,7 +70,8 @@ class Model:
         learner: Any learner; by default, ``Auto``.
         task: The column that names each row's task; or several, whose values are joined by ``/``.
             With ``None``, all rows are one task, which is named ``all``.
-        target: The column to predict.
+        target: The column to predict, or a list of them. Each then gets a copy of the learner, and
+            ``kind``, ``levels``, ``positive`` and ``exposure`` may be dicts by target.
         key: The column or columns that tell a task's rows apart. A row that comes again is then
             skipped if it is unchanged, and otherwise replaces the earlier one.
         time: A column of numbers or dates, along which tasks have trends, seasons and drift.
@@ -117,12 +117,12 @@ class Model:
         self,
         learner: Learner[Any] | None = None,
         task: str | Sequence[str] | None = "task",
-        target: str = "y",
+        target: str | Sequence[str] = "y",
         *,
         key: str | Sequence[str] = (),
         time: str | None = None,
         parent: str | None = None,
-        exposure: str | None = None,
+        exposure: ByTarget[str] = None,
         weight: str | None = None,
         input: str | None = None,
         extractor: nn.Module | None = None,
@@ -131,9 +131,9 @@ class Model:
         ignore: Sequence[str] = (),
         categorical: Sequence[str] = (),
         missing: Codes = (),
-        kind: TargetKind | None = None,
-        levels: Sequence[Label] | None = None,
-        positive: Label | None = None,
+        kind: ByTarget[TargetKind] = None,
+        levels: ByTarget[Sequence[Label]] = None,
+        positive: ByTarget[Label] = None,
         scale: bool = True,
         decimal: str | None = None,
         dates: str | None = None,
@@ -148,56 +148,65 @@ class Model:
         tasks = () if task is None else as_names(task)
         if scenario is not None:
             learner.set_scenario(scenario)
-        roles = {
-            "input": input,
-            "time": time,
-            "parent": parent,
-            "exposure": exposure,
-            "weight": weight,
-        }
-        levels = checked_levels(levels)
-        if levels and kind not in (None, "ordinal"):
-            raise InputError(f"Levels are for an ordinal target, but {target!r} is {kind}.")
-        columns = Columns(
+        roles = {"input": input, "time": time, "parent": parent, "weight": weight}
+        names = as_names(target) if isinstance(target, Iterable) else (str(target),)
+        is_valid = 0 < len(names) == len(set(map(plain_name, names)))
+        require(is_valid, "target", target, "a column, or a list of different ones")
+        if len(names) > 1 and learner.names:
+            raise InputError("Several targets need a learner that has not learned anything yet.")
+        shared = Columns(
             tasks[0] if len(tasks) == 1 else tasks,
-            str(target),
+            names[0],
             None if features is None else as_names(features),
             as_names(ignore),
             as_names(categorical),
-            "ordinal" if levels else kind,
-            serialization.get_config(positive),
-            scale,
+            scale=scale,
             key=as_names(key or ()),
             missing=plain_codes(missing),
-            levels=levels,
             **{role: str(name) for role, name in roles.items() if name is not None},
         )
+        own = columns_by_target(shared, names, kind, levels, positive, exposure)
         frozen = None if extractor is None else Frozen(extractor)
-        self.pipeline = Pipeline(
-            learner, columns, frozen, extraction or Extraction(), limits or Limits(), decimal, dates
+        settings = frozen, extraction or Extraction(), limits or Limits(), decimal, dates
+        learners = [learner, *(deepcopy(learner) for _ in names[1:])]
+        self.targets = Targets(
+            tuple(Pipeline(*pair, *settings) for pair in zip(learners, own, strict=True))
         )
         self._versions: dict[Path, storage.Version] = {}  # Of the files that it read or wrote.
 
     def __copy__(self) -> Self:
         model = object.__new__(type(self))
-        vars(model).update(vars(self), pipeline=copy(self.pipeline))
+        vars(model).update(vars(self), targets=Targets(tuple(map(copy, self.targets))))
         return model
 
     def __repr__(self) -> str:
-        return description.as_text(self.pipeline)
+        return "\n".join(map(description.as_text, self.targets))
 
     def _repr_html_(self) -> str:
-        return description.as_html(self.pipeline)
+        return "".join(map(description.as_html, self.targets))
+
+    @property
+    def pipeline(self) -> Pipeline:
+        """The learner and the encoding of a model that has one target."""
+        return self.targets.only
+
+    def for_target(self, name: str) -> Self:
+        """Return one target's model, for what needs a single one. What it learns, this one does."""
+        model = copy(self)
+        model.targets = Targets((self.targets.named(str(name)),))
+        if len(self.targets) > 1:
+            model._versions = dict.fromkeys(self._versions, _OF_ALL_TARGETS)
+        return model
 
     @property
     def extractor(self) -> Extractor | None:
         """The frozen extractor, if there is one."""
-        return self.pipeline.extractor
+        return self.targets.first.extractor
 
     @property
     def takes_raw_inputs(self) -> bool:
         """Whether the model or its learner has an extractor."""
-        return self.pipeline.takes_raw_inputs
+        return self.targets.first.takes_raw_inputs
 
     def tasks(self, table: TableLike | Table, *, add: Sequence[str] | None = None) -> list[Task]:
         """Encode a table as tasks, in order of first appearance.
@@ -217,7 +226,7 @@ class Model:
         repeats: bool = False,
         add: Sequence[str] = (),
         ignore: Sequence[str] = (),
-        levels: Sequence[Label] | None = None,
+        levels: ByTarget[Sequence[Label]] = None,
         batch_tasks: int | None = None,
     ) -> Self:
         """Learn a table's tasks in their order. Bad input is refused, and changes nothing.
@@ -234,17 +243,13 @@ class Model:
                 that grows with the tasks that it knows; 1 is one by one.
         """
         require_count("batch_tasks", batch_tasks, optional=True)
-        self.pipeline.ignore(as_names(ignore))
-        if levels is not None:
-            self.pipeline.set_levels(checked_levels(levels))
+        for pipeline in self.targets:
+            pipeline.ignore(as_names(ignore))
+        self.targets.set_levels(levels)
         if isinstance(table, str | Path):
-            files = engines.files_for(self.pipeline, table, labelled=True)
+            files = engines.files_for(self.targets.first, table, labelled=True)
             table = files.read() if files.is_small else files
-        if isinstance(table, Files) or engines.is_dask(table):
-            engines.learn(self.pipeline, table, repeats, add, batch_tasks)
-        else:
-            prepared = self.pipeline.prepare(table, ReadOptions(repeats, add))
-            self.pipeline.learn(prepared, batch_tasks)
+        self.targets.learn(table, repeats, add, batch_tasks)
         return self
 
     def prequential(
@@ -275,7 +280,7 @@ class Model:
 
     def forget(self, *names: str | Sequence[str]) -> Self:
         """Take tasks out, with all that only they have shown, and refit what the others share."""
-        self.pipeline.forget(list(dict.fromkeys(chain.from_iterable(map(as_names, names)))))
+        self.targets.forget(list(dict.fromkeys(chain.from_iterable(map(as_names, names)))))
         return self
 
     def unlearn(self, table: TableLike) -> Self:
@@ -284,7 +289,7 @@ class Model:
         Args:
             table: With a key, each row's task and key. Otherwise the rows as they were learned.
         """
-        self._fitted().unlearn(table)
+        self.targets.unlearn(table)
         return self
 
     def check(self, table: TableLike | Table) -> Check:
@@ -338,12 +343,12 @@ class Model:
             The column ``prediction``. Classification adds ``probability``: of the positive label
             if binary, otherwise of the predicted one. Numbers may add ``lower`` and ``upper``.
             For ordinal levels that have names these are names, and ``position`` is the mean.
+            With several targets, each column starts with its target, as in ``sold_prediction``.
         """
         outputs: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
         outputs["probabilities"] = probabilities
-        if isinstance(table, str | Path) or engines.is_dask(table):
-            return engines.predict(self._fitted(), table, outputs)
-        return like(table, self._fitted().predict(table, **outputs))
+        predictions = self.targets.predict(table, outputs)
+        return predictions if engines.is_dask(table) else like(table, predictions)
 
     def predictor(
         self,
@@ -352,20 +357,24 @@ class Model:
         quantiles: Sequence[float] = (),
         threshold: float | None = None,
         probabilities: bool | None = None,
-    ) -> Predictor:
+    ) -> Predictor | JointPredictor:
         """Freeze the model for raw records, of any task. Later learning does not change it.
 
         The options are those of ``predict``. Each answer has its columns, and ``new_task``.
         """
         outputs: dict[str, Any] = {"level": level, "quantiles": quantiles, "threshold": threshold}
-        return Predictor(self._fitted(), **outputs, probabilities=probabilities)
+        fitted = self.targets.fitted()
+        options = fitted.options(outputs | {"probabilities": probabilities})
+        if len(self.targets) == 1:
+            return Predictor(self.pipeline, **options[self.pipeline])
+        return JointPredictor(fitted.each(lambda each: Predictor(each, **options[each])))
 
-    def score(self, table: TableLike) -> float:
-        """Return the mean over a labelled table's tasks of the RMSE, the AUC or the accuracy."""
-        rows = self._fitted().read(table)
-        predicted = evaluation.predicted_rows(self.pipeline, rows, ())
-        scores = evaluation.scores(self.learner.likelihood, predicted, rows.groups)
-        return defined_mean(scores.tolist())
+    def score(self, table: TableLike) -> Any:
+        """Return the mean over a labelled table's tasks of the RMSE, the AUC or the accuracy.
+
+        For several targets, that is a dict with the score of each that the table has.
+        """
+        return self.targets.scores(table, evaluation.mean_score)
 
     def report(self, table: TableLike, path: str | Path | None = None) -> "Report":
         """Compare predictions with labelled rows that have not been learned, on one page.
@@ -446,7 +455,7 @@ class Model:
 
     def input_columns(self) -> list[str]:
         """Return the columns that a table needs for prediction."""
-        return self.pipeline.input_columns()
+        return list(dict.fromkeys(chain(*(each.input_columns() for each in self.targets))))
 
     def export(
         self, task: str | Path | EllipsisType | None = ..., path: str | Path | None = None
@@ -474,31 +483,26 @@ class Model:
                 only what has changed. By default a large model does, unless its file is given
                 another name.
         """
-
-        def contents() -> dict[str, Any]:
-            plain = {
-                "columns": asdict(self.columns),
-                "encoding": self.encoding and asdict(self.encoding),
-                "ledger": self.pipeline.seen.plain(),
-                "statistics": self.pipeline.statistics,
-                "scenario": self.learner.scenario,
-            }
-            return serialization.contents(self.learner, self.extractor, **plain)
-
         file = storage.model_file(path)
         if not overwrite:
             storage.refuse_other_file(file)
         expected = None if overwrite else self._versions.get(file.resolve())
-        self.pipeline.spellings.catch_up(self.learner)
-        source = next(iter(self._versions), None)
-        written = storage.write(file, self.pipeline.task_maps(), contents, expected, store, source)
+        if expected == _OF_ALL_TARGETS:
+            raise InputError(
+                f"{str(file)!r} also holds other targets, and saving would erase them. Save the "
+                "whole model, which has learned what this one has, or save elsewhere."
+            )
+        for pipeline in self.targets:
+            pipeline.spellings.catch_up(pipeline.learner)
+        source, task_maps = next(iter(self._versions), None), self.targets.task_maps()
+        written = storage.write(file, task_maps, self.targets.contents, expected, store, source)
         self._versions[file.resolve()] = written
 
     # The steps of ``learn``, for those who teach the learner in a loop of their own.
 
     def as_frame(self, table: TableLike) -> pd.DataFrame:
         """Return any table as a DataFrame. A source with no column names takes the model's."""
-        return self.pipeline.as_frame(table)
+        return self.targets.first.as_frame(table)
 
     def notation(self, rows: pd.DataFrame) -> Locale:
         """Return how a table writes numbers and dates."""
@@ -532,9 +536,7 @@ class Model:
             self.pipeline.commit(Prepared(rows, (), self.encoding, positions=positions), names)
 
     def _fitted(self) -> Pipeline:
-        if self.encoding is None or not self.learner.names:
-            raise InputError("Nothing has been learned from a table yet.")
-        return self.pipeline
+        return Targets((self.pipeline,)).fitted().first
 
 
 def load(path: str | Path, *, trust: bool = False) -> Model:
@@ -547,17 +549,22 @@ def load(path: str | Path, *, trust: bool = False) -> Model:
     file = storage.model_file(path)
     contents, snapshot, version, _ = storage.read(file, trust=trust)
     with serialization.rebuilt(contents, file, trust) as saved:
-        model = Model(
-            saved["learner"],
-            extractor=saved["extractor"],
-            scenario=saved["scenario"],
-            **saved["columns"],
-        )
-        model.encoding = saved["encoding"] and TableEncoder.from_plain(saved["encoding"])
-        model.pipeline.seen = SeenRows.from_plain(saved["ledger"])
-        model.pipeline.statistics = saved["statistics"]
-        model._versions = {file.resolve(): version}
+        model, *others = map(_rebuilt_model, (saved, *saved["other_targets"]))
+        first = model.pipeline
+        shared = (replace(other.pipeline, frozen=first.frozen) for other in others)
+        model.targets, model._versions = Targets((first, *shared)), {file.resolve(): version}
         if snapshot:
-            storage.attach(model.pipeline.task_maps(), snapshot)
-            model.pipeline.spellings.n_read = len(model.learner.names)
+            storage.attach(model.targets.task_maps(), snapshot)
+            for pipeline in model.targets:
+                pipeline.spellings.n_read = len(pipeline.learner.names)
+    return model
+
+
+def _rebuilt_model(saved: dict[str, Any]) -> Model:
+    """Make one target's model from its part of a file."""
+    settings = {"extractor": saved["extractor"], "scenario": saved["scenario"], **saved["columns"]}
+    model = Model(saved["learner"], **settings)
+    model.encoding = saved["encoding"] and TableEncoder.from_plain(saved["encoding"])
+    model.pipeline.seen = SeenRows.from_plain(saved["ledger"])
+    model.pipeline.statistics = saved["statistics"]
     return model

@@ -25,7 +25,7 @@ from torch_lifelong.data.dedup.files import overlap_of_files
 from torch_lifelong.data.dedup.seen import Digest, SeenRows
 from torch_lifelong.data.encode.encoder import Encoded, TableEncoder
 from torch_lifelong.data.encode.locale import locale_of
-from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.encode.roles import Columns, NoRowsError
 from torch_lifelong.data.encode.scale import Scale
 from torch_lifelong.data.encode.statistics import Statistics, describe, merged
 from torch_lifelong.data.encode.tidy import Tidier
@@ -371,6 +371,17 @@ class Pipeline:
             x, _ = self._learner_inputs(encoder, encoder.transform(rows))
             with self._erasing(rows.groups.names):
                 dedup.unlearn_values(self.seen, encoder, self.learner, rows, x)
+
+    def may_hold(self, frame: pd.DataFrame) -> np.ndarray:
+        """Mark the rows whose keys were learned or, with no key, that have a task and a target."""
+        if self.encoding and self.encoding.has_key_column:
+            given = dedup.digest(self.encoding, self.read_unlabelled(frame), values=False)
+            return self.seen.by_key(given)[0]
+        try:
+            rows = self.read(frame.reset_index(drop=True)).rows
+        except NoRowsError:
+            return np.zeros(len(frame), bool)
+        return np.isin(np.arange(len(frame)), rows.index)
 
     def ignore(self, names: Sequence[str]) -> None:
         """Leave more columns out from now on. They must not be features already."""

@@ -21,8 +21,8 @@ from torch_lifelong.errors import InputError, listing
 from torch_lifelong.model.dedup import drops_rows
 from torch_lifelong.notices import warn
 
-# The columns that the commands write beside a table's own.
-_RESULT = re.compile(r"(input_)*(prediction|probability|position|lower|upper|quantile)(_.+)?|row")
+# The columns that the commands write beside a table's own, after any target's prefix.
+_RESULT = r"(input_)*{}(prediction|probability|position|lower|upper|quantile)(_.+)?|row"
 
 
 def grown(
@@ -99,8 +99,10 @@ def starting(encoder: TableEncoder, rows: Table, columns: Columns) -> list[str]:
     known = set(map(plain_name, skipped))
     names = [column.name for column in rows.columns] if columns.features is None else encoder.empty
     names = [name for name in unused(encoder, names) if name in rows]
-    if "prediction" in names:  # The table is our own output, with the true targets filled in.
-        names = [name for name in names if not _RESULT.fullmatch(name)]
+    for prefix in ("", *(f"{target}_" for target in (columns.target, *columns.ignore))):
+        if f"{prefix}prediction" in names:  # It is our own output, with true targets filled in.
+            result = re.compile(_RESULT.format(re.escape(prefix)))
+            names = [name for name in names if not result.fullmatch(name)]
     new = (n for n in names if plain_name(n) not in known and not n.startswith("Unnamed: "))
     return [name for name in new if not is_empty(rows.column(name))]
 

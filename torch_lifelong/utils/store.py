@@ -98,6 +98,8 @@ class Snapshot:
         """
         if not self.layers or isinstance(self.layers[0], Format2Layer) or self._erases(tables):
             return True
+        if any(table not in self.sizes for table in self.layers[0].tables):
+            return True  # A temporary layer has left out tables, whose erasures are not known.
         return sum(layer.n_bytes for layer in self.layers[1:]) > self.layers[0].n_bytes
 
     def is_current(self) -> bool:

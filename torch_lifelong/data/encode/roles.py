@@ -24,6 +24,10 @@ class NoRowsError(InputError):
     """No row of a table has both a task and a target."""
 
 
+class NoTargetError(InputError):
+    """A table lacks the target's column."""
+
+
 @dataclass(frozen=True)
 class Columns:
     """What the user says about a table's columns. ``Model`` documents the fields."""
@@ -109,7 +113,10 @@ class Columns:
 
     def _has_target(self, table: Table) -> np.ndarray:
         """Mark the rows whose target is neither empty nor a code such as -999."""
-        column, source = table.column(self.target), table.source
+        try:
+            column, source = table.column(self.target), table.source
+        except InputError as error:
+            raise error if self.target in table else NoTargetError(str(error)) from None
         has_classes = self.kind in ("binary", "multiclass")
         is_filled = has_value(column, has_classes=has_classes)
         if self.levels:  # The user has said which values are real, and any other is refused.

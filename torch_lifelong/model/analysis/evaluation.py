@@ -9,6 +9,7 @@ import torch
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.data.table import Table
+from torch_lifelong.metrics.curve import defined_mean
 from torch_lifelong.metrics.scores import area_under_curve
 from torch_lifelong.model.analysis.explanation import blocks_of, typical_row
 from torch_lifelong.model.analysis.monitoring import outcomes
@@ -35,6 +36,12 @@ def predicted_rows(
         values = time.values(rows)
         predicted["time"] = pd.to_datetime(values, unit="D") if time.type == "date" else values
     return predicted
+
+
+def mean_score(pipeline: Pipeline, rows: Table) -> float:
+    """Return the mean of the tasks' scores."""
+    predicted = predicted_rows(pipeline, rows, ())
+    return defined_mean(scores(pipeline.learner.likelihood, predicted, rows.groups).tolist())
 
 
 def by_task(pipeline: Pipeline, rows: Table, predicted: pd.DataFrame) -> pd.DataFrame:

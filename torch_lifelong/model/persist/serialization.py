@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from enum import Enum
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -74,14 +75,17 @@ def rebuilt(saved: Any, file: Path, trust: bool) -> Iterator[dict[str, Any]]:
         )
     try:
         saved = migrated(saved)
-        n_tensors = sum(len(saved[state] or ()) for state in _STATES.values())
+        saved["other_targets"] = [migrated(dict(part)) for part in saved.get("other_targets", ())]
+        parts = [saved, *saved["other_targets"]]
+        n_tensors = sum(len(part[state] or ()) for part in parts for state in _STATES.values())
         with nullcontext() if trust else untrusted.Budget(file.stat().st_size, n_tensors):
-            saved |= {key: from_config(saved[key], trust=trust) for key in _STATES}
-        if not isinstance(saved["learner"], Learner):
+            for part in parts:
+                part |= {key: from_config(part[key], trust=trust) for key in _STATES}
+        if not all(isinstance(part["learner"], Learner) for part in parts):
             raise InputError(f"{str(file)!r} is not a torch_lifelong model: it holds no learner.")
-        for key, state in _STATES.items():
-            if saved[key] is not None:
-                _load_state(saved[key], saved[state], saved.get("weights", {}).get(key, {}), trust)
+        for part, (key, state) in product(parts, _STATES.items()):
+            if part[key] is not None:
+                _load_state(part[key], part[state], part.get("weights", {}).get(key, {}), trust)
         yield saved
     except InputError:
         raise

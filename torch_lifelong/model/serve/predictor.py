@@ -160,6 +160,28 @@ class Predictor:
         return self._columns.names_in(table).iloc[0] if self._knows_names else "", np.array(x)[0]
 
 
+class JointPredictor:
+    """What ``Model.predictor`` returns for several targets, whose names prefix their keys."""
+
+    def __init__(self, predictors: Mapping[str, Predictor]) -> None:
+        self._predictors = predictors
+
+    def predict(self, records: Any) -> Any:
+        """Return every target's answer for a record as one dict, or a list for several."""
+        is_one = isinstance(records, Mapping)
+        records = [records] if is_one else list(records)
+        results: list[dict[str, Any]] = [{} for _ in records]
+        for target, predictor in self._predictors.items():
+            for result, answer in zip(results, predictor(records), strict=True):
+                result.update((f"{target}_{key}", value) for key, value in answer.items())
+        return results[0] if is_one else results
+
+    __call__ = predict
+
+    def __repr__(self) -> str:
+        return f"JointPredictor({', '.join(map(repr, self._predictors.values()))})"
+
+
 def _text(cell: Any) -> str:
     """Return one cell as ``Column.text`` would give it."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
