@@ -189,7 +189,7 @@ def indicators(panel: Panel) -> Predict:
     x, train = x.fillna(dict.fromkeys(texts, "")), panel.part("train").index
     design = make_column_transformer(
         (make_pipeline(SimpleImputer(), SplineTransformer()), numbers),
-        (MissingIndicator(error_on_new=False), numbers),
+        (MissingIndicator(features="all"), numbers),
         (OneHotEncoder(handle_unknown="ignore"), texts),
     ).fit(x.loc[train])
     penalties, folds = np.logspace(-1, 3, 9), KFold(3, shuffle=True, random_state=0)

@@ -7,6 +7,8 @@ import pytest
 from torch_lifelong import Model
 from torch_lifelong.errors import InputError
 from torch_lifelong.learners import ELLA, Auto, Hierarchical, Portfolio
+from torch_lifelong.model.analysis import paths
+from torch_lifelong.model.predictions import means
 
 
 def planted(n_tasks, n_rows, kind="regression", seed=0):
@@ -128,3 +130,63 @@ def test_the_score_and_the_report_are_of_tasks_whose_names_stay_text(shops, tmp_
         assert "<b>" not in page
     assert "6, by 'shop'" in repr(model)
     assert "none yet" in repr(Model())
+
+
+def wide_table(width, n=120):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(n, width))).add_prefix("x")
+    y = table.x0 + np.sin(2 * table.x1) + 2 * (table.x30 > 0) + 0.2 * random.normal(size=n)
+    table["x2"] = table.x2.mask(table.index % 7 == 0)
+    colour = random.choice(["red", "green", "blue"], n)
+    return table.assign(task=np.arange(n) % 4, colour=colour, y=y + (colour == "red"))
+
+
+@pytest.mark.parametrize(
+    ("make", "width", "n_classes", "tolerance"),
+    [
+        (Hierarchical, 40, 0, 1e-9),
+        (Hierarchical, 40, 2, 0.05),
+        (Hierarchical, 40, 3, 0.05),
+        pytest.param(Auto, 40, 0, 0.05, marks=pytest.mark.slow),
+        pytest.param(Auto, 250, 0, 0.05, marks=pytest.mark.slow),
+    ],
+)
+def test_wide_rows_get_the_parts_of_a_cut_at_every_column(
+    make, width, n_classes, tolerance, monkeypatch
+):
+    table = wide_table(width, 240)
+    if n_classes:
+        table["y"] = pd.qcut(table.y, n_classes, list("abc")[:n_classes]).astype(str)
+    model, rows = Model(make()).learn(table), table[:8]
+    parts = model.explain(rows)
+    pd.testing.assert_frame_equal(model.explain(rows[5:6]), parts[5:6], atol=1e-6)
+    monkeypatch.setattr(paths, "EXACT_COLUMNS", 1000)
+    exact = model.explain(rows)
+
+    np.testing.assert_allclose(parts.sum(axis=1), exact.sum(axis=1))
+    assert ((parts - exact).abs().max(axis=1) < tolerance * np.linalg.norm(exact, axis=1)).all()
+
+
+def test_the_predictions_to_explain_a_linear_model_do_not_grow_with_the_columns(monkeypatch):
+    counts = []
+
+    def counted(learner, groups, x):
+        counts[-1] += len(x)
+        return means(learner, groups, x)
+
+    monkeypatch.setattr(paths, "means", counted)
+    for width in (40, 160):
+        counts.append(0)
+        Model(Hierarchical()).learn(table := wide_table(width)).explain(table[:3])
+    assert 0 < counts[0] == counts[1] < 4 * 3 * 40
+
+
+def test_a_predictor_that_autograd_cannot_follow_is_still_explained():
+    class Detached(Hierarchical):
+        def batch_predictor(self, names):
+            predict = super().batch_predictor(names)
+            return lambda x, sizes: predict(x.detach(), sizes)
+
+    table = wide_table(40)
+    parts, expected = (Model(m()).learn(table).explain(table[:3]) for m in (Detached, Hierarchical))
+    pd.testing.assert_frame_equal(parts, expected, atol=1e-9)

@@ -1,61 +1,125 @@
-"""The effect of a change of inputs on a task's scores, under the ensemble's mixed models."""
+"""The effect of a change of inputs on a task's predictions, averaged over the task's rows."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.contrasts import Changes
+from torch_lifelong.core.contrasts import Changes, link
+from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import solving
+from torch_lifelong.learners.auto.classes import ClassPosteriors, Fitted
 from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, Ensemble, TaskPosteriors
 from torch_lifelong.learners.auto.heads import Posterior
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.rows import TaskRows
 
-N_ROWS = 16  # The number of a task's rows over which its effects are averaged.
+# The rows over which a task's effects are averaged: as many as keep the pairs of predictions for
+# all tasks and changes under ``PAIRS``, within these bounds.
+FEWEST_ROWS, MOST_ROWS, PAIRS = 16, 1024, 2**17
 
 
-def spread_rows(task: TaskRows, schema: Schema) -> Tensor:
-    """Return ``(N_ROWS, d)`` of a task's rows, spread evenly over its sorted rows."""
-    x = task.in_order(schema).x
-    return x[(2 * torch.arange(N_ROWS, device=x.device) + 1) * len(x) // (2 * N_ROWS)]
+def contrasts(
+    fitted: Fitted, tasks: Sequence[TaskRows], changes: Changes, seen: Tensor, n_tasks: int
+) -> Tensor:
+    """Return the means and variances ``(2, rows, changes)`` of the rises in the tasks' scores.
 
+    There is a row for each task, or for each class of each task. The means are those of the
+    predictions. The variances add up the members' posterior variance, the square of the trees'
+    share, which has no posterior, and the error of averaging over only some of a task's rows.
 
-def between_two_values(changes: Changes, x: Tensor) -> tuple[Changes, Tensor]:
-    """Turn a step in a column with two values, in the rows ``x``, into the change between them.
-
-    The rows say nothing of a slope at either value. Also return each step's share of its change.
+    Args:
+        fitted: The ensemble.
+        tasks: The tasks that are asked about.
+        changes: The changes of inputs.
+        seen: ``(n, d)`` rows of all tasks, which show the values that each column takes.
+        n_tasks: The number of tasks that the learner has.
     """
-    low, high = x.where(x != MISSING, torch.inf).amin(0), x.where(x != MISSING, -torch.inf).amax(0)
-    has_two = ((x == low) | (x == high) | (x == MISSING)).all(0) & (high > low)
-    steps = changes.ends[:, 1] - changes.ends[:, 0]
-    is_turned = (steps != 0) & (changes.kept == 1) & has_two
-    ends = torch.stack([low, high]).where(is_turned[:, None], changes.ends)
-    shares = (steps / (high - low)).where(is_turned, 1.0).prod(1)
-    return changes._replace(kept=changes.kept * ~is_turned, ends=ends), shares
+    parts = [fitted] if isinstance(fitted, Ensemble) else fitted.by_class
+    bare = [part._replace(forests={}) for part in parts]
+    without_trees = bare[0] if isinstance(fitted, Ensemble) else fitted._replace(by_class=bare)
+    most = min(max(PAIRS // (n_tasks * len(changes.ends)), FEWEST_ROWS), MOST_ROWS)
+    values = [_values(seen, parts[0].basis.outlier_bounds, at) for at in range(seen.shape[1])]
+    results: dict[int, Tensor] = {}
+    for indices, heads in solving.solve(fitted, tasks):
+        sizes = seen.new_tensor([len(tasks[index].y) for index in indices])[:, None]
+        n = min(int(sizes.max()), most)
+        rows = torch.stack([_spread_rows(tasks[index], fitted.schema, n) for index in indices])
+        real = (torch.arange(n, device=seen.device) < sizes).to(seen)
+        by_class = heads.by_class if isinstance(heads, ClassPosteriors) else [heads]
+        columns = []
+        for kept, ends in zip(changes.kept, changes.ends, strict=True):
+            x, lengths = _pairs(rows, kept, ends, changes.typical, values)
+            weights = real / (real * lengths).sum(1, True)
+            rises = _rises(fitted, heads, x)
+            mean = (weights[..., None] * rises).sum(1)
+            errors = weights[..., None] * (rises - lengths[..., None] * mean[:, None])
+            variance = errors.square().sum(1) * (1 - n / sizes).clamp_min(0)
+            if any(part.forests for part in parts):
+                plain = (weights[..., None] * _rises(without_trees, heads, x)).sum(1)
+                variance += (mean - plain).square()
+            pairs = zip(parts, by_class, strict=True)
+            variance[:, : len(parts)] += torch.stack([_variance(*p, x, weights) for p in pairs], 1)
+            columns.append(torch.stack([mean, variance], 1))
+        results.update(zip(indices, torch.stack(columns, -1), strict=True))
+    return torch.cat([results[index] for index in range(len(tasks))], 1)
 
 
-def contrasts(ensemble: Ensemble, tasks: Sequence[TaskRows], changes: Changes) -> Tensor:
-    """Return ``(2, tasks, changes)``: the means and variances of the rises in the tasks' scores."""
-    rows = torch.stack([spread_rows(task, ensemble.schema) for task in tasks])
-    rises = rows.new_empty(2, len(tasks), len(changes.ends))
-    for indices, heads in solving.solve(ensemble, tasks):
-        for column, (kept, ends) in enumerate(zip(changes.kept, changes.ends, strict=True)):
-            x = (rows[indices, :, None] * kept + ends).flatten(1, 2)
-            rises[:, indices, column] = torch.stack(contrast(ensemble, heads, x))
-    return rises
+def _spread_rows(task: TaskRows, schema: Schema, n: int) -> Tensor:
+    """Return ``(n, d)`` rows, spread evenly over a task's. If it has fewer, the last repeats."""
+    x = task.in_order(schema).x
+    places = (2 * torch.arange(n, device=x.device) + 1) * max(len(x), n) // (2 * n)
+    return x[places.clamp_max(len(x) - 1)]
 
 
-def contrast(ensemble: Ensemble, posteriors: TaskPosteriors, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the mean rise ``(B,)`` within adjacent pairs of rows ``(B, 2n, d)``, and its variance.
+def _values(seen: Tensor, bounds: Tensor, column: int) -> Tensor:
+    """Return a column's distinct values in order, without errors of entry if two others remain."""
+    values = seen[:, column].unique()
+    values = values[values != MISSING]
+    usual = values[(values >= bounds[0, column]) & (values <= bounds[1, column])]
+    return usual if len(usual) > 1 else values
+
+
+def _pairs(
+    rows: Tensor, kept: Tensor, ends: Tensor, typical: Tensor, values: Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Return rows before and after a change ``(B, 2n, d)``, and each pair's length in changes.
+
+    A number moves between values that it has taken. The fit says nothing of other values, such as
+    half a holiday, and its curves may run either way there.
+    """
+    x, lengths = rows[:, :, None] * kept + ends, torch.ones_like(rows[..., 0])
+    at = int((ends[1] - ends[0]).abs().argmax())
+    if kept[at] and len(taken := values[at]) > 1:
+        middle = rows[..., at].where(rows[..., at] != MISSING, typical[at])
+        below = torch.searchsorted(taken, middle + ends[0, at], right=True) - 1
+        above = torch.searchsorted(taken, middle + ends[1, at])
+        low, high = taken[below.clamp(0, len(taken) - 2)], taken[above.clamp(1, len(taken) - 1)]
+        x[..., at], lengths = torch.stack([low, high], -1), (high - low) / (ends[1] - ends[0])[at]
+    return x.flatten(1, 2), lengths
+
+
+def _rises(fitted: Fitted, heads: TaskPosteriors | ClassPosteriors, x: Tensor) -> Tensor:
+    """Return ``(B, n, classes)``: the rise in the score within adjacent pairs of rows."""
+    predictions = fitted.predict(x, heads, Asked())  # type: ignore[arg-type]
+    if isinstance(fitted, Ensemble):
+        scores = link(fitted.likelihood, predictions)[..., None]
+    else:  # Only the differences between classes mean anything.
+        scores = predictions.log() - predictions.log().mean(-1, True)
+    return scores[:, 1::2] - scores[:, ::2]
+
+
+def _variance(ensemble: Ensemble, posteriors: TaskPosteriors, x: Tensor, shares: Tensor) -> Tensor:
+    """Return the variance ``(B,)`` of the members' rises in pairs of rows, summed by ``shares``.
 
     The members' errors are taken as fully correlated, and their disagreement adds to the variance.
     """
     times = ensemble.schema.column("time", x, ensemble.regime)
     base = ensemble.basis(x, posteriors.parents[:, :1].expand_as(times), times, posteriors.knots)
     pairs = zip(ensemble.members.values(), posteriors.by_member, strict=True)
-    rises = [_rise(*pair, base, ensemble.likelihood.is_gaussian) for pair in pairs]
+    signed = torch.stack([-shares, shares], -1).flatten(1)
+    rises = [_rise(*pair, base, signed, ensemble.likelihood.is_gaussian) for pair in pairs]
     means, deviations = torch.stack(rises, -1)
     weights = ensemble.stack.weights[KNOWN, :-1] / ensemble.stack.weights[KNOWN, :-1].sum()
     if ALONE in ensemble.members:
@@ -63,11 +127,13 @@ def contrast(ensemble: Ensemble, posteriors: TaskPosteriors, x: Tensor) -> tuple
         weights = torch.lerp(weights, alone, posteriors.unlike)
     mean = (means * weights).sum(-1)
     between = ((means - mean[..., None]).square() * weights).sum(-1)
-    return mean, (deviations * weights).sum(-1).square() + between
+    return (deviations * weights).sum(-1).square() + between
 
 
-def _rise(member: Member, posterior: Posterior, base: Tensor, is_gaussian: bool) -> Tensor:
-    """Return ``(2, B)``: one member's mean rise and its standard deviation."""
+def _rise(
+    member: Member, posterior: Posterior, base: Tensor, signed: Tensor, is_gaussian: bool
+) -> Tensor:
+    """Return ``(2, B)``: the mean and standard deviation of a signed sum of a member's scores."""
     p, z = member.columns(base)
     values = member.scores(p, z, posterior)[0]
     slopes = torch.ones_like(values)
@@ -75,6 +141,5 @@ def _rise(member: Member, posterior: Posterior, base: Tensor, is_gaussian: bool)
         values = member.predict(p, z, slopes, posterior)[..., 0]
         centre, scale = member.units[:2]
         slopes = slopes * scale if member.link.is_identity else values - centre
-    p, z = p * slopes[..., None], z * slopes[..., None]
-    p, z, rises = ((rows[:, 1::2] - rows[:, ::2]).mean(1, True) for rows in (p, z, values))
-    return torch.stack([rises, member.scores(p, z, posterior)[1].sqrt()])[..., 0]
+    p, z = ((signed * slopes)[:, None] @ columns for columns in (p, z))
+    return torch.stack([(signed * values).sum(1), member.scores(p, z, posterior)[1][:, 0].sqrt()])

@@ -21,7 +21,7 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.learners.auto import effects, solving
 from torch_lifelong.learners.auto.bank import Bank, RowKeeper
 from torch_lifelong.learners.auto.basis import Basis
-from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted, against_rest
+from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted
 from torch_lifelong.learners.auto.ensemble import Ensemble, Stack
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.refit import refit
@@ -155,19 +155,10 @@ class Tabular(Bank):
     def contrasts(
         self, learner: RowKeeper, names: Sequence[str], changes: Changes
     ) -> tuple[Tensor, Tensor]:
-        """Return the rises under the mixed models. The trees' corrections are left out."""
-        ensemble = self._ensemble(learner)
-        tasks = [learner.rows[name] for name in names]
-        changes, shares = effects.between_two_values(changes, TaskRows.join(_sample(learner)).x)
-        if isinstance(ensemble, Ensemble):
-            means, variances = effects.contrasts(ensemble, tasks, changes)
-        else:
-            by_class = [
-                effects.contrasts(part, [against_rest(task, index) for task in tasks], changes)
-                for index, part in enumerate(ensemble.by_class)
-            ]
-            means, variances = torch.stack(by_class, 2).flatten(1, 2)
-        return means * shares, variances * shares.square()
+        """Return the rises in the ensemble's predictions, averaged over each task's rows."""
+        tasks, seen = [learner.rows[name] for name in names], TaskRows.join(_sample(learner)).x
+        rises = effects.contrasts(self._ensemble(learner), tasks, changes, seen, len(learner.rows))
+        return rises[0], rises[1]
 
     def beliefs(self, learner: RowKeeper, candidates: Candidates) -> MixedModelPosterior:
         """Return the simplest member's posterior, with curvatures at the ensemble's means."""

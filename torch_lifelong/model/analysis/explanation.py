@@ -10,17 +10,16 @@ import scipy
 import torch
 
 from torch_lifelong.core.capabilities import GivesContrasts
-from torch_lifelong.core.contrasts import Changes, link, predictor_contrasts
+from torch_lifelong.core.contrasts import Changes, predictor_contrasts
 from torch_lifelong.core.predictor import no_grad_or_autocast
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.groups import Groups
 from torch_lifelong.errors import InputError, require
+from torch_lifelong.model.analysis.paths import CELLS, STRETCHES, Paths, groups_of
 from torch_lifelong.model.pipeline import Pipeline
 from torch_lifelong.model.predictions import means
 
 BASELINE = "(baseline)"
-# The number of encoded cells that are predicted at a time, roughly.
-CELLS = 2**23
 
 
 class Block(NamedTuple):
@@ -62,13 +61,20 @@ def typical_row(model: Pipeline) -> np.ndarray:
 def explain(model: Pipeline, groups: Groups, x: np.ndarray) -> pd.DataFrame:
     """Split each prediction into a baseline and a part for each column, both shared and own."""
     blocks, start = blocks_of(model), typical_row(model)
+    turns, is_smooth = np.full(len(start), -1), np.zeros(len(start), bool)
+    for index, (_, at, feature) in enumerate(blocks):
+        turns[at] = index
+        is_smooth[at] = not feature or feature.type in ("number", "date", "category")
     parts = [np.empty((2, 0, 1 + len(blocks)))]
-    size = max(CELLS // (2 * (1 + len(blocks)) * max(len(start), 1)), 1)
+    size = max(CELLS // (STRETCHES * max(len(start), 1)), 1)
     for at in range(0, len(x), size):
         rows = groups.order[at : at + size]
-        present, codes = np.unique(groups.codes[rows], return_inverse=True)
-        chunk = Groups([groups.names[code] for code in present], codes)
-        parts.append(_contributions(model, chunk, x[rows], start, blocks))
+        known, new = groups_of(groups, rows), Groups([None], np.zeros(len(rows), int))
+        classes = np.zeros(len(rows), int)
+        if model.learner.likelihood.per_class:
+            classes = means(model.learner, known, x[rows]).argmax(1)
+        paths = Paths(model.learner, known, x[rows], classes, start, turns, is_smooth)
+        parts.append(np.stack([paths._replace(groups=new).parts(), paths.parts()]))
     shared, total = np.concatenate(parts, 1)[:, np.argsort(groups.order)]
     own_parts = total - shared
     for index, block in enumerate(blocks, 1):
@@ -77,30 +83,6 @@ def explain(model: Pipeline, groups: Groups, x: np.ndarray) -> pd.DataFrame:
             own_parts[:, index] = 0
     names = [["shared", "own"], [BASELINE, *(block.name for block in blocks)]]
     return pd.DataFrame(np.hstack([shared, own_parts]), columns=pd.MultiIndex.from_product(names))
-
-
-def _contributions(
-    model: Pipeline, groups: Groups, x: np.ndarray, start: np.ndarray, blocks: list[Block]
-) -> np.ndarray:
-    """Return ``(2, n, 1 + columns)``, for a new task and for each row's own.
-
-    The columns go from the typical row to the row's values one at a time, first to last and then
-    last to first. The mean of both is the Shapley value, if no three columns interact.
-    """
-    n, k = len(x), len(blocks)
-    turns = np.full(len(start), -1)
-    for index, block in enumerate(blocks):
-        turns[block.at] = index
-    steps = np.arange(k + 1)[:, None]
-    is_set = np.concatenate([turns < steps, (turns >= steps) | (turns < 0)])
-    paths = np.where(is_set, x[:, None], start).reshape(n * len(is_set), -1)
-    known = means(model.learner, Groups(groups.names, groups.codes.repeat(len(is_set))), paths)
-    new = means(model.learner, Groups([None], np.zeros(len(paths), int)), paths)
-    predictions = np.stack([new, known]).reshape(2, n, len(is_set), -1)
-    predicted = predictions[1, :, k].argmax(1)[None, :, None, None]
-    values = torch.from_numpy(np.take_along_axis(predictions, predicted, 3)[..., 0])
-    forward, backward = np.split(link(model.learner.likelihood, values).numpy(), 2, 2)
-    return np.concatenate([forward[..., :1], (np.diff(forward) - np.diff(backward)) / 2], 2)
 
 
 class _Contrast(NamedTuple):
