@@ -9,7 +9,7 @@ from torch_lifelong.cli.config import plain, task_names
 from torch_lifelong.errors import listing, require
 from torch_lifelong.model import load
 
-CELL_TYPES = {"category": "text", "group": "text", "parent": "text"}
+CELL_TYPES = {"category": "text", "group": "text", "parent": "text", "part": "text"}
 
 
 def run(hydra_config: DictConfig) -> None:
@@ -33,6 +33,8 @@ def run(hydra_config: DictConfig) -> None:
         cells = dict.fromkeys(model.columns.task_columns if is_all_tasks else (), "text")
         for column in description["columns"]:
             numbers = f"float64 {column['unit']}" if "unit" in column else "float64"
+            if "width" in column:
+                numbers = f"{column['width']} float64 token codes a row"
             cells[column["name"]] = CELL_TYPES.get(column["type"], numbers)
         for name, kind in cells.items():
             print(f"Takes {name!r} as {kind if is_onnx else kind.replace('text', 'int64 codes')}.")

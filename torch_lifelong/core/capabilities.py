@@ -61,6 +61,18 @@ class Widens(Protocol):
 
 
 @runtime_checkable
+class Rewrites(Protocol):
+    """A learner whose kept rows can have codes put in place of a category's indicators."""
+
+    @property
+    def takes_codes(self) -> bool:
+        """Whether it can use the codes of levels and tokens."""
+
+    def rewrite(self, rewritten: Callable[[Tensor], Tensor], schema: Schema) -> None:
+        """Replace each task's rows ``(n, d)`` by a function of them, which has this schema."""
+
+
+@runtime_checkable
 class Recodes(Protocol):
     """A learner that can follow a change of its features' units, and lose features and labels."""
 

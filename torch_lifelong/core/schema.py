@@ -7,6 +7,7 @@ from torch import Tensor
 
 # Stands for a missing number among standardised ones. To most learners it is 0, the mean.
 MISSING = 2.0**-100
+TOKEN_CODES = 2**26  # A text's column holds two codes below this, as the digits of one number.
 
 
 class Schema(NamedTuple):
@@ -22,6 +23,8 @@ class Schema(NamedTuple):
         key: A code by which a row is known within its task. It is not a feature.
         has_few_classes: Whether the tasks draw their labels from one small set.
         groups: The columns that hold a code for a category with many levels.
+        parts: The columns that hold a code for a part of the task's name, such as its store.
+        texts: For each free text, where the columns with its tokens' codes start and stop.
     """
 
     sources: tuple[int, ...] = ()
@@ -33,6 +36,13 @@ class Schema(NamedTuple):
     key: int | None = None
     has_few_classes: bool = False
     groups: tuple[int, ...] = ()
+    parts: tuple[int, ...] = ()
+    texts: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def coded(self) -> tuple[int, ...]:
+        """The columns that hold the codes of levels, parts and tokens."""
+        return *self.groups, *self.parts, *(j for text in self.texts for j in range(*text))
 
     @property
     def roles(self) -> tuple[int | None, ...]:
@@ -46,6 +56,6 @@ class Schema(NamedTuple):
 
     def features(self, x: Tensor) -> Tensor:
         """Return ``x`` for a learner that knows no roles: with no weight and no codes."""
-        roles = (self.parent, self.weight, self.key, *self.groups)
+        roles = (self.parent, self.weight, self.key, *self.coded)
         hidden = [role for role in roles if role is not None]
         return x.index_fill(-1, x.new_tensor(hidden, dtype=torch.long), 0) if hidden else x

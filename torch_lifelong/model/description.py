@@ -24,7 +24,7 @@ def facts(pipeline: Pipeline) -> dict[str, str]:
         lines["extractor"] = type(pipeline.extractor).__name__
     titles = {"number": "numbers", "date": "dates", "category": "categories", "group": "categories"}
     groups: dict[str, list[str]] = {}
-    for feature in encoder.features:
+    for feature in (feature for feature in encoder.features if feature.type != "part"):
         title = "time" if feature.name == encoder.time else titles.get(feature.type, feature.type)
         groups.setdefault(title, []).append(feature.name)
     return lines | {title: listing(names, 10) for title, names in groups.items()}

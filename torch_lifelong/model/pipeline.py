@@ -148,7 +148,7 @@ class Pipeline:
         """Return the columns that a table needs for prediction."""
         features = self.encoding.features if self.encoding else ()
         roles = filter(None, [*self.columns.task_columns, input_name(self.columns, self.encoding)])
-        return [*roles, *(f.name for f in features if not (f.is_optional or f.is_late))]
+        return [*roles, *(f.name for f in features if not (f.is_optional or f.may_be_absent))]
 
     def as_frame(self, table: TableLike) -> pd.DataFrame:
         """Return any table as a DataFrame."""

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import torch
 
-from torch_lifelong.core.capabilities import DropsRows, Forgets, Widens
+from torch_lifelong.core.capabilities import DropsRows, Forgets, Rewrites, Widens
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state.records import transaction
 from torch_lifelong.core.task import Task
-from torch_lifelong.data.encode.encoder import ROLES, TableEncoder
+from torch_lifelong.data.encode.encoder import LAST, TableEncoder
 from torch_lifelong.data.encode.features import Feature, is_empty
 from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.parse.cells import plain_name
@@ -51,10 +52,20 @@ def grown(
     if taken := [name for name in asked if plain_name(name) in map(plain_name, roles)]:
         raise InputError(f"Column {taken[0]!r} has a role already, and cannot be a feature.")
     started = starting(encoder, rows, columns)
-    features = [feature.grown(rows) for feature in encoder.features]
+    takes_codes = isinstance(learner, Rewrites) and learner.takes_codes and not is_fixed
+    takes_codes &= encoder.target.has_few_classes or not encoder.target.likelihood.per_class
+    features = list(encoder.features)
+    if takes_codes:
+        features = [
+            f.outgrown(rows, may_be_text=not _is_declared(f.name, columns)) for f in features
+        ]
+    features = [feature.grown(rows) for feature in features]
     # New columns go before the time and the other roles, which stay last.
-    at = max(sum(feature.type not in ROLES for feature in features) - bool(encoder.time), 0)
-    late = {name: _late(encoder, rows, columns, name, name in asked) for name in asked + started}
+    at = max(sum(feature.type not in LAST for feature in features) - bool(encoder.time), 0)
+    late = {
+        name: _late(encoder, rows, columns, name, name in asked, takes_codes)
+        for name in asked + started
+    }
     features[at:at] = filter(None, late.values())
     left_out = (*encoder.left_out, *(name for name, feature in late.items() if not feature))
     encoder = replace(encoder, left_out=tuple(dict.fromkeys(left_out))) if late else encoder
@@ -108,15 +119,26 @@ def starting(encoder: TableEncoder, rows: Table, columns: Columns) -> list[str]:
 
 
 def _late(
-    encoder: TableEncoder, rows: Table, columns: Columns, name: str, is_asked: bool
+    encoder: TableEncoder,
+    rows: Table,
+    columns: Columns,
+    name: str,
+    is_asked: bool,
+    takes_codes: bool,
 ) -> Feature | None:
     """Fit a column that all earlier rows lack."""
-    categorical = plain_name(name) in map(plain_name, columns.categorical)
-    feature = Feature.fit(rows, name, categorical=categorical, scale=columns.scale, asked=is_asked)
+    options = {"scale": columns.scale, "asked": is_asked, "reads_text": takes_codes}
+    feature = Feature.fit(rows, name, categorical=_is_declared(name, columns), **options)
+    if feature and takes_codes:
+        feature = feature.as_group(rows)
     marks_missing = any(each.marks_missing for each in encoder.features)
     if feature and feature.type == "category":
         feature = replace(feature, levels=tuple(sorted({"", *feature.levels})))
     return feature and replace(feature, is_late=True, marks_missing=marks_missing)
+
+
+def _is_declared(name: str, columns: Columns) -> bool:
+    return plain_name(name) in map(plain_name, columns.categorical)
 
 
 def adapt(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: Schema) -> None:
@@ -124,21 +146,60 @@ def adapt(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: S
     if not learner.names or (new.names, new.target.kind) == (old.names, old.target.kind):
         return
     with transaction(learner):
+        old = _outgrow(learner, old, new)
         if new.names != old.names:
             _widen(learner, old, new, schema)
         if new.target.kind != old.target.kind:
             _change_kind(learner, new, schema)
 
 
+def _outgrow(learner: Learner[Any], old: TableEncoder, new: TableEncoder) -> TableEncoder:
+    """Put codes in place of the indicators of each category that has become a group or a text.
+
+    Return the encoding that the learner's rows then have.
+    """
+    coded = {f.name: f for f in new.features if f.type in ("group", "text")}
+    features = [coded.get(f.name, f) if f.type == "category" else f for f in old.features]
+    changed = [f.name for f, after in zip(old.features, features, strict=True) if f is not after]
+    if not changed:
+        return old
+    assert isinstance(learner, Rewrites)
+    widths = [len(feature.names) for feature in old.features]
+    starts = accumulate(widths, initial=learner.n_features - len(old.names))
+    blocks = []
+    for before, after, start in zip(old.features, features, starts, strict=False):
+        if before is not after:
+            # A row with no indicator has a level that was not kept, and so counts as empty.
+            codes = [after.inputs(level) for level in ("", *before.levels)]
+            blocks.append((start, learner.anchor.new_tensor(codes, dtype=torch.float64)))
+
+    def rewritten(x: torch.Tensor) -> torch.Tensor:
+        for start, codes in reversed(blocks):
+            left, indicators, right = x.tensor_split([start, start + len(codes) - 1], 1)
+            levels = torch.nn.functional.pad(indicators, (1, 0), value=0.5).argmax(1)
+            x = torch.cat([left, codes[levels], right], 1)
+        return x
+
+    encoder = replace(old, features=tuple(features))
+    learner.rewrite(rewritten, encoder.schema(extracted=learner.schema.extracted))
+    warn(
+        "outgrown_categories",
+        f"Column {listing(changed)} has too many values for an indicator each. From now on each "
+        "value gets a shrunken effect or, if it is free text, its words do.",
+    )
+    return encoder
+
+
 def _widen(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: Schema) -> None:
     assert isinstance(learner, Widens)
-    old_names = {feature.name: feature.names for feature in old.features}
+    old_names = {(feature.name, feature.type): feature.names for feature in old.features}
     n_extracted = learner.n_features - len(old.names)
     is_old = [True] * n_extracted
     blank = [0.0] * n_extracted  # What earlier rows are taken to have in each new column.
     for feature in new.features:
-        is_old += [name in old_names.get(feature.name, ()) for name in feature.names]
-        blank += [0.0] * len(feature.names) if feature.name in old_names else feature.blank
+        known = old_names.get((feature.name, feature.type), ())
+        is_old += [name in known for name in feature.names]
+        blank += [0.0] * len(feature.names) if known else feature.blank
     if new.has_key_column:
         is_old.append(True)
         blank.append(0.0)

@@ -27,6 +27,7 @@ from torch_lifelong.model.dedup import drops_rows
 Value = tuple[str | None, Any]
 # The mean square of an indicator that no row has is below this, even in a rounded summary.
 ABSENT = 1e-12
+NAMED = ("group", "parent")  # The hashed types whose levels the encoding names.
 COMMON_TASKS = 3  # A value that this many tasks have shown is no longer one task's own.
 
 
@@ -121,7 +122,7 @@ class ShownValues:
 
     @cached_property
     def _codes(self) -> dict[str, np.ndarray]:
-        hashed = (feature for feature in self.encoder.features if feature.is_hashed)
+        hashed = (feature for feature in self.encoder.features if feature.type in NAMED)
         return {f.name: np.array(list(map(parent_code, _levels(f))), float) for f in hashed}
 
     def _labels(self, targets: np.ndarray) -> np.ndarray:
@@ -134,7 +135,7 @@ class ShownValues:
         task, marks = self.learner.rows_of(name), [np.zeros(0, bool)]
         x = task.x.numpy(force=True)
         for feature, start in zip(self.encoder.features, self.starts, strict=False):
-            if feature.is_hashed:
+            if feature.type in NAMED:
                 marks.append(np.isin(self._codes[feature.name], x[:, start]))
             elif feature.type == "category":
                 marks.append(x[:, start : start + len(feature.levels)].any(0))

@@ -220,6 +220,7 @@ def reading(encoding: TableEncoder) -> list[str]:
         ("date", "Dates"),
         ("category", "Categories"),
         ("group", "Categories with many levels"),
+        ("text", "Free text"),
     ):
         if names := [feature.name for feature in encoding.features if feature.type == kind]:
             lines.append(f"{title} ({len(names)}): {listing(names, 30)}.")

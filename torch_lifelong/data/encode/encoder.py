@@ -29,6 +29,7 @@ from torch_lifelong.errors import InputError, listing
 from torch_lifelong.notices import warn
 
 ROLES = ("time", "parent", "exposure", "weight")
+LAST = (*ROLES, "part")  # The types of feature that come after all others.
 # A table with more numbers than this is better served by a bank that takes no groups.
 MOST_BESIDE_GROUPS = 200
 
@@ -121,16 +122,20 @@ class TableEncoder:
             chosen = resolved(columns.features)
         ignored, categorical = resolved(columns.ignore), resolved(columns.categorical)
         fit = partial(Feature.fit, scale=columns.scale, asked=columns.features is not None)
-        fitted = [
-            fit(table, name, categorical=name in categorical)
-            for name in dict.fromkeys(chosen)
-            if name not in (*ignored, *given.values()) and not (raw and name == raw.name)
-        ]
         nested = nested and takes_roles
+        unread = (*ignored, *given.values(), raw and raw.name)
+        names = [name for name in dict.fromkeys(chosen) if name not in unread]
+        reads_text = nested and len(names) <= MOST_BESIDE_GROUPS
+        fitted = [
+            fit(table, name, categorical=name in categorical, reads_text=reads_text)
+            for name in names
+        ]
         fitted += [_role(table, role, name, columns, nested) for role, name in given.items()]
         features = tuple(sorted(filter(None, fitted), key=lambda feature: feature.type in ROLES))
         if nested and sum(len(feature.names) <= 1 for feature in features) <= MOST_BESIDE_GROUPS:
             features = tuple(feature.as_group(table) for feature in features)
+        if nested and len(parts := roles[:-1]) > 1:
+            features += tuple(Feature(name, "part") for name in parts)
         if nested and columns.scale:
             features = tuple(replace(feature, marks_missing=True) for feature in features)
         key = columns.key_of(table)
@@ -164,8 +169,8 @@ class TableEncoder:
 
     @property
     def n_roles(self) -> int:
-        """How many of the last encoded columns are a parent, an exposure, a weight or a key."""
-        return sum(feature.type in ROLES for feature in self.features) + self.has_key_column
+        """How many of the last encoded columns are a parent, exposure, weight, part or key."""
+        return sum(feature.type in LAST for feature in self.features) + self.has_key_column
 
     def schema(self, *, extracted: bool) -> Schema:
         """Say which column has each role, counting from the end, as an extractor's come first."""
@@ -178,9 +183,14 @@ class TableEncoder:
         }
         if extracted and not self.input:  # The network's features replace the table's.
             sources, roles = [], roles | {"time": None}
-        groups = tuple(at - len(sources) for at, s in enumerate(sources) if types[s] == "group")
+        groups, parts = (
+            tuple(at - len(sources) for at, source in enumerate(sources) if types[source] == kind)
+            for kind in ("group", "part")
+        )
+        starts = {at: sources.index(at) - len(sources) for at, t in enumerate(types) if t == "text"}
+        texts = tuple((start, start + self.features[at].width) for at, start in starts.items())
         time, parent, exposure, weight = map(roles.get, ROLES)
-        others = extracted, roles.get("key"), self.target.has_few_classes, groups
+        others = extracted, roles.get("key"), self.target.has_few_classes, groups, parts, texts
         return Schema(tuple(sources), time, parent, exposure, weight, *others)
 
     def transform(self, table: Table, *, labelled: bool = True) -> Encoded:
@@ -190,10 +200,10 @@ class TableEncoder:
             is_gap = np.isnan(time.values(table))
             refuse(table.column(time.name).cells, is_gap, "is not a valid time")
         unread = np.broadcast_to(np.nan, len(table))
-        cells = [
-            feature.parse(table) if labelled or feature.type != "weight" else unread
-            for feature in self.features
-        ]
+        cells: list[np.ndarray] = []
+        for feature in self.features:
+            parsed = feature.parse(table) if labelled or feature.type != "weight" else unread
+            cells += list(np.atleast_2d(parsed))
         if self.key and self.has_key_column:
             cells.append(self.key.codes(table) if labelled else unread)
         x = self.plan.encode_table(cells, len(table))
@@ -217,7 +227,8 @@ class TableEncoder:
     @property
     def hashed(self) -> list[Feature]:
         """The features that ``values`` reads. Late ones count only if a row can be replaced."""
-        return [feature for feature in self.features if self.has_key_column or not feature.is_late]
+        features = (feature for feature in self.features if feature.type != "part")
+        return [feature for feature in features if self.has_key_column or not feature.is_late]
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:

@@ -1,5 +1,6 @@
 """How an input column is encoded as features."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -18,6 +19,7 @@ from torch_lifelong.data.encode.levels import (
     mostly_differ,
     parent_code,
 )
+from torch_lifelong.data.encode.text import has_words, text_codes, tokens_of
 from torch_lifelong.data.parse import booleans, dates, numbers, quantities, sentinels, units
 from torch_lifelong.data.parse.cells import (
     MISSING_WORDS,
@@ -37,6 +39,9 @@ from torch_lifelong.notices import warn
 
 # Only the commonest MAX_CATEGORIES levels get indicators. The others are encoded as all zeros.
 MAX_CATEGORIES, MAX_SPELLINGS = 100, 2000
+# The fewest and the most columns of a free text. Each holds two of its tokens.
+TEXT_WIDTHS = (32, 256)
+SENTENCE_TOKENS = 10  # Four or five words make this many tokens.
 # Cells with figures, other than plain codes such as A1, 12b or SKU-204.
 _FIGURES = r"(?![A-Za-z]+[-_ ]?\d[-\w]*$|\d+[A-Za-z]$)\D{0,4}\d.*"
 _NO_DATE = 2_932_896.0  # 9999-12-31, which databases write for a date that has not come.
@@ -50,7 +55,8 @@ class Feature:
     A number or date becomes ``(value - centre) / scale``, and ``fill`` stands in for a missing
     one. A category becomes one indicator per level; an empty cell is a level like any other.
     A group is a category with too many levels for that. It becomes a hash of its level, as a parent
-    does, and an exposure or a weight stays as it is.
+    does, and as does a part, which is one of several columns that name the task. A text becomes
+    ``width`` numbers that hold its hashed tokens. An exposure or a weight stays as it is.
 
     Attributes:
         order: The order of day and month, for a later table that does not show it.
@@ -68,7 +74,9 @@ class Feature:
     """
 
     name: str
-    type: Literal["number", "date", "category", "group", "exposure", "parent", "weight"]
+    type: Literal[
+        "number", "date", "category", "group", "text", "exposure", "parent", "weight", "part"
+    ]
     fill: float = 0.0
     centre: float = 0.0
     scale: float = 1.0
@@ -87,6 +95,7 @@ class Feature:
     period: Period = ""
     last_year: int = POSIX
     zone: str | None = None
+    width: int = 0
 
     @classmethod
     def fit(
@@ -98,6 +107,7 @@ class Feature:
         scale: bool,
         asked: bool,
         is_time: bool = False,
+        reads_text: bool = False,
     ) -> "Feature | None":
         """Learn a column's encoding, or warn and return ``None`` if it cannot be used."""
         column = table.column(name)
@@ -106,6 +116,8 @@ class Feature:
             return cls._of_categories(column, categorical=True, asked=asked)
         kind, period = type_of(column, table.locale, is_time=is_time)
         if kind == "category":
+            if reads_text and (text := cls.of_text(column)):
+                return text
             return cls._of_categories(column, categorical=False, asked=asked)
         if kind == "date":
             order = table.locale.dates or (
@@ -178,16 +190,53 @@ class Feature:
             warn("unread_numbers", f"Column {name!r} {message}.", column=name)
         return cls(name, "category")._with_levels([*counts.index, *declared]).spelled(column)
 
+    @classmethod
+    def of_text(cls, column: Column, known: tuple[str, ...] = ()) -> "Feature | None":
+        """Return a text, if the cells have several words and many of them occur only once.
+
+        The ``known`` levels, of earlier tables, count as having occurred.
+        """
+        counts = levels_of(column).value_counts().drop("", errors="ignore")
+        new = counts.drop(list(known), errors="ignore")
+        is_many = len(new) + len(known) > MAX_CATEGORIES or mostly_differ(len(new), counts.sum())
+        if not is_many or (n_single := (new == 1).sum()) <= counts.sum() / 5:
+            return None
+        cells = sorted([*new.index, *known])[:: len(new) // 1000 + 1]
+        lengths = [len(tokens_of(cell)) for cell in cells]
+        # A few new values do not show that a category is free text, unless its values are long.
+        is_clear = n_single > 20 or np.median(lengths) >= SENTENCE_TOKENS
+        if not is_clear or np.mean([has_words(cell) for cell in cells]) < 0.3:
+            return None
+        width = math.ceil(0.6 * np.quantile(lengths, 0.9))  # with some room for longer texts
+        return cls(column.name, "text", width=int(np.clip(width, *TEXT_WIDTHS)))
+
+    def outgrown(self, table: Table, *, may_be_text: bool) -> "Feature":
+        """Return a category as a text or a group, if a later table has too many new levels."""
+        if self.type != "category" or self.name not in table:
+            return self
+        column = self._column(table)
+        if may_be_text and (text := Feature.of_text(column, self.levels)):
+            return replace(text, name=self.name, is_late=self.is_late)
+        if len({*self.levels_in(column).unique(), *self.levels}) <= MAX_CATEGORIES:
+            return self
+        group = Feature(self.name, "group", is_late=self.is_late, spellings=self.spellings)
+        # A level's first spelling may not have been kept.
+        unspelt = sorted(set(self.levels) - set(map(level_of, self.spellings)))
+        return replace(group, spellings=(*self.spellings, *unspelt)).spelled(column)
+
     def as_group(self, table: Table) -> "Feature":
         """Return a category as a group, if the table has more of its levels than get indicators."""
         if self.type != "category" or len(self.levels) < MAX_CATEGORIES:
             return self
         column = self._column(table)
         is_many = self.levels_in(column).nunique() > MAX_CATEGORIES
-        return Feature(self.name, "group").spelled(column) if is_many else self
+        group = Feature(self.name, "group", is_late=self.is_late)
+        return group.spelled(column) if is_many else self
 
     def grown(self, table: Table) -> "Feature":
         """Add a later table's new levels, the commonest first, up to ``MAX_CATEGORIES``."""
+        if self.type in ("text", "part"):
+            return self
         if (self.is_optional or self.is_late) and self.name not in table:
             return self
         column = self._column(table)
@@ -254,16 +303,29 @@ class Feature:
         """The names of the features that the column becomes."""
         if self.type == "category":
             return [f"{self.name} = {level or '(empty)'}" for level in self.levels]
-        return [self.name, f"{self.name} = (empty)"] if self.is_late else [self.name]
+        if self.type == "text":
+            return [f"{self.name} (tokens {at + 1})" for at in range(self.width)]
+        return [self.name, f"{self.name} = (empty)"] if self.marks_gaps else [self.name]
+
+    @property
+    def marks_gaps(self) -> bool:
+        """Whether it is a number that has an indicator for being missing."""
+        return self.is_late and not self.is_text
+
+    @property
+    def may_be_absent(self) -> bool:
+        """Whether it counts as empty, with a warning, in a table that lacks it."""
+        return self.is_late or self.type == "text"
 
     @property
     def blank(self) -> list[float]:
         """The encoded columns of an empty cell."""
         if self.type == "category":
             return [float(level == "") for level in self.levels]
-        if (
-            self.is_optional or self.is_hashed
-        ):  # No parent has the code 0, and a row counts once by default.
+        if self.type == "text":
+            return text_codes("", self.width)
+        if self.is_optional or self.is_hashed:
+            # No parent has the code 0, and a row counts once by default.
             return [1.0 if self.type == "weight" else 0.0]
         fill = MISSING if self.marks_missing else (self.fill - self.centre) / self.scale
         return [fill, 1.0] if self.is_late else [fill]
@@ -271,17 +333,17 @@ class Feature:
     @property
     def is_optional(self) -> bool:
         """Whether a prediction can do without it."""
-        return self.type in ("parent", "weight")
+        return self.type in ("parent", "weight", "part")
 
     @property
     def is_text(self) -> bool:
-        """Whether its cells are read as text, and become a ``code``."""
-        return self.type == "category" or self.is_hashed
+        """Whether its cells are read as text, and become a ``code`` or those of their tokens."""
+        return self.type in ("category", "text") or self.is_hashed
 
     @property
     def is_hashed(self) -> bool:
         """Whether its ``code`` is a hash of a cell's level."""
-        return self.type in ("group", "parent")
+        return self.type in ("group", "parent", "part")
 
     def code(self, text: str) -> int:
         """Return a parent's hash, or the position of a cell's level, which is -1 if it is new."""
@@ -289,6 +351,10 @@ class Feature:
             return parent_code(level_of(text))
         level = self.level(text)
         return self.levels.index(level) if level in self.levels else -1
+
+    def inputs(self, text: str) -> list[float]:
+        """Return the inputs of the encoding's plan for a cell that is read as text."""
+        return text_codes(level_of(text), self.width) if self.type == "text" else [self.code(text)]
 
     def codes_by_spelling(self, missing: set[str | float]) -> dict[str, int]:
         """Return the ``code`` of each likely spelling, for programs that cannot normalise text.
@@ -314,13 +380,18 @@ class Feature:
         """Read this feature's column as one number a row, and warn of gaps and new categories.
 
         A category or a parent gives its ``code``, and an empty cell of any other type gives NaN.
+        A text gives ``(width, rows)`` numbers.
         """
         if self.is_optional and self.name not in table:
             return np.zeros(len(table))
-        if self.is_late and self.name not in table:
+        if self.may_be_absent and self.name not in table:
             message = f"The table has no column {self.name!r}, so it counts as empty."
             warn("absent_column", message, column=self.name)
         column = self._column(table)
+        if self.type == "text":
+            positions, texts = pd.factorize(levels_of(column))
+            rows = (text_codes(text, self.width) for text in texts)
+            return np.fromiter(rows, (float, self.width), len(texts))[positions].T
         if self.is_hashed:
             levels = levels_of(column)
             hashes = {level: parent_code(level) for level in levels.unique()}
@@ -356,6 +427,8 @@ class Feature:
     def values(self, table: Table) -> np.ndarray:
         """Return the column's numbers or levels, which do not depend on how it was written."""
         column, locale = self._column(table), table.locale
+        if self.type == "text":
+            return levels_of(column).to_numpy(object)
         if self.is_text:
             return self.levels_in(column).to_numpy(object)
         if self.type == "date":
@@ -376,8 +449,8 @@ class Feature:
         return values
 
     def _column(self, table: Table) -> Column:
-        """Return its column. A table may lack one that was added later, which is then empty."""
-        if self.is_late and self.name not in table:
+        """Return its column. A table may lack a text or a late one, which is then empty."""
+        if self.may_be_absent and self.name not in table:
             return Column(pd.Series(np.nan, table.rows.index, name=self.name))
         return table.column(self.name)
 

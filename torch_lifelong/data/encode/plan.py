@@ -17,6 +17,7 @@ class Plan(NamedTuple):
     """How encoded columns are computed. Tables, predictors and exported programs all use it.
 
     There is one input for each feature, as ``Feature.parse`` gives it, and then one for any key.
+    A text has one for each of its numbers.
     NaN stands for an empty cell, and for a parent, a weight or a key that is not read.
     """
 
@@ -35,6 +36,13 @@ class Plan(NamedTuple):
     @classmethod
     def of(cls, features: Sequence[Feature], *, has_key_column: bool) -> "Plan":
         """Lay out the columns of these features, and then that of any key."""
+        features = [
+            each
+            for feature in features
+            for each in (
+                [Feature("", "group")] * feature.width if feature.type == "text" else [feature]
+            )
+        ]
         if has_key_column:
             features = [*features, Feature("(key)", "number")]
         category: list[int] = []
@@ -47,7 +55,7 @@ class Plan(NamedTuple):
                 category += [position] * n_levels
                 level += range(n_levels)
             else:
-                order += [position, len(features) + position] if feature.is_late else [position]
+                order += [position, len(features) + position] if feature.marks_gaps else [position]
         tolerance = _column([feature.tolerance or -1.0 for feature in features])
         codes = list(zip_longest(*(f.missing_numbers for f in features), fillvalue=np.nan))
         return cls(

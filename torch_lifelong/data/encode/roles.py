@@ -1,5 +1,6 @@
 """What the user says of a table's columns, and the rows and tasks that follow from that."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -18,6 +19,11 @@ from torch_lifelong.errors import InputError, listing
 from torch_lifelong.notices import warn
 
 ONLY_TASK = "all"  # The name of the task, if no column names any.
+
+
+def parts_of(name: str) -> list[str]:
+    """Split the name of a task of several columns, as ``Columns.names_in`` has joined it."""
+    return [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?s)(?:\\.|[^/\\])+", name)]
 
 
 class NoRowsError(InputError):

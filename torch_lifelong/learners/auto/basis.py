@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import drift
-from torch_lifelong.learners.auto.levels import with_effects
+from torch_lifelong.learners.auto.lookup import with_effects, with_scores
 
 COSINES = 10  # The number of cosine columns in the curve of one feature.
 QUANTILES = 16  # The number of equally likely intervals into which a curved feature is cut.
@@ -55,9 +55,10 @@ class Basis(NamedTuple):
     frequencies: Tensor  # of the seasons
     moments: Tensor  # the times that have an indicator, and then infinity for any new time
     gaps: Tensor = torch.empty(0)  # (d,) what a missing cell adds to a variance of 1; or empty
-    groups: Tensor = torch.empty(0, dtype=torch.long)  # (g,) the columns with many levels
-    level_codes: Tensor = torch.empty(0, 0)  # (g, levels) sorted
-    level_effects: Tensor = torch.empty(0, 0)  # (g, levels)
+    groups: Tensor = torch.empty(2, 0, dtype=torch.long)  # as ``with_effects`` takes these two
+    level_table: Tensor = torch.empty(2, 0)
+    texts: Tensor = torch.empty(0, 0, dtype=torch.long)  # as ``with_scores`` takes these two
+    token_table: Tensor = torch.empty(3, 0)
 
     @classmethod
     def fit(
@@ -101,6 +102,8 @@ class Basis(NamedTuple):
         x = x[:, :d]
         # A task's own rows have helped to set the levels' effects, so it gets no slope on those.
         is_group = torch.isin(used, used.new_tensor(schema.groups) % d)
+        # A task varies more if a part of its name is new, which its own slope on that gap allows.
+        is_new_part = torch.isin(used, used.new_tensor(schema.parts) % d + d)
 
         codes, counts = schema.column("parent", x, 0).unique(return_counts=True)
         codes = codes[counts.argsort(descending=True, stable=True)]
@@ -122,7 +125,7 @@ class Basis(NamedTuple):
             used=used,
             is_time=used == time,
             sources=tasks.new_tensor(sources)[used],
-            varies=(changes.any(0) | ~is_same_task.any()) & ~is_group,
+            varies=(changes.any(0) | ~is_same_task.any()) & ~is_group | is_new_part,
             outlier_bounds=outlier_bounds,
             mean_weight=schema.column("weight", x).mean().clamp_min(1e-300),
             units=torch.stack([mean, std]),
@@ -136,9 +139,10 @@ class Basis(NamedTuple):
             frequencies=frequencies,
             moments=moments,
             gaps=x.new_empty(0),
-            groups=used.new_empty(0),
-            level_codes=x.new_empty(0, 0),
-            level_effects=x.new_empty(0, 0),
+            groups=used.new_empty(2, 0),
+            level_table=x.new_empty(2, 0),
+            texts=used.new_empty(0, 0),
+            token_table=x.new_empty(3, 0),
         )
 
     @property
@@ -157,19 +161,25 @@ class Basis(NamedTuple):
         """Return the same basis for wider rows, in which the old columns are at ``positions``."""
         bounds = self.outlier_bounds.new_tensor([[-math.inf], [math.inf]]).expand(-1, width)
         bounds = bounds.index_copy(1, positions, self.outlier_bounds)
-        groups = positions[self.groups.to(positions.device)]
+        groups, texts = self.groups.to(positions.device), self.texts.to(positions.device)
+        groups = torch.stack([positions[groups[0]], groups[1]])
+        texts = positions[texts].where(texts >= 0, -1)
         used = torch.cat([positions, width + positions])[self.used]
         gaps = (
             self.gaps.new_zeros(width).index_copy(0, positions, self.gaps)
             if len(self.gaps)
             else self.gaps
         )
-        return self._replace(used=used, outlier_bounds=bounds, gaps=gaps, groups=groups)
+        return self._replace(
+            used=used, outlier_bounds=bounds, gaps=gaps, groups=groups, texts=texts
+        )
 
     def linear(self, x: Tensor) -> Tensor:
         """Return the standardised features and gaps' indicators ``(..., k)``. A gap is 0."""
-        if self.groups.shape[0]:
-            x = with_effects(x, self.groups, self.level_codes, self.level_effects)
+        if self.groups.shape[1]:
+            x = with_effects(x, self.groups, self.level_table)
+        if self.texts.shape[0]:
+            x = with_scores(x, self.texts, self.token_table)
         features = torch.cat([x, (x == MISSING).to(x)], -1)[..., self.used]
         return ((features - self.units[0]) / self.units[1]).where(features != MISSING, 0.0)
 

@@ -39,11 +39,20 @@ class ClassEnsembles(NamedTuple):
 
     @classmethod
     def fit(
-        cls, schema: Schema, n_classes: int, tasks: Sequence[TaskRows], *, quick: bool
+        cls,
+        schema: Schema,
+        n_classes: int,
+        tasks: Sequence[TaskRows],
+        *,
+        quick: bool,
+        others: Sequence[TaskRows] = (),
     ) -> "ClassEnsembles":
         """Fit an ensemble to each class of some tasks' rows."""
-        rows = ([against_rest(task, index) for task in tasks] for index in range(n_classes))
-        return cls([refit(schema, BINARY, part, quick=quick) for part in rows], n_classes)
+        by_class = []
+        for index in range(n_classes):
+            drawn, rest = ([against_rest(task, index) for task in part] for part in (tasks, others))
+            by_class.append(refit(schema, BINARY, drawn, quick=quick, others=rest))
+        return cls(by_class, n_classes)
 
     @property
     def schema(self) -> Schema:

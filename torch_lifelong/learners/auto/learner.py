@@ -273,6 +273,21 @@ class Auto(ThompsonSampling[Any], RowKeeper):
         self.n_features, self.schedule.schema = len(blank), schema
         self._outdate(positions)
 
+    @property
+    def takes_codes(self) -> bool:
+        """True if it uses the bank for tables."""
+        return self.keeps_rows and not self.schedule.is_wide
+
+    def rewrite(self, rewritten: Callable[[Tensor], Tensor], schema: Schema) -> None:
+        """Rewrite the kept rows, and refit quickly. A full refit follows at ``consolidate``."""
+        for name, rows in self.rows.items():
+            self.rows[name] = rows._replace(x=(x := rewritten(rows.x.double())))
+        self.n_features, self.schedule.schema = x.shape[1], schema
+        self._outdate()
+        self.schedule.n_fitted = 0
+        with no_grad_or_autocast(self.anchor.device):
+            self._bank.catch_up(self, final=False)
+
     def many_solver(
         self, tasks: Sequence[Task], xs: Sequence[Tensor]
     ) -> Callable[[], list[Tensor]] | None:
@@ -366,10 +381,12 @@ class Auto(ThompsonSampling[Any], RowKeeper):
         if self.names:
             return self._bank if self.keeps_rows else None
         schema, per_class = tasks.schema, tasks.likelihood.per_class
+        width = tasks.width - len(schema.parts)
         # The wide bank has no counts and none of these roles. It reads a time as one more feature.
         roles = schema.parent, schema.exposure, schema.weight
-        is_needed = tasks.kind == "count" or schema.groups or any(r is not None for r in roles)
-        if (schema.extracted or self.is_wide(tasks.width, per_class)) and not is_needed:
+        is_needed = tasks.kind == "count" or any(role is not None for role in roles)
+        is_needed = is_needed or bool(schema.groups or schema.texts)
+        if (schema.extracted or self.is_wide(width, per_class)) and not is_needed:
             return self.wide
         return None if per_class and not schema.has_few_classes else self.tabular
 

@@ -1,85 +1,214 @@
-"""Categories with many levels, as random effects that are crossed with the tasks.
+"""Random effects that are crossed with the tasks: of levels, and of the parts of a task's name.
 
-Each level's shrunken effect takes the place of its code, and the members treat that as a number.
-A row of the sample gets the effect that the other folds' rows give its level, so that the members
-learn how far such an effect can be trusted for a row that it has not seen.
+They are fitted by backfitting, on the scale of the target's link, at a cost linear in the rows.
 """
 
 from typing import NamedTuple
 
-import torch
-from numpy.random import default_rng
-from torch import Tensor
+import numpy as np
+import scipy
 
-from torch_lifelong.core.schema import MISSING, Schema
-from torch_lifelong.numerics.batches import group_sums
-from torch_lifelong.numerics.linalg import cholesky
-
-SWEEPS = 8  # The rounds of fitting each factor's effects to what the others leave.
+SWEEPS = 10  # The rounds of fitting each factor's effects to what the others leave.
 FOLDS = 10
-RATIOS = (0.01, 1e4)  # The bounds on the noise variance over that of a factor's effects.
+RATIOS = (1e-6, 1e6)  # The bounds on the noise variance over that of a factor's effects.
+RIDGE = 3.0  # The penalty on a standardised feature's slope, in rows.
+MOST_STEP = 1.5  # A sweep moves the point about which a link is linearised by at most this.
+LEAST_SKEW = 0.5  # The logarithm is tried for a target that is more skewed than this.
+POPULARITY_EVIDENCE = 4.0  # The squared t-value below which a level's frequency is ignored.
+PART_EVIDENCE = 3.0  # Twice the log-likelihood that a part must gain on left-out tasks.
+# Among this many tasks, one hardly moves its level's effect. Leaving it out would then do harm, as
+# the members could tell the level from the effect, and the task's targets from the difference.
+MANY_TASKS = 8
+TINY = 1e-300
 
 
-class Levels(NamedTuple):
-    """The fitted levels of some columns."""
+class Pool(NamedTuple):
+    """All kept rows. Tasks and levels are numbered from 0, with none left out."""
 
-    codes: Tensor  # (groups, levels) sorted, and padded with infinity
-    effects: Tensor  # (groups, levels)
-    x: Tensor  # the sample's rows, with out-of-fold effects in place of their codes
-    optimism: float  # the ratio of the errors out of fold to those with all rows' effects
-
-
-def crossed_effects(schema: Schema, x: Tensor, y: Tensor, tasks: Tensor) -> Levels:
-    """Fit the effects of the levels in the columns ``schema.groups``, by backfitting."""
-    codes, indices = zip(*(x[:, j].unique(return_inverse=True) for j in schema.groups), strict=True)
-    factors, y = [tasks, *indices], (y - y.mean()) / y.std(correction=0).clamp_min(1e-300)
-    features = schema.features(x).where(x != MISSING, 0.0)
-    features = (features - features.mean(0)) / features.std(0, correction=0).clamp_min(1e-12)
-    ridge = cholesky(features.T @ features, 10.0)
-    fits, ratios = y.new_zeros(1 + len(factors), len(y)), y.new_ones(len(factors))
-    for _ in range(SWEEPS):
-        rest = y - fits[1:].sum(0)
-        slopes = torch.cholesky_solve((features.T @ rest)[:, None], ridge)[:, 0]
-        fits[0] = rest.mean() + features @ slopes
-        for at, factor in enumerate(factors):
-            rest = y - fits.sum(0) + fits[1 + at]
-            sums, counts = _totals(rest, factor).T
-            effects = sums / (counts + ratios[at])
-            fits[1 + at] = effects[factor]
-            # MacKay's step for the ratio of the two variances.
-            dof = (counts / (counts + ratios[at])).sum()
-            noise = (rest - fits[1 + at]).square().sum() / (len(y) - dof).clamp_min(1)
-            ratios[at] = (noise * dof / effects.square().sum().clamp_min(1e-300)).clamp(*RATIOS)
-
-    folds = tasks.new_tensor(default_rng(1).permutation(len(y)) % FOLDS)
-    all_codes = x.new_full((len(codes), max(map(len, codes))), torch.inf)
-    all_effects, x = torch.zeros_like(all_codes), x.clone()
-    for at, (column, index) in enumerate(zip(schema.groups, indices, strict=True)):
-        rest, ratio = y - fits.sum(0) + fits[2 + at], ratios[1 + at]
-        totals, cells = _totals(rest, index), index * FOLDS + folds
-        sums, counts = (totals[index] - _totals(rest, cells)[cells]).T
-        x[:, column] = sums / (counts + ratio)
-        all_codes[at, : len(totals)] = codes[at]
-        all_effects[at, : len(totals)] = totals[:, 0] / (totals[:, 1] + ratio)
-    errors = y - fits.sum(0)
-    held_out = errors + fits[2:].sum(0) - x[:, list(schema.groups)].sum(1)
-    return Levels(all_codes, all_effects, x, float(held_out.norm() / errors.norm().clamp_min(1e-9)))
+    y: np.ndarray
+    weights: np.ndarray
+    exposure: np.ndarray
+    features: np.ndarray  # (n, k) standardised, after a first column of ones
+    tasks: np.ndarray
+    groups: list[np.ndarray]  # each row's level, for each category
+    parts: list[np.ndarray]  # each task's level, for each part of its name
 
 
-def _totals(values: Tensor, groups: Tensor) -> Tensor:
-    """Return ``(groups, 2)``: each group's sum of values, and its number of them."""
-    both = torch.stack([values, torch.ones_like(values)], 1)
-    return group_sums(both, groups, int(groups.max()) + 1)
+class Factor:
+    """The effects of some levels. ``ratio`` is the noise variance over their prior variance."""
+
+    def __init__(self, levels: np.ndarray, ratio: float) -> None:
+        self.levels, self.ratio, self.counts = levels, ratio, np.bincount(levels)
+        self.prior, self.deviations, self.totals = np.zeros((3, len(self.counts)))
+        self.values, self.weights = np.zeros((2, len(levels)))
+        self.popularity = 0.0  # the rise of the prior mean with the log of a level's count
+
+    @property
+    def fitted(self) -> np.ndarray:
+        """The effect of each observation's level."""
+        return (self.prior + self.deviations)[self.levels]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """How far each level's effect follows its own observations, from 0 to 1."""
+        return self.totals / (self.totals + self.ratio)
+
+    def fit(self, values: np.ndarray, weights: np.ndarray, noise: float | None = None) -> None:
+        """Fit the effects. Given the ``noise`` variance, their mean may follow their counts."""
+        self.totals, self.weights = np.bincount(self.levels, weights), weights
+        if noise is not None:
+            precisions, logs = self.shares * self.ratio + TINY, np.log(self.counts)
+            logs -= np.average(logs, weights=precisions)
+            moment = (np.bincount(self.levels, weights * values) * (1 - self.shares)) @ logs
+            spread = precisions @ logs**2 + 1e-9
+            trust = 1 - POPULARITY_EVIDENCE * noise * spread / (moment**2 + 1e-100)
+            self.popularity = max(trust, 0) * moment / spread
+            self.prior = self.popularity * logs
+        self.values = values - self.prior[self.levels]
+        sums = np.bincount(self.levels, weights * self.values)
+        self.deviations = sums / (self.totals + self.ratio)
+
+    def adapt(self, noise: float, freedom: float) -> None:
+        """Take MacKay's step for the ratio, given the effects' degrees of freedom."""
+        squares = self.deviations @ self.deviations + 1e-100
+        self.ratio = float(np.clip(noise * freedom / squares, *RATIOS))
+
+    def without(self, cells: np.ndarray) -> np.ndarray:
+        """Return each observation's deviation as fitted without its cell, a part of its level."""
+        sums = (self.deviations * (self.totals + self.ratio))[self.levels]
+        sums -= np.bincount(cells, self.weights * self.values)[cells]
+        totals = self.totals[self.levels] - np.bincount(cells, self.weights)[cells]
+        return sums / (totals.clip(0) + self.ratio)
 
 
-def with_effects(x: Tensor, columns: Tensor, codes: Tensor, effects: Tensor) -> Tensor:
-    """Replace the codes in some columns of rows ``(..., d)`` by their effects; a new one by 0."""
-    for column, known, effect in zip(columns.split(1), codes, effects, strict=True):
-        given = x.index_select(-1, column)
-        if torch.compiler.is_exporting():  # ONNX has no sorted search.
-            values = (given == known).to(x) @ effect[:, None]
-        else:
-            at = torch.searchsorted(known, given).clamp_max(len(known) - 1)
-            values = effect[at] * (known[at] == given)
-        x = values.where(torch.arange(x.shape[-1], device=x.device) == column, x)
-    return x
+class Crossed:
+    """A mixed model with slopes, and with effects of the tasks, their parts and the categories.
+
+    Attributes:
+        evidence: The log marginal likelihood of a regression target, roughly.
+    """
+
+    def __init__(self, pool: Pool, kind: str) -> None:
+        self.pool, n = pool, len(pool.y)
+        link = _Link(pool, kind)
+        values, weights = link.working()
+        self.tasks = tasks = Factor(pool.tasks, weights.mean())
+        self.groups = [Factor(levels, weights.mean()) for levels in pool.groups]
+        self.parts = [Factor(levels, weights.mean()) for levels in pool.parts]
+        factors = [tasks, *self.parts, *self.groups]
+        by_task, noise = scipy.sparse.csr_array((np.ones(n), (pool.tasks, np.arange(n)))), np.inf
+        for sweep in range(SWEEPS):
+            if sweep == 0 or link.is_curved:
+                weighted = pool.features * weights[:, None]
+                gram, task_sums = weighted.T @ pool.features, by_task @ weighted
+                gram += np.diag([1e-9, *[RIDGE] * (len(gram) - 1)]) * weights.mean()
+            # The slopes and the parts are fitted with the tasks' own effects integrated out.
+            # Otherwise whatever is constant within tasks would take many sweeps to settle.
+            totals = task_sums[:, 0]
+            shrunk = task_sums / (totals + tasks.ratio)[:, None]
+            rest = values - sum(group.fitted for group in self.groups) - self._of_parts()
+            moments = weighted.T @ rest - shrunk.T @ (by_task @ (weights * rest))
+            rest -= pool.features @ np.linalg.solve(gram - shrunk.T @ task_sums, moments)
+            rest += self._of_parts()
+            means = by_task @ (weights * rest) / (totals + TINY)
+            precisions, leverage = shrunk[:, 0] * tasks.ratio, np.zeros_like(totals)
+            for part in self.parts:
+                others = sum(other.fitted for other in self.parts if other is not part)
+                part.fit(means - others, precisions)
+                leverage += precisions / (part.totals + part.ratio)[part.levels]
+            rest -= self._of_parts()
+            tasks.fit(rest, weights)
+            rest -= tasks.fitted
+            for group in self.groups:
+                rest += group.fitted
+                group.fit(rest, weights, min(noise, 1e100))
+                rest -= group.fitted
+            self.errors, self.weights = rest, weights
+            squares = weights @ rest**2 + sum(
+                f.ratio * f.deviations @ f.deviations for f in factors
+            )
+            noise = 1.0 if kind == "binary" else max(squares / n, 1e-12 * weights.mean())
+            if sweep < SWEEPS - 1:
+                tasks.adapt(noise, tasks.shares @ (1 - leverage).clip(0.05))
+                for factor in factors[1:]:
+                    factor.adapt(noise, factor.shares.sum())
+                values, weights = link.working(values - rest)
+        complexity = sum(np.log1p(factor.totals / factor.ratio).sum() for factor in factors)
+        self.evidence = -(n * np.log(noise) + complexity) / 2
+
+    def _of_parts(self) -> np.ndarray | float:
+        return np.sum([p.fitted for p in self.parts], 0)[self.pool.tasks] if self.parts else 0.0
+
+    def level_effects(self) -> tuple[list[np.ndarray], list[np.ndarray], float]:
+        """Return the effects of each category's levels, and those of its rows out of fold.
+
+        A new level's effect is 0. Also return the ratio of the errors out of fold to the others.
+        """
+        folds = np.random.default_rng(1).permutation(len(self.errors)) % FOLDS
+        by_level, by_row, errors = [], [], self.errors.copy()
+        for group in self.groups:
+            deviations = group.without(group.levels * FOLDS + folds)
+            errors += group.deviations[group.levels] - deviations
+            # A count includes the row that is predicted.
+            by_level.append(group.deviations + group.popularity * np.log1p(group.counts))
+            by_row.append(deviations + group.popularity * np.log(group.counts)[group.levels])
+        ratio = (self.weights @ errors**2 + TINY) / (self.weights @ self.errors**2 + TINY)
+        return by_level, by_row, ratio**0.5
+
+
+def task_effects(part: Factor) -> np.ndarray | None:
+    """Return the effect that other tasks give each task's level; ``None`` if that does not help."""
+    left_out = part.without(np.arange(len(part.levels)))
+    before, after = (part.weights @ e**2 + 1e-20 for e in (part.values, part.values - left_out))
+    if len(left_out) * np.log(before / after) < PART_EVIDENCE:
+        return None
+    return np.where(part.counts[part.levels] < MANY_TASKS, left_out, part.fitted)
+
+
+def crossed(pool: Pool, kind: str) -> Crossed:
+    """Fit the effects. Those on a regression target are factors, if that fits it better."""
+    if kind != "regression":
+        return Crossed(pool, kind)
+    y, plain = pool.y, _standardised(pool.y)
+    fits = [(Crossed(pool._replace(y=plain), kind), -len(y) * np.log(y.std() + TINY))]
+    if y.min() >= 0 and np.mean(plain**3) > LEAST_SKEW:
+        logs = np.log(y + (y.min() == 0) * np.median(y[y > 0]) / 4)
+        jacobian = -logs.sum() - len(y) * np.log(logs.std() + TINY)
+        fits.append((Crossed(pool._replace(y=_standardised(logs)), kind), jacobian))
+    return max(fits, key=lambda pair: pair[0].evidence + pair[1])[0]
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - values.mean()) / (values.std() + TINY)
+
+
+class _Link:
+    """Turns counts and labels into weighted values on the scale of their link."""
+
+    def __init__(self, pool: Pool, kind: str) -> None:
+        self.pool, self.kind, self.is_curved = pool, kind, kind != "regression"
+        self.scores = pool.y
+        if kind == "binary":
+            self.scores = np.full_like(
+                pool.y, scipy.special.logit((pool.y.sum() + 0.5) / (len(pool.y) + 1))
+            )
+        elif kind == "count":
+            rate = (pool.y.sum() + 0.5) / pool.exposure.sum()
+            self.scores = np.log(pool.y / pool.exposure + rate) - np.log(2)
+
+    def working(self, scores: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values and weights of a Newton step, from near the latest scores."""
+        y, weights, exposure = self.pool[:3]
+        if not self.is_curved:
+            return y, weights
+        if scores is not None:
+            self.scores = self.scores + (scores - self.scores).clip(-MOST_STEP, MOST_STEP)
+        if self.kind == "binary":
+            means = scipy.special.expit(self.scores).clip(1e-6, 1 - 1e-6)
+            variances = means * (1 - means)
+            return self.scores + (y - means) / variances, weights * variances
+        means = np.exp(self.scores) * exposure
+        # The variance is mean + excess * mean ** 2.
+        excess = max(np.sum(((y - means) ** 2 - y) / (1 + means) ** 2), 0)
+        excess /= np.sum((means / (1 + means)) ** 2) + TINY
+        return self.scores + y / means - 1, weights * means / (1 + excess * means)

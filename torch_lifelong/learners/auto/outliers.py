@@ -34,7 +34,7 @@ def outlier_bounds_of(schema: Schema, x: Tensor, y: Tensor) -> Tensor:
         ends.append(tail.gather(0, (jumps.cumsum(0) == 0).sum(0, keepdim=True))[0])
     low, high = ends
     margin = (3 * (high - low)).where(high > low, torch.inf)
-    margin[[column for column in (*schema.roles[1:], *schema.groups) if column is not None]] = (
+    margin[[column for column in (*schema.roles[1:], *schema.coded) if column is not None]] = (
         torch.inf
     )
     return torch.stack([low - margin, high + margin])

@@ -39,14 +39,20 @@ MIN_TREE_GAIN = 8  # Error trees must cut the sum of squares by this many mean s
 
 
 def refit(
-    schema: Schema, likelihood: Likelihood, tasks: Sequence[TaskRows], *, quick: bool = False
+    schema: Schema,
+    likelihood: Likelihood,
+    tasks: Sequence[TaskRows],
+    *,
+    quick: bool = False,
+    others: Sequence[TaskRows] = (),
 ) -> Ensemble:
     """Fit an ensemble to some tasks' rows. The result depends on nothing else.
 
     A quick refit takes fewer steps, uses leave-one-out in place of row folds, and has no trees.
+    The ``others`` are the rows that were not drawn, which only levels and texts are fitted to.
     """
     with torch.inference_mode():  # which lowers the overhead of the many small tensor operations
-        ensemble = _stacked(Sample(schema, likelihood, tasks, quick))
+        ensemble = _stacked(Sample(schema, likelihood, tasks, quick, others))
     return tree_map_only(Tensor, torch.clone, ensemble)
 
 

@@ -61,9 +61,10 @@ class TaskRows(NamedTuple):
     def in_order(self, schema: Schema) -> "TaskRows":
         """Sort the rows by their values, so that the order in which they came does not matter."""
         features = schema.features(self.x).T.flip(0)
-        keys = torch.cat(
-            [self.x.T[list(schema.groups)], features, self.y[None], self.times(schema)[None]]
-        )
+        if schema.texts:  # Their many columns would only slow the sort.
+            features = features[features.any(1)]
+        codes = self.x.T[[*schema.groups, *(start for start, _ in schema.texts)]]
+        keys = torch.cat([codes, features, self.y[None], self.times(schema)[None]])
         return self.select(torch.from_numpy(np.lexsort(keys.numpy(force=True))).to(self.y.device))
 
     def thinned(self, schema: Schema, most: int, position: int = 0) -> "TaskRows":
@@ -72,16 +73,18 @@ class TaskRows(NamedTuple):
         The even steps begin at a phase that depends on the task's ``position`` in a sample. With
         one phase for all, rows that are sorted by their targets would always give their greatest.
         """
+        return self if len(self.y) <= most else self.select(self.thinning(schema, most, position))
+
+    def thinning(self, schema: Schema, most: int, position: int) -> Tensor:
+        """Return the positions of the rows that ``thinned`` keeps, if there are over ``most``."""
         n = len(self.y)
-        if n <= most:
-            return self
         times, back = self.times(schema), torch.arange(most, device=self.y.device)
         steps = (back.double() + (0.5 + position * GOLDEN_RATIO) % 1) / most
         if times.max() > times.min():
             back = back + ((n - most) * steps**3).long()
         else:
             back = (n * steps).long()
-        return self.select(times.argsort(stable=True)[n - 1 - back.flip(0)])
+        return times.argsort(stable=True)[n - 1 - back.flip(0)]
 
     def base(self, schema: Schema, basis: Basis, knots: Tensor) -> Tensor:
         """Return the basis's columns for a batch of rows ``(B, n)``."""
@@ -92,6 +95,18 @@ def drawn(schema: Schema, tasks: Sequence[TaskRows]) -> list[TaskRows]:
     """Return a refit's sample: all rows if they are few, or else a draw of thinned tasks."""
     chosen, most = choose([len(task.y) for task in tasks])
     return [tasks[at].in_order(schema).thinned(schema, most, at) for at in chosen]
+
+
+def undrawn(schema: Schema, tasks: Sequence[TaskRows]) -> list[TaskRows]:
+    """Return what ``drawn`` leaves: the rest of each task that it takes, and then the others."""
+    chosen, most = choose([len(task.y) for task in tasks])
+    ordered, rests = [task.in_order(schema) for task in tasks], []
+    for at in chosen:
+        is_left = torch.full_like(ordered[at].y, len(ordered[at].y) > most, dtype=torch.bool)
+        if is_left.any():
+            is_left[ordered[at].thinning(schema, most, at)] = False
+        rests.append(ordered[at].select(is_left))
+    return rests + [ordered[at] for at in np.setdiff1d(range(len(tasks)), chosen)]
 
 
 def choose(n_rows: Sequence[int]) -> tuple[list[int], int]:

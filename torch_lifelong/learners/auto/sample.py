@@ -12,7 +12,7 @@ from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto import gaps
 from torch_lifelong.learners.auto.basis import Basis
-from torch_lifelong.learners.auto.levels import crossed_effects
+from torch_lifelong.learners.auto.coded import fit_codes
 from torch_lifelong.learners.auto.outliers import outlier_bounds_of, target_bounds, weights_of
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches, unpadded
@@ -40,16 +40,25 @@ class Sample:
     """
 
     def __init__(
-        self, schema: Schema, likelihood: Likelihood, tasks: Sequence[TaskRows], quick: bool
+        self,
+        schema: Schema,
+        likelihood: Likelihood,
+        tasks: Sequence[TaskRows],
+        quick: bool,
+        others: Sequence[TaskRows] = (),
     ) -> None:
         self.schema, self.likelihood, self.is_quick = schema, likelihood, quick
-        rows = TaskRows.join(tasks)
+        rows, self.optimism, tables = TaskRows.join(tasks), 1.0, dict[str, Tensor]()
+        given = rows.x
+        if schema.coded:
+            x, self.optimism, tables = fit_codes(schema, likelihood.name, tasks, others)
+            rows = rows._replace(x=x)
         sizes = rows.y.new_tensor([len(task.y) for task in tasks], dtype=torch.long)
         bounds = outlier_bounds_of(schema, rows.x, rows.y)
         weights = weights_of(schema, bounds, rows.x)
         kept = weights > 0 if weights.any() else weights == 0
         rows, weights = rows.select(kept), weights[kept].clamp_min(1e-300)
-        task_ids = torch.repeat_interleave(sizes)[kept]
+        task_ids, given = torch.repeat_interleave(sizes)[kept], given[kept]
         _, self.tasks, sizes = task_ids.unique(return_inverse=True, return_counts=True)
         self.n_tasks = len(sizes)
         self.y, self.target_bounds = rows.y, target_bounds(rows.y)
@@ -58,17 +67,12 @@ class Sample:
         values = (rows.y + 0.5).log() if likelihood.name == "count" else rows.y
         if schema.time is not None:  # time keeps advancing after a refit, so it has no bounds
             bounds[:, schema.time] = bounds.new_tensor([-math.inf, math.inf])
-        self.optimism = 1.0
-        if schema.groups:
-            clipped = values.clamp(*target_bounds(values))
-            codes, effects, x, self.optimism = crossed_effects(schema, rows.x, clipped, self.tasks)
-            rows = rows._replace(x=x)
         basis = Basis.fit(schema, rows.x, self.times, self.tasks, values, bounds)
         if not likelihood.has_classes:
             basis = basis._replace(
-                gaps=gaps.variances(basis.linear(rows.x), rows.x, values, self.tasks)
+                gaps=gaps.variances(basis.linear(rows.x), given, values, self.tasks)
             )
-        self.inflation = basis.inflation(rows.x)
+        self.inflation = basis.inflation(given)
         weights = weights / self.inflation
         self.weights = weights / weights.mean()
         basis = self.basis = basis._replace(mean_weight=weights.mean().clamp_min(1e-300))
@@ -77,9 +81,7 @@ class Sample:
         knots = [basis.own_knots(part.times(schema)) for part in parts]
         self.bases = [part.base(schema, basis, at) for part, at in zip(parts, knots, strict=True)]
         self.base = self.unpadded(self.bases)
-        if schema.groups:  # Any other row has its codes, which the basis must look up.
-            groups = self.tasks.new_tensor(schema.groups) % rows.x.shape[1]
-            self.basis = basis._replace(groups=groups, level_codes=codes, level_effects=effects)
+        self.basis = basis._replace(**tables)  # Any other row has codes, which must be looked up.
 
         n = len(self.y)
         self.row_fold_ids = self.tasks.new_tensor(default_rng(0).permutation(n))

@@ -103,7 +103,8 @@ class Schedule(nn.Module):
         saved = from_bytes(state)
         vars(self).update(saved)
         schema = Schema(*saved["schema"])
-        self.schema = schema._replace(sources=tuple(schema.sources), groups=tuple(schema.groups))
+        lists = {key: tuple(getattr(schema, key)) for key in ("sources", "groups", "parts")}
+        self.schema = schema._replace(**lists, texts=tuple((a, b) for a, b in schema.texts))
 
 
 _SAVED = (

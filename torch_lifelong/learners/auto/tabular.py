@@ -25,7 +25,7 @@ from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted
 from torch_lifelong.learners.auto.ensemble import Ensemble, Stack
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.refit import refit
-from torch_lifelong.learners.auto.rows import TaskRows, choose, drawn
+from torch_lifelong.learners.auto.rows import TaskRows, choose, drawn, undrawn
 from torch_lifelong.learners.auto.schedule import MOST_REVIEWED_TASKS, have_moved
 from torch_lifelong.learners.auto.selection import beliefs_of
 from torch_lifelong.learners.auto.serving import SolvedTasks
@@ -65,7 +65,11 @@ class Tabular(Bank):
         if not is_due:
             return
         n_classes = len(learner.labels)
-        fitted = _fit(learner.schema, learner.likelihood, n_classes, _sample(learner), not final)
+        schema, tasks = learner.schema, _sample(learner)
+        others = []
+        if schema.coded and sum(len(task.y) for task in tasks) < schedule.n_rows:
+            others = undrawn(schema, sorted(learner.rows.values(), key=TaskRows.rank))
+        fitted = _fit(schema, learner.likelihood, n_classes, tasks, not final, others)
         self._put(dict(zip(_prefixes(learner.likelihood, n_classes), _parts(fitted), strict=True)))
         schedule.refitted(final=final)
 
@@ -143,14 +147,16 @@ class Tabular(Bank):
         x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
         is_given = basis.used < len(steps)  # and not the indicator of a gap
         steps[basis.used[is_given]] = basis.units[1, is_given] / 2
-        steps[list(learner.schema.groups)] = 0
-        moved = x + torch.stack([steps.diag(), -steps.diag()])[:, :, None]
+        steps[list(learner.schema.coded)] = 0
+        is_moved = (steps != 0) | (torch.arange(len(steps), device=x.device) == 0)
+        moved = x + torch.stack([steps.diag(), -steps.diag()])[:, is_moved, None]
         means = learner.predictor(None)(moved.flatten(0, 2)).view(*moved.shape[:3], -1)
         above, below = (means.logit() if learner.likelihood.has_classes else means).mean(2)
         names = ["mean"]
         if learner.likelihood.per_class:
             names = [f"mean of {label}" for label in learner.labels][:SHOWN_CLASSES]
-        return dict(zip(names, (above - below).T, strict=False))
+        rises = x.new_zeros(len(steps), above.shape[1]).index_put((is_moved,), above - below)
+        return dict(zip(names, rises.T, strict=False))
 
     def contrasts(
         self, learner: RowKeeper, names: Sequence[str], changes: Changes
@@ -213,11 +219,16 @@ class Tabular(Bank):
 
 
 def _fit(
-    schema: Schema, likelihood: Likelihood, n_classes: int, tasks: Sequence[TaskRows], quick: bool
+    schema: Schema,
+    likelihood: Likelihood,
+    n_classes: int,
+    tasks: Sequence[TaskRows],
+    quick: bool,
+    others: Sequence[TaskRows] = (),
 ) -> Fitted:
     if likelihood.per_class:
-        return ClassEnsembles.fit(schema, n_classes, tasks, quick=quick)
-    return refit(schema, likelihood, tasks, quick=quick)
+        return ClassEnsembles.fit(schema, n_classes, tasks, quick=quick, others=others)
+    return refit(schema, likelihood, tasks, quick=quick, others=others)
 
 
 def _parts(fitted: Fitted) -> list[Ensemble]:

@@ -15,6 +15,7 @@ import onnxscript  # noqa: F401  (torch needs it, but would report that only aft
 import torch
 from onnx import TensorProto, helper, numpy_helper
 
+from torch_lifelong.data.encode.roles import parts_of
 from torch_lifelong.errors import InputError
 from torch_lifelong.utils.files import replacing
 
@@ -80,14 +81,19 @@ def write_onnx(
         nodes.look_up(joined, positions, len(description["tasks"]), task)
     elif columns:
         zero = numpy_helper.from_array(np.zeros(1, np.int64))
-        nodes.add("ConstantOfShape", nodes.add("Shape", columns[0]["name"]), name=task, value=zero)
+        n_rows = nodes.add("Shape", columns[0]["name"], end=1)
+        nodes.add("ConstantOfShape", n_rows, name=task, value=zero)
     else:
         raise InputError("The model has no inputs, so there is nothing to export.")
     nodes += graph.node
     outputs = _outputs(nodes, graph.output[0].name, description, set(inputs))
     for node in nodes:  # Their metadata holds the paths of local source files.
         node.ClearField("metadata_props")
-    typed = [helper.make_tensor_value_info(name, kind, ["rows"]) for name, kind in inputs.items()]
+    widths = {column["name"]: [column["width"]] for column in columns if "width" in column}
+    typed = [
+        helper.make_tensor_value_info(name, kind, ["rows", *widths.get(name, ())])
+        for name, kind in inputs.items()
+    ]
     graph.CopyFrom(helper.make_graph(nodes, "torch_lifelong", typed, outputs, graph.initializer))
     model.opset_import.append(helper.make_opsetid("ai.onnx.ml", ML_OPSET))
     helper.set_model_props(model, {"description": json.dumps(description)})
@@ -100,9 +106,7 @@ def _task_positions(names: Sequence[str], n_columns: int) -> dict[str, int]:
     exact: dict[str, int] = {}
     respelt: dict[str, int] = {}
     for position, name in enumerate(names):
-        parts = [name]
-        if n_columns > 1:  # The name has slashes between its parts, and escapes any within them.
-            parts = [re.sub(r"\\(.)", r"\1", p) for p in re.findall(r"(?:\\.|[^/\\])+", name)]
+        parts = parts_of(name) if n_columns > 1 else [name]
         exact[SEPARATOR.join(parts)] = position
         spellings = ([p, f"{p}.0"] if re.fullmatch(r"-?\d+", p) else [p] for p in parts)
         respelt |= dict.fromkeys(map(SEPARATOR.join, product(*spellings)), position)

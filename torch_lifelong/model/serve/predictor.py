@@ -143,7 +143,7 @@ class Predictor:
             if feature.type == "weight":
                 cells.append(math.nan)
             elif feature.is_text:
-                cells.append(feature.code(_text(record[feature.name])))
+                cells += feature.inputs(_text(record[feature.name]))
             else:
                 cells.append(_number(feature, record[feature.name]))
                 if feature.name == encoder.time and math.isnan(cells[-1]):

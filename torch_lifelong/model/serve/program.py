@@ -23,6 +23,7 @@ from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.inputs import InputColumn
 from torch_lifelong.data.encode.plan import Plan
+from torch_lifelong.data.encode.roles import parts_of
 from torch_lifelong.data.encode.scale import Scale
 from torch_lifelong.data.parse.missing import Codes, codes_of
 from torch_lifelong.errors import InputError, require
@@ -69,7 +70,8 @@ def export(
         hidden = pipeline.shown.of_others(name)
     classes = [label for label in learner.classes(name) if (None, label) not in hidden]
     if task is ... or suffix == ".onnx":
-        program, description = _trace_tasks(pipeline, names, classes, hidden)
+        reads_names = task is ... and suffix == ".onnx"
+        program, description = _trace_tasks(pipeline, names, classes, hidden, reads_names)
     else:
         program, description = _trace_one_task(pipeline, name, classes, hidden)
     if scale := pipeline.scale:
@@ -91,15 +93,27 @@ def export(
 
 
 class _Tasks(nn.Module):
-    """Takes the position of each row's task, and a tensor ``(n,)`` for each column but a weight."""
+    """Takes the position of each row's task, and a tensor ``(n,)`` for each column but a weight.
 
-    def __init__(self, tasks: Served, encoder: TableEncoder, missing: Codes, among: Among) -> None:
+    A text is ``(n, width)``. The parts of a task's name are no inputs if ``parts`` has their codes
+    ``(tasks + 1, parts)``.
+    """
+
+    def __init__(
+        self,
+        tasks: Served,
+        encoder: TableEncoder,
+        missing: Codes,
+        among: Among,
+        parts: Tensor | None,
+    ) -> None:
         super().__init__()
+        self.parts = parts
         self.predict, self.plan = tasks.program(), encoder.plan.for_torch()
         self.encoder, self.missing, self.among = encoder, missing, among
 
     def forward(self, tasks: Tensor, *columns: Tensor) -> Tensor:
-        given = iter(columns)
+        given = iter([*columns, *(() if self.parts is None else self.parts[tasks].unbind(1))])
         empty = torch.full_like(tasks, math.nan, dtype=torch.float64)
         cells = []
         for feature in self.encoder.features:
@@ -107,7 +121,7 @@ class _Tasks(nn.Module):
             for code in codes_of(self.missing, feature.name):
                 if isinstance(code, float) and not feature.is_text:
                     values = values.where(values != empty.new_tensor(code), empty)
-            cells.append(values)
+            cells += values.unbind(1) if feature.type == "text" else [values]
         if self.encoder.has_key_column:
             cells.append(empty)
         x = self.plan.encode(torch.stack(cells)).T if cells else empty[:, None][:, :0]
@@ -115,11 +129,16 @@ class _Tasks(nn.Module):
 
 
 def _trace_tasks(
-    pipeline: Pipeline, names: Sequence[str], classes: list[Label], hidden: set[Value]
+    pipeline: Pipeline,
+    names: Sequence[str],
+    classes: list[Label],
+    hidden: set[Value],
+    reads_names: bool,
 ) -> tuple[ExportedProgram, Description]:
     """Trace the models of these tasks and of a new one, together with the encoding.
 
     The program predicts only ``classes``, and does not know the ``hidden`` categories and parents.
+    If it ``reads_names``, the parts of a task's name are inputs, so that a new task shares by them.
     """
     learner, encoder, missing = pipeline.learner, pipeline.encoding, pipeline.columns.missing
     if encoder is None or (tasks := freeze_tasks(pipeline, names)) is None:
@@ -129,11 +148,19 @@ def _trace_tasks(
         )
     columns: list[dict[str, Any]] = []
     examples = [torch.ones(N_EXAMPLES, dtype=torch.long)]
-    for feature in (feature for feature in encoder.features if feature.type != "weight"):
+    parts = _parts(encoder, names)
+    read = [feature for feature in encoder.features if feature.type not in ("weight", "part")]
+    for feature in (*read, *(parts if reads_names else ())):
         columns.append({"name": feature.name, "type": feature.type})
         if feature.parsed_unit:
             columns[-1]["unit"] = feature.parsed_unit
-        if feature.is_text:
+        if feature.type == "text":
+            columns[-1]["width"] = feature.width
+            examples.append(torch.ones(N_EXAMPLES, feature.width, dtype=torch.float64))
+            continue
+        if feature.type == "part":  # No code for a missing value applies to a task's name.
+            columns[-1]["codes"] = feature.codes_by_spelling(set())
+        elif feature.is_text:
             columns[-1]["codes"] = _codes(feature, missing, hidden)
         dtype = torch.long if feature.is_text else torch.float64
         examples.append(torch.ones(N_EXAMPLES, dtype=dtype))
@@ -145,7 +172,10 @@ def _trace_tasks(
         "tasks": list(names),
         "columns": columns,
     }
-    module = _Tasks(tasks, encoder, missing, _among(learner.classes(None), classes))
+    codes = None
+    if parts and not reads_names:
+        codes = torch.tensor([[*map(p.code, p.spellings), 0] for p in parts], dtype=torch.float64).T
+    module = _Tasks(tasks, encoder, missing, _among(learner.classes(None), classes), codes)
     return _trace(module, examples, shapes), description
 
 
@@ -186,9 +216,13 @@ class _OneTask(nn.Module):
         self.places = [places.get(name, len(places)) for name in names]
         # Each indicator arrives as an input of its own, which the plan passes on unchanged.
         inputs = []
+        own_parts = iter(_parts(encoder, [] if task is None else [task]))
         for feature in encoder.features:
             indicators = [Feature(name, "number") for name in feature.names]
-            if feature.type != "category":
+            if feature.type == "part":  # It is not read, and so is filled with the task's own code.
+                code = sum(map(feature.code, next(own_parts).spellings))
+                indicators = [Feature(feature.name, "number", fill=code)]
+            elif feature.type not in ("category", "text"):
                 indicators[0] = replace(feature, is_late=False)
             inputs += indicators
         self.plan = Plan.of(inputs, has_key_column=encoder.has_key_column).for_torch()
@@ -249,8 +283,17 @@ def _trace_one_task(
         description["pixel_range"] = list(encoder.input.pixel_range)
     if groups := [feature for feature in encoder.features if feature.type == "group"]:
         description["codes"] = {f.name: _codes(f, pipeline.columns.missing, hidden) for f in groups}
+    if widths := {f.name: f.width for f in encoder.features if f.type == "text"}:
+        description["widths"] = widths
     description["units"] = {f.name: f.parsed_unit for f in encoder.features if f.parsed_unit}
     return _trace(module, examples, (shapes,)), description
+
+
+def _parts(encoder: TableEncoder, names: Sequence[str]) -> list[Feature]:
+    """Return the parts of the tasks' names, each with its cell in every name as its spellings."""
+    parts = [feature for feature in encoder.features if feature.type == "part"]
+    cells = [parts_of(name) for name in names] if parts else []
+    return [replace(f, spellings=tuple(row[at] for row in cells)) for at, f in enumerate(parts)]
 
 
 def _codes(feature: Feature, missing: Codes, hidden: set[Value]) -> dict[str, int]:
