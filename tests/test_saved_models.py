@@ -28,8 +28,8 @@ def test_a_saved_model_predicts_as_it_did_and_goes_on(file, tmp_path):
     model = load(tmp_path / file.name)
     expected = pd.read_csv(file.with_suffix(".csv"))
     pd.testing.assert_frame_equal(
-        model.predict(rows)[expected.columns], expected, check_dtype=False
+        model.predict(rows)[expected.columns], expected, check_dtype=False, check_categorical=False
     )
-    assert model.learn(
-        rows.drop_duplicates(list(model.columns.key) or None).assign(shop="new")
-    ).learner.names == [*rows.shop.unique(), "new"]
+    key = list(model.targets.first.columns.key)
+    for pipeline in model.learn(rows.drop_duplicates(key or None).assign(shop="new")).targets:
+        assert pipeline.learner.names == [*rows.shop.unique(), "new"]

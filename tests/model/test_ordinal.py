@@ -1,6 +1,7 @@
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
@@ -91,6 +92,12 @@ def test_categoricals_of_numbers_and_of_bins_keep_their_unseen_levels():
         table.assign(y=pd.cut(table.y, [0, 1, 3, 5]))
     )
     assert model.predict(FAR).prediction[:2].tolist() == ["(0, 1]", "(3, 5]"]
+
+
+def test_levels_that_mix_words_and_numbers_are_all_text():
+    table = ratings().astype({"y": int}).astype({"y": str}).replace({"y": {"1": "U"}})
+    model = Model(Hierarchical(), levels=["U", 2, 3, 4, 5]).learn(table)
+    assert model.predict(pa.table(FAR))["prediction"].to_pylist()[:2] == ["U", "5"]
 
 
 @pytest.mark.parametrize("make", [Auto, Hierarchical])

@@ -3,6 +3,6 @@
 from torch_lifelong.model.analysis.backtest import Backtest
 from torch_lifelong.model.analysis.monitoring import Check
 from torch_lifelong.model.model import Model, load
-from torch_lifelong.model.serve.predictor import Predictor
+from torch_lifelong.model.serve.predictor import JointPredictor, Predictor
 
-__all__ = ["Backtest", "Check", "Model", "Predictor", "load"]
+__all__ = ["Backtest", "Check", "JointPredictor", "Model", "Predictor", "load"]

@@ -148,7 +148,8 @@ class Model:
         tasks = () if task is None else as_names(task)
         if scenario is not None:
             learner.set_scenario(scenario)
-        roles = {"input": input, "time": time, "parent": parent, "weight": weight}
+        roles: dict[str, Any] = {"input": input, "time": time, "parent": parent, "weight": weight}
+        roles = {role: str(name) for role, name in roles.items() if name is not None}
         names = as_names(target) if isinstance(target, Iterable) else (str(target),)
         is_valid = 0 < len(names) == len(set(map(plain_name, names)))
         require(is_valid, "target", target, "a column, or a list of different ones")
@@ -163,14 +164,17 @@ class Model:
             scale=scale,
             key=as_names(key or ()),
             missing=plain_codes(missing),
-            **{role: str(name) for role, name in roles.items() if name is not None},
+            **roles,
         )
         own = columns_by_target(shared, names, kind, levels, positive, exposure)
         frozen = None if extractor is None else Frozen(extractor)
         settings = frozen, extraction or Extraction(), limits or Limits(), decimal, dates
         learners = [learner, *(deepcopy(learner) for _ in names[1:])]
         self.targets = Targets(
-            tuple(Pipeline(*pair, *settings) for pair in zip(learners, own, strict=True))
+            tuple(
+                Pipeline(each, columns, *settings)
+                for each, columns in zip(learners, own, strict=True)
+            )
         )
         self._versions: dict[Path, storage.Version] = {}  # Of the files that it read or wrote.
 

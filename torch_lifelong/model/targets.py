@@ -291,14 +291,14 @@ class Targets:
                 with collecting_notices() as notices[name]:
                     results[name] = work(pipeline)
         except InputError as error:
-            raise InputError(_about([name], str(error))) from error
+            if repr(name) in str(error):
+                raise
+            raise InputError(f"For {name!r}: {error}") from error
         finally:
             for notice in dict.fromkeys(each for own in notices.values() for each in own):
                 names = [name for name, own in notices.items() if notice in own]
-                message = (
-                    notice.message if names == list(notices) else _about(names, notice.message)
-                )
-                replace(notice, message=message).issue()
+                prefix = "" if names == self.names else f"For {listing(names)}: "
+                replace(notice, message=prefix + notice.message).issue()
         return results
 
     def _having(self, results: Mapping[str, Any]) -> "Targets":
@@ -331,10 +331,6 @@ def warn_of_lacking(names: Iterable[str]) -> None:
     for name in names:
         message = f"The table has no values of the target {name!r}, which is passed over."
         warn("lacking_target", message, column=name)
-
-
-def _about(names: Sequence[str], message: str) -> str:
-    return message if repr(names[0]) in message else f"For {listing(names)}: {message}"
 
 
 def _joined(predictions: Mapping[str, Any]) -> Any:

@@ -77,7 +77,7 @@ def _run_all(
                 print(f"\n{result}\n")
     repeated = [error for error in idle.values() if isinstance(error, NothingNewError)]
     if len(idle) == len(folders) and not (repeated and model.targets.first.columns.key):
-        raise (repeated or list(idle.values()))[0]
+        raise [*repeated, *idle.values()][0]
     warn_of_lacking(name for name, error in idle.items() if error not in repeated)
     return results
 

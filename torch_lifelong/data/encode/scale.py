@@ -172,7 +172,8 @@ def checked_levels(levels: Any) -> tuple[Label, ...]:
     is_list = pd.api.types.is_list_like(levels, allow_sets=False) and not isinstance(levels, dict)
     require(is_list, "levels", levels, "a list, from the lowest level to the highest")
     given = [level.item() if isinstance(level, np.generic) else level for level in levels]
-    plain = tuple(level if isinstance(level, Label) else str(level) for level in given)
+    are_numbers = all(isinstance(level, Real) for level in given)
+    plain = tuple(given if are_numbers else map(str, given))
     is_valid = len(set(plain)) == len(plain) != 1 and not any(map(pd.isna, given))
     require(is_valid, "levels", levels, "two or more different values, none of them empty")
     return plain

@@ -70,7 +70,8 @@ class Target:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Target":
         """Undo ``dataclasses.asdict``."""
-        return cls(**plain | {"scale": plain.get("scale") and Scale(**plain["scale"])})
+        scale: Any = plain.get("scale") and Scale(**plain["scale"])
+        return cls(**plain | {"scale": scale})
 
     @property
     def title(self) -> str:
@@ -123,8 +124,8 @@ class Target:
         )
         is_declared = not numeric and isinstance(column.cells.dtype, pd.CategoricalDtype)
         if is_declared and not (kind == "binary" and len(seen) == 2):
-            levels = Table.of(pd.DataFrame({name: column.cells.cat.categories}))
-            seen = sorted(cls(name, "multiclass", (), numeric).read(levels).unique().tolist())
+            declared = Table.of(pd.DataFrame({name: column.cells.cat.categories}))
+            seen = sorted(cls(name, "multiclass", (), numeric).read(declared).unique().tolist())
         if set(seen) < {0, 1} and kind != "multiclass":
             seen = [False, True] if isinstance(seen[0], bool) else [0, 1]
         kind = kind or ("binary" if len(seen) == 2 else "regression" if numeric else "multiclass")

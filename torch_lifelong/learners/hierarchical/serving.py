@@ -27,10 +27,10 @@ class FullSpread:
 
     def __call__(self, task: int, design: np.ndarray) -> tuple[float, float]:
         """Return the variance of a row's target, and its degrees of freedom."""
-        rows, prior = self.rows[task], self.covariance @ design
-        seen = rows @ prior
-        unseen = design - seen @ rows
-        variance = design @ prior - seen @ seen + unseen @ self.mean_covariance @ unseen
+        rows, prior = self.rows[task], self.covariance.dot(design)
+        seen = rows.dot(prior)  # On small arrays, ``dot`` takes half the time of ``@``.
+        unseen = design - seen.dot(rows)
+        variance = design.dot(prior) - seen.dot(seen) + unseen.dot(self.mean_covariance).dot(unseen)
         return self.noise * (self.ratios[task] + max(variance, 0)), self.freedoms[task]
 
 
