@@ -152,3 +152,31 @@ def test_bad_requests_are_named(model, table, settings, message):
 def test_a_learner_without_beliefs_is_refused():
     with pytest.raises(InputError, match="Pooled has none"):
         Model(Pooled()).suggest(OFFER)
+
+
+def small_tasks(n_tasks, n_rows):
+    a = np.random.default_rng(0).normal(size=n_tasks * n_rows)
+    return pd.DataFrame({"task": np.arange(n_tasks).repeat(n_rows), "a": a})
+
+
+@pytest.mark.parametrize("n_labelled", [0, 40])
+def test_rows_spread_over_no_more_tasks_than_random_ones_until_the_noise_shows(n_labelled):
+    pool = small_tasks(100, 6)
+    pool["y"] = (pool.a + np.sin(pool.index * 9.0))[: 6 * n_labelled : 6]
+    tasks = Model().suggest(pool, 200, level="rows").task.astype(int)
+    at_random = (100 - n_labelled) * (1 - 0.99**80)
+    assert tasks[:80][lambda task: task >= n_labelled].nunique() == pytest.approx(at_random, abs=3)
+    assert tasks[tasks >= n_labelled].nunique() == 100 - n_labelled
+
+
+def test_a_repeat_is_not_bought_at_any_price():
+    pool = small_tasks(100, 2).assign(price=[1, 30] * 100)
+    assert Model().suggest(pool, level="rows", cost="price", budget=60).cost.tolist() == [1] * 60
+
+
+@pytest.mark.parametrize("n_labelled", [0, 10])
+def test_rows_cover_a_number_and_not_only_its_ends(n_labelled):
+    pool = small_tasks(2, 300)
+    pool["y"] = np.sin(2 * pool.a + pool.index)[:: 600 // n_labelled] if n_labelled else np.nan
+    chosen = Model().suggest(pool, 40, level="rows").index
+    assert np.histogram(pool.a.rank(pct=True)[chosen], 5, (0, 1))[0].min() >= 3

@@ -18,6 +18,12 @@ from torch_lifelong.numerics.logistic import row_curvature
 from torch_lifelong.numerics.moments import Moments
 from torch_lifelong.numerics.summary import Summary
 
+# ``with_curves`` adds at most this many cosines in all, and for one feature.
+CURVE_COLUMNS, COSINES = 12, 6
+CURVED_WIDTH = 32  # A wider design gets none: its far rows are not far in any one feature.
+CURVED_VALUES = 5  # A feature needs this many distinct values to get a curve.
+CURVE_VARIANCE = 0.5  # The prior variance of all the curves' sum, over the dispersion.
+
 
 class Candidates(NamedTuple):
     """Tasks, known or new, and their unlabelled rows, which lie one task after another."""
@@ -74,6 +80,7 @@ class MixedModelPosterior(NamedTuple):
     own: Tensor  # (p, p) the covariance of a task's own deviation
     n_columns: int = 1  # of scores, which are all equally uncertain
     dof: float = math.inf  # how many tasks the prior on ``own`` is worth
+    has_whole_rows: bool = False  # whether ``learned`` is rows of the design, each times a factor
 
     @classmethod
     def initial(cls, candidates: Candidates) -> "MixedModelPosterior":
@@ -82,7 +89,47 @@ class MixedModelPosterior(NamedTuple):
         design = Moments.of(x).design(x)
         variances = pad(x.new_full(x.shape[1:], 0.5 / max(x.shape[1], 1)), (1, 0), value=0.5)
         priors = 8 * variances.diag()[None], ones[:, None], variances.diag()
-        return cls(design, design[:, 0], design[:0], [0] * len(ones), 0 * ones, ones, *priors)
+        return cls(
+            design,
+            design[:, 0],
+            design[:0],
+            [0] * len(ones),
+            0 * ones,
+            ones,
+            *priors,
+            has_whole_rows=True,
+        )
+
+    def with_curves(self) -> "MixedModelPosterior":
+        """Add a shared smooth curve in each number, as cosines of its rank.
+
+        A straight line is best measured at its ends, and those rows say nothing of any bend.
+        """
+        if self.design.shape[1] > CURVED_WIDTH:
+            return self
+        factors = self.learned[:, :1]
+        x = torch.cat([self.design, self.learned / factors.where(factors > 0, 1.0)]).T[1:].float()
+        ordered = x.sort().values.contiguous()
+        is_curved = (ordered.diff() > 0).sum(1) + 1 >= CURVED_VALUES
+        if not 0 < (n_curved := int(is_curved.sum())) <= CURVE_COLUMNS // 2:
+            return self
+        x, ordered = x[is_curved], ordered[is_curved]
+        ranks = torch.searchsorted(ordered, x) + torch.searchsorted(ordered, x, right=True)
+        # The first cosine is left out, as it is nearly the line.
+        orders = 2 + torch.arange(min(CURVE_COLUMNS // n_curved, COSINES)).to(factors)
+        curves = (
+            (ranks.T[..., None] * orders * (math.pi / 2 / x.shape[1])).cos() / orders
+        ).flatten(1)
+        variance = CURVE_VARIANCE * self.dispersion.mean() / curves.square().sum(1).mean()
+        n, more = len(self.design), curves.shape[1]
+        shared = pad(self.shared, (0, more, 0, more))
+        shared[0].diagonal()[-more:] = variance
+        return self._replace(
+            design=torch.cat([self.design, curves[:n]], 1),
+            learned=torch.cat([self.learned, factors * curves[n:]], 1),
+            shared=shared,
+            own=pad(self.own, (0, more, 0, more)),
+        )
 
 
 def learned_rows(

@@ -19,6 +19,7 @@ from torch_lifelong.curricula.base import Curriculum, as_targets, find_targets, 
 from torch_lifelong.curricula.design import RowGains, TaskGains
 from torch_lifelong.curricula.passive import Random
 from torch_lifelong.curricula.posterior import MOST_SHARED, Posterior
+from torch_lifelong.curricula.repeats import Repeats
 from torch_lifelong.errors import InputError, require_choice, require_count
 
 # Learned tasks that offer no rows are represented by a sample, of about OTHERS_NUMBERS numbers.
@@ -46,11 +47,13 @@ def posterior_of(
     offer: Candidates,
     targets: Candidates | None = None,
     work: float = math.inf,
+    *,
+    curves: bool = False,
 ) -> Posterior:
     """Return the posterior of the tasks on offer, followed by the targets and the learner's others.
 
     Only the targets' errors matter, if there are any: on their rows, if they bring some, and else
-    on those that they offer or have learned.
+    on those that they offer or have learned. ``curves`` allows for a truth that is not straight.
     """
     names = list(dict.fromkeys(offer.names + (targets.names if targets else [])))
     shares, others = _others(learner, names, offer.x.shape[1])
@@ -64,9 +67,11 @@ def posterior_of(
 
     def mixed_model(candidates: Candidates) -> MixedModelPosterior:
         if learner.names:
-            return cast(GivesPosterior, learner).beliefs(candidates)
-        features = learner.schema_for(offer.schema).features(candidates.x)
-        return MixedModelPosterior.initial(candidates._replace(x=features))
+            model = cast(GivesPosterior, learner).beliefs(candidates)
+        else:
+            features = learner.schema_for(offer.schema).features(candidates.x)
+            model = MixedModelPosterior.initial(candidates._replace(x=features))
+        return model.with_curves() if curves and model.has_whole_rows else model
 
     if targets is None or not len(targets.x):
         model = mixed_model(offer._replace(names=names, sizes=sizes))
@@ -97,33 +102,56 @@ def _others(learner: Learner[Any], asked: list[str], width: int) -> tuple[list[f
 
 
 def greedy(
-    gains: TaskGains | RowGains, costs: Tensor, budget: float = math.inf
+    gains: TaskGains | RowGains,
+    costs: Tensor,
+    budget: float = math.inf,
+    repeats: Repeats | None = None,
 ) -> Iterator[tuple[int, float]]:
     """Yield positions with their gains, by gain per cost, each given those before it.
 
     An infinite cost rules a candidate out. One that is identical to a chosen one waits until no
-    other task is left, or no other row of its task.
+    other task is left, or no other row of its task. ``repeats`` may narrow a choice of rows.
     """
     left, waiting = costs.isfinite(), torch.zeros_like(costs, dtype=torch.bool)
     prices, budget = costs.clamp_min(1e-100), budget * (1 + 1e-9)  # what is free comes first
-    patience = FIRST_ROUND
+    patience, last_cost = FIRST_ROUND, 0.0
+
+    def wanted() -> Tensor | None:
+        """Mark the repeats if one is due, unless all cost far more than the last choice."""
+        if repeats is None or (marks := repeats.wanted()) is None:
+            return None
+        marks = marks & left & ~waiting & (costs <= min(budget, 2 * last_cost))
+        return marks if marks.any() else None
+
     while (left := left & (costs <= budget)).any():
         waiting &= (left & ~waiting).any()
         scores = (gains.gains().nan_to_num(0) / prices).where(left & ~waiting, -math.inf)
+        if (narrowed := wanted()) is not None:
+            scores = scores.where(narrowed, -math.inf)
         indices, shortlist = gains.shortlist(scores)
         best_outside = scores.index_fill(0, indices, -math.inf).max()
         for step in count():
             values = shortlist.gains().nan_to_num(0).clamp_min(0)
             is_open = left[indices] & ~waiting[indices] & (costs[indices] <= budget)
             scores = (values / prices[indices]).where(is_open, -math.inf)
-            if not is_open.any() or (step >= patience and scores.max() < best_outside):
+            if step >= patience and scores.max() < best_outside:
+                break
+            if (marks := wanted()) is not None:
+                is_open &= marks[indices]
+                scores = scores.where(is_open, -math.inf)
+            if not is_open.any():
                 break
             index = int(indices[place := first_best(scores)])
             yield index, float(values[place])
-            left[index], budget, rivals = False, budget - float(costs[index]), gains.rivals(index)
+            last_cost = float(costs[index])
+            left[index], budget, rivals = False, budget - last_cost, gains.rivals(index)
             waiting[rivals] |= gains.twins(index)
             waiting[rivals] &= (left[rivals] & ~waiting[rivals]).any()
             shortlist.take(place)
+            if repeats:
+                repeats.take(index)
+            if narrowed is not None:  # This shortlist has no row of a new task.
+                break
         patience = min(2 * patience, LONGEST_ROUND)
 
 

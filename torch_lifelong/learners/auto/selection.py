@@ -67,4 +67,5 @@ def beliefs_of(
         x.new_ones(len(kept), 1),
         scale * head_covariance,
         dof=8.0 * len(columns),
+        has_whole_rows=True,
     )

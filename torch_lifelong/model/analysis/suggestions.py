@@ -1,7 +1,7 @@
 """Which of a table's tasks or rows to label next."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,6 +15,7 @@ from torch_lifelong.core.mixed_model import Candidates
 from torch_lifelong.core.predictor import no_grad_or_autocast
 from torch_lifelong.curricula.design import RowGains, TaskGains
 from torch_lifelong.curricula.posterior import Posterior
+from torch_lifelong.curricula.repeats import Repeats
 from torch_lifelong.curricula.variance import WORK, greedy, posterior_of, require_posterior
 from torch_lifelong.data.encode.target import has_value
 from torch_lifelong.data.io.frames import to_pandas
@@ -85,7 +86,14 @@ def suggest(
 
     valued = TaskGains if level == "tasks" else partial(RowGains, robust=is_binary)
     with no_grad_or_autocast(offered.x.device):
-        posterior = partial(posterior_of, pipeline.learner, offered, wanted_rows, WORK[level])
+        posterior = partial(
+            posterior_of,
+            pipeline.learner,
+            offered,
+            wanted_rows,
+            WORK[level],
+            curves=level == "rows",
+        )
         chosen, error = _chosen(posterior, valued, costs, n, budget)
     if not chosen:
         raise InputError(
@@ -124,14 +132,17 @@ def _chosen(
             "identical_candidates",
             "Some tasks offer the same inputs. All but one of those come last, whatever they gain.",
         )
-    chosen = list(
-        islice(greedy(gains, prices, budget or math.inf), n or (None if budget else DEFAULT_COUNT))
-    )
+
+    def choices(gains: TaskGains | RowGains, budget: float) -> Iterator[tuple[int, float]]:
+        return greedy(gains, prices, budget, None if is_by_task else Repeats(gains.posterior))
+
+    most = n or (None if budget else DEFAULT_COUNT)
+    chosen = list(islice(choices(gains, budget or math.inf), most))
     best = int(alone.where(prices <= (budget or 0), 0).argmax())
     if budget and prices[best] <= budget and alone[best] > 1.001 * sum(g for _, g in chosen):
         # Cheap candidates have left no room for one that is worth more than all of them.
         left, prices[best] = budget - float(prices[best]), 0
-        chosen = list(islice(greedy(valued(posterior()), prices, left), n))
+        chosen = list(islice(choices(valued(posterior()), left), n))
     return chosen, error
 
 
