@@ -66,3 +66,11 @@ def test_a_class_effect_is_the_change_in_its_log_probability_less_the_mean():
     expected = pd.DataFrame(by_class).T
     expected = (expected - expected.mean()).unstack()
     np.testing.assert_allclose(model.effects()["effect", "on"][expected.index], expected)
+
+
+@pytest.mark.slow
+def test_a_peak_on_the_first_day_does_not_pass_for_a_trend():
+    day = np.arange(420) // 3
+    y = 0.003 * day + 4 * (day % 7 == 0) + np.random.default_rng(0).normal(0, 0.1, 420)
+    model = Model(time="day").learn(pd.DataFrame({"task": np.arange(420) % 3, "day": day, "y": y}))
+    np.testing.assert_allclose(model.effects()["effect", "day"], 0.003, atol=0.0025)

@@ -93,11 +93,21 @@ def _pairs(
     at = int((ends[1] - ends[0]).abs().argmax())
     if kept[at] and len(taken := values[at]) > 1:
         middle = rows[..., at].where(rows[..., at] != MISSING, typical[at])
-        below = torch.searchsorted(taken, middle + ends[0, at], right=True) - 1
-        above = torch.searchsorted(taken, middle + ends[1, at])
-        low, high = taken[below.clamp(0, len(taken) - 2)], taken[above.clamp(1, len(taken) - 1)]
+        low, high = _around(taken, middle, ends[:, at])
         x[..., at], lengths = torch.stack([low, high], -1), (high - low) / (ends[1] - ends[0])[at]
     return x.flatten(1, 2), lengths
+
+
+def _around(values: Tensor, middle: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the nearest of some sorted values that are at least a step down, and a step up."""
+    # A step that would leave the range is not taken. If it stopped at the end, that one value
+    # would count for many rows, and a holiday on the first day would pass for a trend.
+    low, high = middle + steps[0], middle + steps[1]
+    has_room = (low >= values[0]) | (high <= values[-1])
+    low = low.where((low >= values[0]) | ~has_room, middle)
+    high = high.where((high <= values[-1]) | ~has_room, middle)
+    below, above = torch.searchsorted(values, low, right=True) - 1, torch.searchsorted(values, high)
+    return values[below.clamp(0, len(values) - 2)], values[above.clamp(1, len(values) - 1)]
 
 
 def _rises(fitted: Fitted, heads: TaskPosteriors | ClassPosteriors, x: Tensor) -> Tensor:

@@ -62,9 +62,9 @@ def explain(model: Pipeline, groups: Groups, x: np.ndarray) -> pd.DataFrame:
     """Split each prediction into a baseline and a part for each column, both shared and own."""
     blocks, start = blocks_of(model), typical_row(model)
     turns, is_smooth = np.full(len(start), -1), np.zeros(len(start), bool)
-    for index, (_, at, feature) in enumerate(blocks):
-        turns[at] = index
-        is_smooth[at] = not feature or feature.type in ("number", "date", "category")
+    for index, (_, span, feature) in enumerate(blocks):
+        turns[span] = index
+        is_smooth[span] = not feature or feature.type in ("number", "date", "category")
     parts = [np.empty((2, 0, 1 + len(blocks)))]
     size = max(CELLS // (STRETCHES * max(len(start), 1)), 1)
     for at in range(0, len(x), size):

@@ -79,8 +79,8 @@ class Paths(NamedTuple):
             x = np.where(is_moved, self.x[chunk, None], self.start).reshape(2 * len(chunk), -1)
             values = means(self.learner, groups_of(self.groups, chunk.repeat(2)), x)
             scores.append(values[np.arange(len(x)), self.classes[chunk].repeat(2)])
-        values = torch.from_numpy(np.concatenate(scores))
-        return link(self.learner.likelihood, values).numpy().reshape(-1, 2).T
+        joined = torch.from_numpy(np.concatenate(scores))
+        return link(self.learner.likelihood, joined).numpy().reshape(-1, 2).T
 
     def _linear_parts(self, k: int) -> np.ndarray | None:
         """Return ``(n, k)`` by the gradient half way, which is exact for a quadratic score."""
