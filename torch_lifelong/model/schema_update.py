@@ -86,13 +86,13 @@ def grown(
     is_guess = columns.kind is None and columns.positive is None
     target = encoder.target.grown(rows, is_guess=is_guess and drops_rows(learner))
     was_binary = encoder.target.kind == "binary"
-    if (
-        was_binary
-        and target.likelihood.per_class
-        and not target.has_few_classes
-        and encoder.n_roles
-    ):
-        target = encoder.target
+    if was_binary and target.likelihood.per_class and not target.has_few_classes:
+        # Such a target's learner takes no roles and no codes. It can do without the tasks' parts.
+        plain = replace(wider, features=tuple(f for f in wider.features if f.type != "part"))
+        if plain.n_roles or plain.schema(extracted=False).coded:
+            target = encoder.target
+        else:
+            wider = plain
     return wider if target == wider.target else replace(wider, target=target)
 
 
@@ -147,10 +147,12 @@ def adapt(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: S
         return
     with transaction(learner):
         old = _outgrow(learner, old, new)
-        if new.names != old.names:
-            _widen(learner, old, new, schema)
+        # These last columns go if the target comes to have many classes.
+        parts = tuple(f for f in old.features if f.type == "part" and f not in new.features)
+        if (wider := replace(new, features=new.features + parts)).names != old.names:
+            _widen(learner, old, wider, wider.schema(extracted=False) if parts else schema)
         if new.target.kind != old.target.kind:
-            _change_kind(learner, new, schema)
+            _change_kind(learner, new, schema, learner.n_features - len(parts))
 
 
 def _outgrow(learner: Learner[Any], old: TableEncoder, new: TableEncoder) -> TableEncoder:
@@ -213,13 +215,13 @@ def _widen(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: 
     )
 
 
-def _change_kind(learner: Learner[Any], new: TableEncoder, schema: Schema) -> None:
+def _change_kind(learner: Learner[Any], new: TableEncoder, schema: Schema, width: int) -> None:
     """Learn the kept rows again, with their two labels as numbers or as two of more classes."""
     assert isinstance(learner, DropsRows) and isinstance(learner, Forgets)  # noqa: PT018
     target, tasks = new.target, []
     for task in map(learner.rows_of, learner.names):
         labels = [task.classes[index] for index in task.y.tolist()]
-        relabelled = Task(task.name, task.x, labels, target.kind, target.classes or None)
+        relabelled = Task(task.name, task.x[:, :width], labels, target.kind, target.classes or None)
         tasks.append(relabelled.replace(schema=schema))
     learner.forget(*learner.names)
     learner.learn_many(tasks)

@@ -24,6 +24,7 @@ FAR_STD = 6.0  # A feature is clipped at this many standard deviations.
 # The sample hides a part's effect from one task in this many. The members then learn how much more
 # a task varies if that part of its name is new.
 HIDDEN_EVERY = 8
+DRAWS = 64  # Those tasks are the most typical of this many random sets.
 BLOCK_ROWS = 8192  # The number of texts that are unpacked at a time.
 
 
@@ -88,7 +89,7 @@ def _fill_levels(
         entries.append([_one_each(keys[:, at], levels), part.deviations * is_used])
         entries.append([_one_each(task_keys[:, at], tasks), effects.copy()])
         drawn = tasks[: len(filled)]
-        effects[_spread(effects[: drawn.max() + 1], at)] = MISSING
+        effects[_typical(effects[: drawn.max() + 1], at)] = MISSING
         filled[:, columns[at]] = torch.from_numpy(effects[drawn])
     if not entries:
         return optimism, {}
@@ -159,9 +160,12 @@ def _one_each(keys: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return by_level
 
 
-def _spread(effects: np.ndarray, seed: int) -> np.ndarray:
-    """Choose one task in ``HIDDEN_EVERY``, evenly over the range of their effects."""
-    shuffled = np.random.default_rng(seed).permutation(len(effects))
-    order = shuffled[np.argsort(effects[shuffled].round(9), kind="stable")]
-    count = len(order) // HIDDEN_EVERY
-    return order[(2 * np.arange(count) + 1) * len(order) // max(2 * count, 1)]
+def _typical(effects: np.ndarray, seed: int) -> np.ndarray:
+    """Choose one task in ``HIDDEN_EVERY``, with about the mean and the spread of all effects."""
+    if len(effects) < HIDDEN_EVERY:
+        return np.empty(0, int)
+    count = max(len(effects) // HIDDEN_EVERY, 2)
+    draws = np.random.default_rng(seed).random((DRAWS, len(effects))).argsort(1)[:, :count]
+    chosen = effects[draws]
+    misfit = 4 * (chosen.mean(1) - effects.mean()) ** 2 + (chosen.std(1) - effects.std()) ** 2
+    return draws[misfit.round(9).argmin()]

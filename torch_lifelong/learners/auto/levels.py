@@ -19,6 +19,8 @@ PART_EVIDENCE = 3.0  # Twice the log-likelihood that a part must gain on left-ou
 # Among this many tasks, one hardly moves its level's effect. Leaving it out would then do harm, as
 # the members could tell the level from the effect, and the task's targets from the difference.
 MANY_TASKS = 8
+# The same goes for the rows of a level that has this many, if its effect is shrunk only this far.
+MANY_ROWS, SETTLED_SHARE = 12, 0.6
 TINY = 1e-300
 
 
@@ -148,7 +150,10 @@ class Crossed:
         by_level, by_row, errors = [], [], self.errors.copy()
         for group in self.groups:
             deviations = group.without(group.levels * FOLDS + folds)
-            errors += group.deviations[group.levels] - deviations
+            is_settled = (group.counts >= MANY_ROWS) & (group.shares > SETTLED_SHARE)
+            own = group.deviations[group.levels]
+            deviations = np.where(is_settled[group.levels], own, deviations)
+            errors += own - deviations
             # A count includes the row that is predicted.
             by_level.append(group.deviations + group.popularity * np.log1p(group.counts))
             by_row.append(deviations + group.popularity * np.log(group.counts)[group.levels])

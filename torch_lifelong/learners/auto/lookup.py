@@ -5,12 +5,15 @@ position of its column. The negative keys are those of whole tasks and whole tex
 saw. They hold out-of-fold values, so that no head is solved from values that have seen its targets.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
 from torch_lifelong.core.schema import MISSING, TOKEN_CODES
 
 STRIDE = 2.0**49  # Every code is below this.
+BRANCHES = 16  # Each step of an exported program's search narrows it by this factor.
 
 
 def with_effects(x: Tensor, groups: Tensor, table: Tensor) -> Tensor:
@@ -82,9 +85,10 @@ def _find(keys: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
     """Return the positions of values among sorted keys, and whether they are there."""
     if torch.compiler.is_exporting():  # ONNX has no sorted search.
         at, last = torch.zeros_like(given).long(), keys.shape[0] - 1
-        for step in reversed(range(last.bit_length())):
-            further = (at + 2**step).clamp_max(last)
-            at = further.where(keys[further] <= given, at)
+        for power in reversed(range(math.ceil(math.log(last + 2, BRANCHES)))):
+            steps = torch.arange(1, BRANCHES, device=keys.device) * BRANCHES**power
+            are_passed = keys[(at[..., None] + steps).clamp_max(last)] <= given[..., None]
+            at = at + are_passed.long().sum(-1) * BRANCHES**power
     else:
         at = torch.searchsorted(keys, given.contiguous()).clamp_max(len(keys) - 1)
     return at, keys[at] == given

@@ -40,7 +40,10 @@ def blocks_of(model: Pipeline) -> list[Block]:
     ends = start + np.cumsum([0, *(len(feature.names) for feature in encoder.features)])
     blocks = [Block(encoder.input.name, slice(0, start), None)] if encoder.input else []
     pairs = zip(encoder.features, pairwise(ends.tolist()), strict=True)
-    return blocks + [Block(f.name, slice(*at), f) for f, at in pairs if f.type != "weight"]
+    blocks += [Block(f.name, slice(*at), f) for f, at in pairs if f.type != "weight"]
+    # A part of the task that is also a feature or the parent counts toward the baseline.
+    named = {feature.name for feature in encoder.features if feature.type != "part"}
+    return [b for b in blocks if not (b.feature and b.feature.type == "part" and b.name in named)]
 
 
 def typical_row(model: Pipeline) -> np.ndarray:
@@ -78,7 +81,7 @@ def explain(model: Pipeline, groups: Groups, x: np.ndarray) -> pd.DataFrame:
     shared, total = np.concatenate(parts, 1)[:, np.argsort(groups.order)]
     own_parts = total - shared
     for index, block in enumerate(blocks, 1):
-        if block.feature and block.feature.type == "parent":  # which a known task always has
+        if block.feature and block.feature.type in ("parent", "part"):  # fixed for a known task
             own_parts[:, 0] += own_parts[:, index]
             own_parts[:, index] = 0
     names = [["shared", "own"], [BASELINE, *(block.name for block in blocks)]]
