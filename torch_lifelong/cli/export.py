@@ -43,6 +43,8 @@ def run(hydra_config: DictConfig) -> None:
     for entry in description["inputs"]:
         shape = ", ".join("any" if size is None else str(size) for size in entry["shape"])
         print(f"Takes {entry['dtype']} of shape ({shape}).")
+    for name, width in description.get("widths", {}).items():
+        print(f"Takes {name!r} as {width} columns of token codes.")
     for name, unit in description["units"].items():
         print(f"Takes {name!r} in {unit}.")
     for key in ("columns", "classes"):

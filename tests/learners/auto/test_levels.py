@@ -52,7 +52,7 @@ def test_the_effects_are_those_of_a_dense_mixed_model():
     design = np.hstack([np.eye(30)[tasks], np.eye(150)[items]])
     dense = np.linalg.solve(design.T @ design + np.eye(180), design.T @ (y - y.mean()))[30:]
     *known, new = effects_of("regression", y, items, tasks)[0]
-    assert np.abs(np.array(known) * y.std() - dense).mean() < 0.03
+    assert np.abs(np.array(known) * y.std() - dense).mean() < 0.06
     assert new == 0
 
 
@@ -133,3 +133,16 @@ def test_levels_are_exported_forgotten_and_followed_by_new_columns(sales, tmp_pa
     assert b"secret" not in pickle.dumps(model.forget("9").predictor())
     later = sales[1500:].assign(promo=np.arange(500) % 2)
     assert model.learn(later[:300]).score(later[300:]) < 1.3
+
+
+def test_a_noisy_task_says_less_of_a_level():
+    random = np.random.default_rng(0)
+    tasks, items, true = (
+        np.arange(1500) % 10,
+        random.integers(150, size=1500),
+        random.normal(size=150),
+    )
+    y = random.normal(true[items], np.where(tasks < 3, 4, 0.3))
+    effects = effects_of("regression", y, items, tasks)[0][:-1]
+    plain = pd.Series(y).groupby(items).mean()
+    assert np.corrcoef(effects, true)[0, 1] > 0.93 > np.corrcoef(plain, true)[0, 1] + 0.05

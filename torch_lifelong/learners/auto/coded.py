@@ -55,7 +55,7 @@ def fit_codes(
         [_numbered(x[:, column]) for column in schema.groups],
         [_numbered(codes) for codes in firsts.T],
     )
-    model, optimism, tables = crossed(pool, kind), 1.0, {}
+    model, optimism, tables = crossed(pool, kind), 1.0, dict[str, Tensor]()
     filled = x[:n].index_fill(1, torch.tensor(schema.coded) % x.shape[1], 0)
     if schema.groups or schema.parts:
         optimism, tables = _fill_levels(filled, schema, x, model)

@@ -19,8 +19,7 @@ PART_EVIDENCE = 3.0  # Twice the log-likelihood that a part must gain on left-ou
 # Among this many tasks, one hardly moves its level's effect. Leaving it out would then do harm, as
 # the members could tell the level from the effect, and the task's targets from the difference.
 MANY_TASKS = 8
-# The same goes for the rows of a level that has this many, if its effect is shrunk only this far.
-MANY_ROWS, SETTLED_SHARE = 12, 0.6
+NOISE_ROWS = 10  # The weight, in rows, of the prior that a task is as noisy as the others.
 TINY = 1e-300
 
 
@@ -57,7 +56,7 @@ class Factor:
 
     def fit(self, values: np.ndarray, weights: np.ndarray, noise: float | None = None) -> None:
         """Fit the effects. Given the ``noise`` variance, their mean may follow their counts."""
-        self.totals, self.weights = np.bincount(self.levels, weights), weights
+        self.totals, self.weights = np.bincount(self.levels, weights).astype(float), weights
         if noise is not None:
             precisions, logs = self.shares * self.ratio + TINY, np.log(self.counts)
             logs -= np.average(logs, weights=precisions)
@@ -150,10 +149,7 @@ class Crossed:
         by_level, by_row, errors = [], [], self.errors.copy()
         for group in self.groups:
             deviations = group.without(group.levels * FOLDS + folds)
-            is_settled = (group.counts >= MANY_ROWS) & (group.shares > SETTLED_SHARE)
-            own = group.deviations[group.levels]
-            deviations = np.where(is_settled[group.levels], own, deviations)
-            errors += own - deviations
+            errors += group.deviations[group.levels] - deviations
             # A count includes the row that is predicted.
             by_level.append(group.deviations + group.popularity * np.log1p(group.counts))
             by_row.append(deviations + group.popularity * np.log(group.counts)[group.levels])
@@ -180,7 +176,14 @@ def crossed(pool: Pool, kind: str) -> Crossed:
         logs = np.log(y + (y.min() == 0) * np.median(y[y > 0]) / 4)
         jacobian = -logs.sum() - len(y) * np.log(logs.std() + TINY)
         fits.append((Crossed(pool._replace(y=_standardised(logs)), kind), jacobian))
-    return max(fits, key=lambda pair: pair[0].evidence + pair[1])[0]
+    best = max(fits, key=lambda pair: pair[0].evidence + pair[1])[0]
+    if not (pool.groups and pool.tasks.any()):
+        return best
+    # A noisy task, such as an erratic rater, says less of each level.
+    squares = pool.weights * best.errors**2 + 1e-12
+    sums = np.bincount(pool.tasks, squares) + NOISE_ROWS * squares.mean()
+    weights = pool.weights * ((best.tasks.counts + NOISE_ROWS) / sums)[pool.tasks]
+    return Crossed(best.pool._replace(weights=weights / weights.mean()), kind)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -103,8 +103,12 @@ class Schedule(nn.Module):
         saved = from_bytes(state)
         vars(self).update(saved)
         schema = Schema(*saved["schema"])
-        lists = {key: tuple(getattr(schema, key)) for key in ("sources", "groups", "parts")}
-        self.schema = schema._replace(**lists, texts=tuple((a, b) for a, b in schema.texts))
+        self.schema = schema._replace(
+            sources=tuple(schema.sources),
+            groups=tuple(schema.groups),
+            parts=tuple(schema.parts),
+            texts=tuple((start, stop) for start, stop in schema.texts),
+        )
 
 
 _SAVED = (

@@ -65,11 +65,11 @@ class Tabular(Bank):
         if not is_due:
             return
         n_classes = len(learner.labels)
-        schema, tasks = learner.schema, _sample(learner)
+        schema, sample = learner.schema, _sample(learner)
         others = []
-        if schema.coded and sum(len(task.y) for task in tasks) < schedule.n_rows:
+        if schema.coded and sum(len(task.y) for task in sample) < schedule.n_rows:
             others = undrawn(schema, sorted(learner.rows.values(), key=TaskRows.rank))
-        fitted = _fit(schema, learner.likelihood, n_classes, tasks, not final, others)
+        fitted = _fit(schema, learner.likelihood, n_classes, sample, not final, others)
         self._put(dict(zip(_prefixes(learner.likelihood, n_classes), _parts(fitted), strict=True)))
         schedule.refitted(final=final)
 

@@ -115,7 +115,7 @@ class _Tasks(nn.Module):
     def forward(self, tasks: Tensor, *columns: Tensor) -> Tensor:
         given = iter([*columns, *(() if self.parts is None else self.parts[tasks].unbind(1))])
         empty = torch.full_like(tasks, math.nan, dtype=torch.float64)
-        cells = []
+        cells: list[Tensor] = []
         for feature in self.encoder.features:
             values = empty if feature.type == "weight" else next(given).double()
             for code in codes_of(self.missing, feature.name):
