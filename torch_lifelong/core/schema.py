@@ -57,5 +57,7 @@ class Schema(NamedTuple):
     def features(self, x: Tensor) -> Tensor:
         """Return ``x`` for a learner that knows no roles: with no weight and no codes."""
         roles = (self.parent, self.weight, self.key, *self.coded)
-        hidden = [role for role in roles if role is not None]
-        return x.index_fill(-1, x.new_tensor(hidden, dtype=torch.long), 0) if hidden else x
+        if not (hidden := {role % x.shape[-1] for role in roles if role is not None}):
+            return x
+        is_hidden = [column in hidden for column in range(x.shape[-1])]
+        return x.masked_fill(x.new_tensor(is_hidden, dtype=torch.bool), 0)
