@@ -8,6 +8,7 @@ import pytest
 
 from torch_lifelong import load
 from torch_lifelong.cli.main import CONF
+from torch_lifelong.learners import Auto
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -27,8 +28,14 @@ def test_a_saved_model_predicts_as_it_did_and_goes_on(file, tmp_path):
     rows = pd.read_csv(own_rows if own_rows.exists() else file.parent / "rows.csv")
     model = load(tmp_path / file.name)
     expected = pd.read_csv(file.with_suffix(".csv"))
+    # Auto solves its heads from their rows on demand, by an iteration that stops at a tolerance.
+    tolerance = 5e-3 if isinstance(model.targets.first.learner, Auto) else 1e-5
     pd.testing.assert_frame_equal(
-        model.predict(rows)[expected.columns], expected, check_dtype=False, check_categorical=False
+        model.predict(rows)[expected.columns],
+        expected,
+        check_dtype=False,
+        check_categorical=False,
+        rtol=tolerance,
     )
     key = list(model.targets.first.columns.key)
     for pipeline in model.learn(rows.drop_duplicates(key or None).assign(shop="new")).targets:

@@ -26,6 +26,16 @@ def whiten(factor: Tensor, values: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(factor, values, upper=False)
 
 
+def identity_like(matrix: Tensor) -> Tensor:
+    """Return an identity matrix with the size, dtype and device of ``(..., m, m)``."""
+    return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+
+
+def inverse_factor(matrix: Tensor) -> Tensor:
+    """Return the inverse of the Cholesky factor of ``matrix + I``, overwriting ``matrix``."""
+    return whiten(cholesky(matrix), identity_like(matrix))
+
+
 def conjugate_gradients(
     apply: Callable[[Tensor], Tensor],
     target: Tensor,

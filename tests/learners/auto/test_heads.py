@@ -42,9 +42,11 @@ def test_heads_and_left_out_rows_match_a_dense_posterior(n_rows):
     prior = Prior(root, normal(3).abs() + 0.1, y.new_tensor([0.3, 0]), y[:0])
     full = torch.block_diag(root, prior.deviations.diag())
     heads = linear_heads(z[..., :1], z, y, weights)
+    heads.expand(5 * prior.noise)  # The noise may change in scale afterwards.
     heads.condition(prior)
     heads.solve(shared)
-    posterior, (scores, variances) = heads.posterior(y.new_full((1, 1), 2)), heads.left_out()
+    posterior = heads.posterior(heads.project(heads.summary(2 * heads.p)))
+    scores, variances = heads.left_out()
     for t in range(2):
         rest, noise = y[t] - shared[t], 0.3 / weights[t]
         mean, covariance = dense_posterior(z[t], rest, noise, full @ full.T)
@@ -60,14 +62,15 @@ def test_heads_and_left_out_rows_match_a_dense_posterior(n_rows):
             close(variances[t, row], z[t, row] @ covariance @ z[t, row])
 
 
-def fitted(n_tasks, n_rows, steps=8):
+def fitted(n_tasks, n_rows, rounds=3, width=1):
     """Fit ``y = 1 + 2 x + level + noise``, where levels have a deviation of 1.5 and noise 0.5."""
     x = normal(n_tasks, n_rows, 1)
     y = 1 + 2 * x[..., 0] + 1.5 * normal(n_tasks, 1) + 0.5 * normal(n_tasks, n_rows)
     p = nn.functional.pad(x, (1, 0), value=1)
     level, slope = Term("level", [(0, 0)]), Term("slopes", [(1, 0)])
-    heads = linear_heads(p, p[..., :1], y, torch.ones_like(y))
-    return Fit(Design([level, slope], [level], []), [heads], y.var()).run(steps), heads
+    heads = linear_heads(p, p[..., :width], y, torch.ones_like(y))
+    design = Design([level, slope], [level, slope][:width], [])
+    return Fit(design, [heads], y.var()).run(rounds), heads
 
 
 def test_the_shared_weights_are_those_of_generalised_least_squares():
@@ -79,6 +82,32 @@ def test_the_shared_weights_are_those_of_generalised_least_squares():
     precision = p.T @ covariance.inverse() @ p + fit._deviations().pow(-2).diag()
     close(fit.root @ fit.root.T, precision.inverse())
     close(fit.beta, precision.inverse() @ p.T @ covariance.inverse() @ y)
+
+
+def dense_model(fit, heads):
+    """Return each row's columns for all the whitened weights, and its noise variance."""
+    root = fit.prior.whitened(torch.eye(heads.z.shape[2], dtype=torch.float64))
+    own = [z @ root * size.sqrt() for z, size in zip(heads.z, heads.factors[1], strict=True)]
+    design = torch.cat([heads.p.flatten(0, 1) * fit._deviations(), torch.block_diag(*own)], 1)
+    return design, (fit.prior.noise[0] * heads.factors[0] / heads.robust_weights).flatten()
+
+
+@pytest.mark.parametrize("n_rows", [2, 6], ids=["dual", "primal"])
+def test_left_out_rows_and_tasks_match_refits_without_them(n_rows):
+    fit, heads = fitted(5, n_rows, width=2)
+    (design, noise), y = dense_model(fit, heads), heads.y.flatten()
+    rows, prior = torch.arange(len(y)), torch.eye(design.shape[1], dtype=y.dtype)
+
+    def without(hidden, columns):
+        mean, covariance = dense_posterior(design[~hidden], y[~hidden], noise[~hidden], prior)
+        asked = design[hidden] * (torch.arange(len(prior)) < columns)
+        return torch.stack([asked @ mean, (asked @ covariance * asked).sum(1)])
+
+    expected = torch.cat([without(rows == row, len(prior)) for row in rows], 1)
+    close(torch.stack(heads.left_out()).flatten(1), expected, atol=1e-5, rtol=1e-5)
+    (found,) = fit.for_new_tasks([[slice(task, None, 5) for task in range(5)]], [heads.p])
+    expected = torch.stack([without(rows // n_rows == task, 2) for task in range(5)], 1)
+    close(found, expected, atol=1e-5, rtol=1e-5)
 
 
 def test_the_variances_that_made_the_rows_are_found():

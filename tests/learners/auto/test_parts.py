@@ -1,97 +1,131 @@
-"""Tasks that are named by several columns share by each of them."""
+"""Time, trees, weights, intervals and the sample, each against its definition."""
 
+import lightgbm
 import numpy as np
-import pandas as pd
 import pytest
+import torch
+from scipy import stats
+from scipy.optimize import minimize
 
-from torch_lifelong import Model, load
-from torch_lifelong.learners import Hierarchical
-from torch_lifelong.learners.auto.levels import Factor, task_effects
+from torch_lifelong.core.schema import Schema
+from torch_lifelong.learners.auto import drift, intervals, rows, stacking, trees
+from torch_lifelong.learners.auto.outliers import outlier_bounds_of, weights_of
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch_lifelong.errors.InputWarning")
-TASK = ["store", "item"]
-
-
-def table(shared=1.0, own=0.2):
-    """Return four rows for each of 10 stores and 20 items, with their true means."""
-    random = np.random.default_rng(0)
-    store, item, _ = np.indices((10, 20, 4)).reshape(3, -1)
-    mean = shared * (random.normal(size=10)[store] + random.normal(size=20)[item])
-    mean += own * random.normal(size=(10, 20))[store, item]
-    x, is_new = random.normal(size=800), (store + 3 * item) % 5 == 0
-    rows = pd.DataFrame({"store": [f"S/{s}" for s in store], "item": item, "x": x})
-    return rows.assign(y=random.normal(mean + x / 2)), mean + x / 2, is_new
+close = torch.testing.assert_close
 
 
-@pytest.fixture(scope="module")
-def model():
-    rows, _, is_new = table()
-    return Model(task=TASK).learn(rows[~is_new])
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
 
 
-def test_a_new_pair_gets_the_effects_of_its_store_and_item(model, tmp_path):
-    rows, mean, is_new = table()
-    model.save(tmp_path)
-    predicted = load(tmp_path).predict(rows)
-    assert (predicted.prediction - mean)[is_new].std() < 0.4
-    assert (predicted.prediction - mean)[~is_new].std() < 0.38  # A task's own mean has 0.5.
-    served = model.predictor()(rows[:8].to_dict("records"))
-    np.testing.assert_allclose([row["prediction"] for row in served], predicted.prediction[:8])
-    elsewhere = model.predict(rows.assign(store="new"))
-    assert (elsewhere.upper - elsewhere.lower).mean() > 1.1 * (
-        predicted.upper - predicted.lower
-    ).mean()
+def test_the_processes_have_the_covariances_of_their_names(random):
+    seen = torch.tensor(np.sort(random.random(9)))
+    times, memory = torch.cat([seen, seen.new_tensor([1.4])]), seen.new_tensor(0.2)
+    walk, trend, shocks = drift.processes(times, drift.knots_of(seen, 9), memory).chunk(3, -1)
+    close(walk @ walk.T, torch.minimum(times, times[:, None]))
+    close(shocks @ shocks.T, (-(times - times[:, None]).abs() / memory).exp())
+    assert (trend.square().sum(1).diff() > 0).all()
 
 
-@pytest.mark.parametrize("kind", ["count", "regression"])
-def test_the_effects_may_multiply(kind):
-    rows, mean, is_new = table(own=0.05)
-    random, rates = np.random.default_rng(1), np.exp(mean + 2)
-    y = random.poisson(rates) if kind == "count" else rates * random.gamma(20, 1 / 20, 800)
-    model = Model(task=TASK, kind=kind).learn(rows.assign(y=y)[~is_new])
-    assert np.log(model.predict(rows).prediction / rates)[is_new].abs().mean() < 0.12
+def test_few_knots_span_the_times_and_crowd_at_the_latest():
+    knots = drift.knots_of(torch.linspace(0, 1, 500, dtype=torch.float64), 20)[1:]
+    assert knots[[0, -1]].tolist() == [0, 1]
+    assert 0 < 10 * knots.diff()[-1] < knots.diff()[0]
 
 
-def test_parts_that_tell_nothing_change_nothing():
-    rows = table(shared=0, own=1)[0]
-    joined = rows.assign(task=rows.store + rows.item.astype(str)).drop(columns=TASK)
-    expected = Model().learn(joined).predict(joined)
-    np.testing.assert_allclose(Model(task=TASK).learn(rows).predict(rows), expected, atol=1e-6)
+@pytest.mark.parametrize("shared", [True, False], ids=["shared", "own phases"])
+@pytest.mark.parametrize("length", [None, 4, 7, 12, 52])
+def test_the_length_of_a_season_is_found_and_none_in_a_random_walk(length, shared, random):
+    steps, tasks = np.tile(np.arange(160.0), 12), np.repeat(np.arange(12), 160)
+    values = random.normal(size=(12, 160)).cumsum(1).ravel()
+    if length:
+        values += length / 3 * np.sin(2 * np.pi * steps / length + (0 if shared else tasks))
+    found = drift.find_seasons(*map(torch.tensor, (steps / 159, tasks, values)))
+    assert (159 / found[:1]).tolist() == pytest.approx([length] if length else [], rel=0.004)
 
 
-def test_a_task_gets_the_effect_that_the_other_tasks_give_its_level():
-    random, levels = np.random.default_rng(0), np.arange(60) // 3
-    means, weights = random.normal(3 * random.normal(size=20)[levels]), random.random(60) + 1
-    part = Factor(levels, 0.5)
-    part.fit(means, weights)
-    others = ((levels[:, None] == levels) & ~np.eye(60, dtype=bool)) * weights
-    np.testing.assert_allclose(task_effects(part), others @ means / (others.sum(1) + 0.5))
+def test_a_forest_predicts_as_lightgbm_does(random):
+    x = random.normal(size=(600, 4)).round(1)
+    y = np.sin(3 * x[:, 0]) + x[:, 1] * x[:, 2]
+    booster = lightgbm.train(trees.SETTINGS, lightgbm.Dataset(x, y), 30)
+    forest = trees.Forest.of(booster.model_to_string(), torch.tensor(y))
+    ties = forest.thresholds[forest.thresholds.abs() > 1e-9]  # LightGBM rounds tiny ones to 0
+    asked = np.vstack([x, 3 * random.normal(size=(200, 4)), ties[:, None].repeat(1, 4)])
+    close(forest(torch.tensor(asked)), torch.tensor(booster.predict(asked)))
 
 
-def test_a_part_of_the_task_can_be_its_parent():
-    rows = pd.MultiIndex.from_product([[*"abcd"], [*"xyz"], range(6)]).to_frame(
-        name=["shop", "brand", "week"]
+def test_boosting_finds_a_step_and_never_predicts_a_row_from_itself(random):
+    x, noise = torch.tensor(random.normal(size=(800, 2))), torch.tensor(random.normal(size=800))
+    truth = 100 + 4 * (x[:, 0] > 0).double()
+    forest, held_out = trees.boost(x, truth + noise, torch.ones(800), torch.arange(800) % 4)
+    assert (forest(x) - truth).square().mean() < 0.2
+    assert (held_out - truth) @ noise / 800 < 0.03 < (forest(x) - truth) @ noise / 800
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_weights_are_the_best_on_the_simplex(seed):
+    random = np.random.default_rng(seed)
+    errors = random.normal(size=(30, 5)) + random.normal(size=(30, 1)) * random.uniform(0, 3, 5)
+    gram = errors.T @ errors / 30
+    total = {"type": "eq", "fun": lambda w: w.sum() - 1}
+    best = minimize(
+        lambda w: w @ gram @ w, np.full(5, 0.2), bounds=[(0, 1)] * 5, constraints=total, tol=1e-12
     )
-    rows["y"] = np.random.default_rng(0).normal(rows.brand.map({"x": 5, "y": 20, "z": 50}))
-    model = Model(task=["shop", "brand"], parent="brand").learn(rows.reset_index(drop=True))
-    new = model.predict({"shop": "new", "brand": [*"xyz"], "week": 3})["prediction"]
-    assert new.tolist() == pytest.approx([5, 20, 50], abs=1.5)
+    np.testing.assert_allclose(stacking.least_squares(gram, 0), best.x, atol=1e-4)
 
 
-def test_forgetting_a_task_takes_it_out_of_its_store_and_item(model):
-    rows, _, is_new = table()
-    other = pd.DataFrame({"store": ["secret"], "item": 3, "x": 1.0, "y": 9.0})
-    forgetful = Model(task=TASK).learn(pd.concat([other, rows[~is_new]])).forget("secret/3")
-    np.testing.assert_allclose(forgetful.predict(rows), model.predict(rows), atol=1e-6)
+@pytest.mark.parametrize("floor", [0, -np.inf])
+def test_the_ends_of_an_interval_have_errors_of_its_size(floor, random):
+    mean, variance = torch.tensor(random.uniform([[2], [1e-12]], [[9], [1]], (2, 50)))
+    size, floor = torch.full_like(mean, 1.7), mean.new_tensor(floor)
+    for end, sign in zip(intervals.ends(size, mean, variance, floor), (-1, 1), strict=True):
+        close(intervals.errors(end, mean, variance, floor), sign * size)
 
 
-def test_other_learners_get_no_codes():
-    assert Model(Hierarchical(), task=TASK).learn(table()[0][:40]).encoding.names == ["x"]
+@pytest.mark.parametrize("shape", [2, 10, 1000])
+def test_a_positive_target_gets_the_quantiles_of_a_gamma(shape):
+    size, mean = torch.tensor([stats.norm.ppf(0.95), shape])
+    found = torch.stack(intervals.ends(size, mean, mean, 0 * mean))
+    np.testing.assert_allclose(stats.gamma.cdf(found, shape), [0.05, 0.95], atol=0.005)
 
 
-def test_a_binary_target_may_come_to_have_many_classes():
-    rows = table()[0][:160].assign(y=lambda rows: np.where(rows.x > 0, "up", "down"))
-    later = rows[80:].assign(y=[f"c{at % 20}" for at in range(80)], price=rows.x**2)
-    model = Model(task=TASK).learn(rows[:80]).learn(later)
-    assert model.encoding.names == ["x", "price", "price = (empty)"]
-    assert len(model.learner.classes(None)) == 22
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+def test_error_sizes_are_the_quantiles_of_many_rows_and_students_for_none(level, random):
+    errors = torch.tensor(random.laplace(size=40_000))
+    many, few = intervals.error_sizes(errors, 40_000), intervals.error_sizes(errors[:6], 0)
+    assert float(intervals.at_level(many, level)) == pytest.approx(-np.log(1 - level), rel=0.04)
+    assert float(intervals.at_level(few, level)) == pytest.approx(
+        stats.t.ppf((1 + level) / 2, 5), rel=0.02
+    )
+
+
+def kept(n):
+    steps = torch.arange(float(n))
+    return rows.TaskRows(steps[:, None], steps, torch.zeros(n))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_tasks"),
+    [([5] * 9, 9), ([3] * 9000, 2000), ([90_000, 10, 10], 3), ([1000] * 300, 100)],
+)
+def test_a_sample_is_bounded_and_thins_before_it_leaves_tasks_out(sizes, n_tasks):
+    sample = rows.drawn(Schema(), list(map(kept, sizes)))
+    assert len(sample) == n_tasks
+    assert sum(len(each.y) for each in sample) == min(20_000, sum(sorted(sizes)[:n_tasks]))
+    assert all(len(each.y.unique()) == len(each.y) for each in sample)
+
+
+def test_thinning_in_time_keeps_the_latest_rows():
+    thinned = kept(10_000).thinned(Schema(time=-1), 500).y
+    assert thinned[-20:].tolist() == list(range(9980, 10_000))
+    assert thinned[0] < 100
+
+
+def test_a_typing_error_is_out_of_bounds_and_a_long_tail_is_not(random):
+    x = np.c_[random.normal(size=500), random.lognormal(0, 2, 500), random.random(500) < 0.004]
+    x[7, 0], x[9, 2] = 1000, 1
+    x = torch.tensor(x)
+    assert (
+        weights_of(Schema(), outlier_bounds_of(Schema(), x, x[:, 0]), x) == 0
+    ).nonzero().tolist() == [[7]]

@@ -97,9 +97,9 @@ def test_a_lasting_change_is_announced_and_followed(random):
 def test_new_rows_count_at_once_and_refits_are_geometric(random, monkeypatch):
     sizes, refit = [], module.refit
 
-    def counted(schema, likelihood, tasks, quick):
+    def counted(schema, likelihood, tasks, quick, others):
         sizes.append((sum(len(each.y) for each in tasks), quick))
-        return refit(schema, likelihood, tasks, quick=quick)
+        return refit(schema, likelihood, tasks, quick=quick, others=others)
 
     monkeypatch.setattr(module, "refit", counted)
     tasks = [each.replace(y=each.y + 3 * random.normal()) for each in alike(random, 100, 10)]

@@ -12,6 +12,7 @@ from torch_lifelong.learners.auto import drift
 from torch_lifelong.learners.auto.lookup import with_effects, with_scores
 
 COSINES = 10  # The number of cosine columns in the curve of one feature.
+COSINE_DECAY = 1.3  # The power of its order by which a cosine is divided, to favour smooth curves.
 QUANTILES = 16  # The number of equally likely intervals into which a curved feature is cut.
 MAX_PARENTS = 200  # The number of the commonest parents that get an indicator column.
 SHARED_KNOTS = 32  # The most knots of a process in time that all tasks share.
@@ -174,6 +175,18 @@ class Basis(NamedTuple):
             used=used, outlier_bounds=bounds, gaps=gaps, groups=groups, texts=texts
         )
 
+    def narrowed(self, is_read: Tensor) -> tuple["Basis", Tensor]:
+        """Drop the curves of which no column ``is_read``. Also return the columns that remain."""
+        span, is_kept = self.parts().curves, torch.ones_like(is_read)
+        has_curve = is_read[span.start : span.stop].view(-1, COSINES + 1).any(1)
+        is_kept[span.start : span.stop] = has_curve.repeat_interleave(COSINES + 1)
+        basis = self._replace(
+            curved=self.curved[has_curve],
+            quantiles=self.quantiles[has_curve],
+            logarithms=self.logarithms[:, has_curve],
+        )
+        return basis, is_kept.nonzero()[:, 0]
+
     def linear(self, x: Tensor) -> Tensor:
         """Return the standardised features and gaps' indicators ``(..., k)``. A gap is 0."""
         if self.groups.shape[1]:
@@ -220,13 +233,13 @@ class Basis(NamedTuple):
     def _curves(self, values: Tensor) -> Tensor:
         """Return each feature's logarithm, and its cosines on a scale between rank and value."""
         starts, steps = self.quantiles[:, :-1], self.quantiles.diff(dim=1)
-        beyond = values[..., None] - starts
         # An interval between tied quantiles is a step, which is half passed at the tie itself.
-        ramps = torch.where(steps > 0, beyond / steps.clamp_min(1e-300), beyond * 1e9 + 0.5)
+        ramps = (values[..., None] - starts).div_(steps.where(steps > 0, 1e-9))
+        ramps = ramps.add_((steps == 0).to(steps) / 2).clamp_(0, 1)
         share = (steps / steps.sum(1, keepdim=True) + 1 / QUANTILES) / 2
-        position = (ramps.clamp(0, 1) * share).sum(-1, keepdim=True)
+        position = ramps.mul_(share).sum(-1, keepdim=True)
         order = torch.arange(1, COSINES + 1, device=values.device).to(values)
-        cosines = (math.pi * position * order).cos() * order**-1.3
+        cosines = (position * (math.pi * order)).cos_().mul_(order**-COSINE_DECAY)
         origins, means, factors = self.logarithms
         logs = (values - origins).maximum((self.quantiles[:, 0] - origins) / 2).log()
         return torch.cat([((logs - means) * factors)[..., None], cosines], -1).flatten(-2)

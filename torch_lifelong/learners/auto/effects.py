@@ -42,7 +42,7 @@ def contrasts(
     most = min(max(PAIRS // (n_tasks * len(changes.ends)), FEWEST_ROWS), MOST_ROWS)
     values = [_values(seen, parts[0].basis.outlier_bounds, at) for at in range(seen.shape[1])]
     results: dict[int, Tensor] = {}
-    for indices, heads in solving.solve(fitted, tasks):
+    for indices, heads, _ in solving.solve(fitted, tasks):
         sizes = seen.new_tensor([len(tasks[index].y) for index in indices])[:, None]
         n = min(int(sizes.max()), most)
         rows = torch.stack([_spread_rows(tasks[index], fitted.schema, n) for index in indices])

@@ -13,7 +13,8 @@ from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto import intervals
 from torch_lifelong.learners.auto.basis import Basis
-from torch_lifelong.learners.auto.heads import Posterior
+from torch_lifelong.learners.auto.heads import Heads, Posterior
+from torch_lifelong.learners.auto.links import Link
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.outliers import weights_of
 from torch_lifelong.learners.auto.rows import TaskRows
@@ -25,6 +26,8 @@ KNOWN, LATER, NEW = range(3)
 ALONE = "alone"  # The member in which tasks share nothing but a level.
 POOLED = "pooled"  # The trees that are fitted to all tasks' targets, and predict for new tasks.
 ERRORS = "errors"  # The trees that are fitted to the members' errors, and correct known tasks.
+LOGITS = "logits"  # The same for a binary target, whose logits they correct.
+ROWS_FOR_LEVEL = 50  # From this many rows, the LOGITS trees know a task by its mean target.
 UNLIKE_LOG_ODDS = 5.0  # The prior log odds against a task being unlike all the others.
 
 
@@ -36,6 +39,7 @@ class Stack(NamedTuple):
     limits: Tensor  # (3,) the least and greatest prediction, and the floor for ``intervals``
     most_deviation: Tensor  # the cap on the standard deviation that scales the ERRORS trees
     last_time: Tensor  # rows after this time are the case LATER
+    slope: Tensor = torch.ones(())  # the factor on the logits, to which the LOGITS trees add
 
 
 class TaskPosteriors(NamedTuple):
@@ -46,12 +50,14 @@ class TaskPosteriors(NamedTuple):
     by_member: list[Posterior]
     unlike: Tensor  # (B, 1) the probability that the member ALONE predicts the task better
     is_signed: Tensor  # (B, 1) whether the task has a negative target
+    level: Tensor  # (B, 1) as ``task_levels`` gives it
 
     def select(self, tasks: list[int]) -> "TaskPosteriors":
         """Return the heads of the tasks at these positions."""
         if tasks == list(range(len(self.knots))):
             return self
-        return tree_map_only(Tensor, lambda part: part[tasks], self)
+        index = self.knots.new_tensor(tasks, dtype=torch.long)
+        return tree_map_only(Tensor, lambda part: part.index_select(0, index), self)
 
 
 class Ensemble(NamedTuple):
@@ -75,11 +81,17 @@ class Ensemble(NamedTuple):
         # If most of a task's rows are outliers, such values are normal for it, and all are kept.
         weights = inliers.where(2 * inliers.sum(1, True) > weights.sum(1, True), weights)
         weights = weights / (basis.mean_weight * (inflation := basis.inflation(rows.x)))
-        by_member, left_out = [], []
+        by_member, left_out, latest = [], [], dict[Link, Heads]()
         for member in self.members.values():
-            heads = member.solve(base, rows.y, exposure, weights)
-            by_member.append(heads.posterior(member.beta_root))
-            left_out.append(member.left_out(heads, exposure))
+            heads = member.heads(base, rows.y, exposure, weights)
+            if member.link in latest and member is not self.members.get(ALONE):
+                heads.resume(latest[member.link])  # Like members agree, so this saves steps.
+            elif heads.starts_at_mean:
+                heads.scores = heads.offset + heads.p @ member.beta
+            posterior, predictions = member.solve(heads, exposure)
+            latest[member.link] = heads
+            by_member.append(posterior)
+            left_out.append(predictions)
         unlike = torch.zeros_like(rows.y[:, :1])
         if ALONE in self.members:
             moments = inflated(torch.stack(left_out, -1), inflation)
@@ -89,7 +101,8 @@ class Ensemble(NamedTuple):
         parents = schema.column("parent", rows.x, 0)
         is_settled = ((parents == parents[:, -1:]) & (parents != 0)).all(1, keepdim=True)
         parents = torch.cat([parents[:, -1:], is_settled], 1)
-        return TaskPosteriors(knots, parents, by_member, unlike, rows.y.amin(1, True) < 0)
+        level = task_levels((rows.y * real).sum(1, True), real.sum(1, True))
+        return TaskPosteriors(knots, parents, by_member, unlike, rows.y.amin(1, True) < 0, level)
 
     def predict(self, x: Tensor, posteriors: TaskPosteriors | None, asked: Asked) -> Tensor:
         """Return the means ``(B, n)``, or ``(B, n, columns)`` with what else is asked."""
@@ -143,13 +156,18 @@ class Ensemble(NamedTuple):
         weights = stack.weights[cases]
         is_robust = next(iter(self.members.values())).link.is_robust
         mean, variance = mixed(moments, weights[..., :-1], is_robust)
-        inputs = tree_inputs(self.basis, base)
+        inputs = tree_inputs(self.basis, base) if self.forests else base
         if posteriors is None and POOLED in self.forests:
             mean = torch.lerp(mean, self.forests[POOLED](inputs) * exposure, weights[..., -1])
         if posteriors and ERRORS in self.forests:
             correction = self.forests[ERRORS](inputs) / (1 + cases)  # halved for later rows
             std = deviation(self.likelihood, mean, variance).minimum(stack.most_deviation)
             mean = mean + correction * std
+        if posteriors and LOGITS in self.forests:
+            inputs = torch.cat([inputs, posteriors.level.expand_as(times)[..., None]], -1)
+            logits = mean.clamp(*stack.limits[:2]).logit()
+            correction = (stack.slope - 1) * logits + self.forests[LOGITS](inputs)
+            mean = (logits + correction / (1 + cases)).sigmoid()
         if posteriors and ALONE in self.members:
             mean = torch.lerp(mean, moments[..., 0, -1], posteriors.unlike)
             variance = torch.lerp(variance, moments[..., 1, -1], posteriors.unlike)
@@ -172,6 +190,11 @@ def tree_inputs(basis: Basis, base: Tensor) -> Tensor:
     """Return the columns that trees split on: the features, the parents and the first season."""
     parts = basis.parts()
     return base[..., [*parts.linear, *parts.parents, *parts.seasons[:2]]]
+
+
+def task_levels(sums: Tensor, counts: Tensor) -> Tensor:
+    """Return tasks' mean targets, or -1 where they have few rows."""
+    return (sums / counts).where(counts >= ROWS_FOR_LEVEL, -1.0)
 
 
 def deviation(likelihood: Likelihood, mean: Tensor, variance: Tensor) -> Tensor:

@@ -8,23 +8,30 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.learners.auto import scales, variances
-from torch_lifelong.learners.auto.heads import Heads, Prior
+from torch_lifelong.learners.auto.heads import Heads, Prior, Summary, outer_sum, picked
 from torch_lifelong.learners.auto.terms import Design
 from torch_lifelong.learners.auto.variances import OWN_PRIORS, SHARED_PRIORS, Variances
 from torch_lifelong.numerics.linalg import cholesky, whiten
 
-TASK_FOLDS = 8  # The number of folds of tasks, each of which is predicted as if it were new.
+HEAD_STEPS, SHARED_STEPS = 4, 3  # The steps in a round: in the heads' prior, and in the shared one.
 UNCORRELATED_STEPS = 3  # For this many steps, a task's weights are independent under the prior.
 EXTRA_SHRINKAGE = 5.0  # The factor on the prior against correlations when noise is estimated too.
+MOST_ROUNDS = 8
+# Rounds go on while ``Heads.adapt`` changes the mean task, or any one task, by more than this.
+MEAN_CHANGE, MOST_CHANGE = 0.5, 3.0
 
 
 class Fit:
     """Maximises the marginal likelihood over batches of heads, which share one design.
 
+    It works in rounds. Each reads the rows once, to weigh them and to reduce them to products of
+    columns. It then takes several cheap steps on those products: in the prior of the heads with
+    the shared weights held fixed, and in the shared variances with the heads integrated out.
+
     Attributes:
         beta: The mean of the shared weights.
         root: A square root of their covariance.
-        coupling: For each batch, ``V^-1 P root``, by which uncertainty in beta reaches the heads.
+        responses: For each batch, how its heads respond to ``beta``; see ``Posterior``.
     """
 
     def __init__(self, design: Design, heads: Sequence[Heads], unit: Tensor) -> None:
@@ -37,6 +44,7 @@ class Fit:
         self.first_noise = unit * unit.new_tensor([0.3, 0.0]) if self.link.is_linear else noise
         deviations, shares = self.own.deviations, scales.initial_shares(unit).repeat(2, 1)
         self.prior = Prior(deviations[:c].diag(), deviations[c:], self.first_noise, shares)
+        self.n_head_steps, self.is_resumed = 0, False
         self.wishart: tuple[Tensor, Tensor] | None = None  # its centre and weight, once chosen
 
     @property
@@ -45,14 +53,30 @@ class Fit:
         own, c = self.own.terms, self.n_correlated
         return Design(self.shared.terms, own[:c], own[c:])
 
-    def run(self, steps: int) -> Self:
-        """Alternate between the posterior and the prior, and end on the posterior."""
-        for step in range(steps):
-            self._posterior(inner=3)
-            self._step(correlate=step >= UNCORRELATED_STEPS)
-            if step:
-                self._prune()
-        self._posterior(inner=0)
+    def resume(self, earlier: "Fit") -> Self:
+        """Start from what a fit of the same rows found for its noise, its tasks and its terms."""
+        for heads, solved in zip(self.heads, earlier.heads, strict=True):
+            heads.resume(solved)
+        own = torch.cat([earlier.prior.root.square().sum(1), earlier.prior.deviations.square()])
+        self.own = self.own.resumed(earlier.own.with_columns(own), earlier._unit / self.unit)
+        self.shared = self.shared.resumed(earlier.shared, self.unit / self.unit)
+        deviations, c = self.own.deviations, len(self.prior.root)
+        self.prior = earlier.prior._replace(root=deviations[:c].diag(), deviations=deviations[c:])
+        self.n_head_steps, self.is_resumed = UNCORRELATED_STEPS - 1, True
+        return self
+
+    def run(self, rounds: int) -> Self:
+        """Take this many rounds, and more until the rows' weights have settled."""
+        for heads in self.heads:
+            heads.expand(self.prior.noise)
+        self._solve(SHARED_STEPS, prune=self.is_resumed)
+        for done in range(1, MOST_ROUNDS):
+            changes = self._adapt()
+            self._step_heads(HEAD_STEPS, prune=True)
+            self._solve(SHARED_STEPS, prune=True)
+            is_settled = (changes.mean() < MEAN_CHANGE) & (changes.max() < MOST_CHANGE)
+            if done + 1 >= rounds and is_settled:
+                break
         return self
 
     def without(
@@ -63,22 +87,29 @@ class Fit:
         fit.heads = list(map(copy, self.heads))
         for heads, is_hidden, (p, z) in zip(fit.heads, hidden, columns, strict=True):
             heads.weights, heads.p, heads.z = heads.weights * ~is_hidden, p, z
-        for _ in range(steps):
-            fit._posterior(inner=3)
-            fit._step(correlate=True)
-        fit._posterior(inner=0)
+            heads.is_real = heads.is_real & ~is_hidden
+        fit._step_heads(steps, prune=False)
+        fit._solve(3 * steps, prune=False)
         return fit
 
-    def for_new_tasks(self, folds: Sequence[Tensor], p: Sequence[Tensor]) -> list[Tensor]:
-        """Return shared scores and their variances ``(2, B, n)``, from the other folds' tasks."""
+    def for_new_tasks(self, folds: Sequence[Sequence[slice]], p: Sequence[Tensor]) -> list[Tensor]:
+        """Return shared scores and their variances ``(2, B, n)``, from the other folds' tasks.
+
+        ``folds`` has, for each batch, the tasks of each fold.
+        """
+        grams = [
+            torch.stack([heads.gram(*reduced, tasks) for tasks in by_fold])
+            for heads, reduced, by_fold in zip(self.heads, self._reduced, folds, strict=True)
+        ]
+        by_fold = torch.stack(grams).sum(0)
+        rest = self._kept(by_fold.sum(0) - by_fold)
+        betas, roots = self._shared(rest)
         moments = [heads.y.new_zeros(2, *heads.y.shape) for heads in self.heads]
-        for fold in range(TASK_FOLDS):
-            held_out = [(fold_ids == fold).nonzero()[:, 0] for fold_ids in folds]
-            parts = zip(self.scaled, self.solved, held_out, strict=True)
-            beta, root = self._shared(self.gram - _gram([(a[at], b[at]) for a, b, at in parts]))
-            for columns, at, result in zip(p, held_out, moments, strict=True):
-                result[0, at] = columns[at] @ beta
-                result[1, at] = (columns[at] @ root).square().sum(-1)
+        for columns, tasks_by_fold, result in zip(p, folds, moments, strict=True):
+            for tasks, beta, root in zip(tasks_by_fold, betas, roots, strict=True):
+                rows = columns[tasks].contiguous()
+                result[0, tasks] = rows @ beta
+                result[1, tasks] = (rows @ root).square().sum(-1)
         return moments
 
     @property
@@ -86,24 +117,37 @@ class Fit:
         """The variance to which the initial guesses of the terms' variances are relative."""
         return self.prior.noise[0] if self.link.is_linear else self.unit
 
-    def _posterior(self, inner: int) -> None:
-        """Integrate the heads out, step the shared variances ``inner`` times, and solve all."""
-        self.scaled, self.solved = [], []  # for each batch, [P y] and V^-1 [P y]
+    def _solve(self, steps: int, *, prune: bool) -> None:
+        """Integrate the heads out, step the shared variances, and solve for all weights."""
+        self._reduced: list[tuple[Summary, Tensor]] = []  # for each batch, of [P y]
+        grams = []
         for heads in self.heads:
             heads.condition(self.prior)
-            both = torch.cat([heads.p, heads.response[..., None]], -1).mul_(heads.scale[..., None])
-            self.scaled.append(both)
-            self.solved.append(heads.solve_covariance(both))
-        self.gram = _gram(list(zip(self.scaled, self.solved, strict=True)))
-        for _ in range(inner):
-            beta, root = self._shared(self.gram)
+            summary = heads.summary(torch.cat([heads.p, heads.response[..., None]], -1))
+            self._reduced.append((summary, heads.project(summary)))
+            grams.append(heads.gram(*self._reduced[-1]))
+        gram = torch.stack(grams).sum(0)
+        self._columns = torch.arange(len(gram), device=gram.device)  # those that are not pruned
+        for step in range(steps):
+            beta, root = self._shared(self._kept(gram))
             deviations = self._deviations()
             dof = (1 - (root / deviations[:, None]).square().sum(1)).clamp_min(0)
             self.shared = self.shared.step((beta / deviations).square(), dof, self._unit)
-        self.beta, self.root = self._shared(self.gram)
-        self.coupling = [solved[..., :-1] @ self.root for solved in self.solved]
-        for heads, coupling in zip(self.heads, self.coupling, strict=True):
-            heads.solve(heads.p @ self.beta, coupling)
+            if prune and step % 3 == 2:
+                self.shared, columns = self.shared.pruned(1)
+                self._columns = torch.cat([self._columns[columns], self._columns[-1:]])
+        self.beta, self.root = self._shared(self._kept(gram))
+        self.responses, columns = [], self._columns[:-1]
+        for heads, (_, projected) in zip(self.heads, self._reduced, strict=True):
+            if len(self._columns) < len(gram):
+                heads.p, projected = picked(heads.p, columns), picked(projected, self._columns)
+            self.responses.append(projected[..., :-1] @ self.root)
+            heads.solve(heads.p @ self.beta, (self.root, self.responses[-1]))
+
+    def _kept(self, gram: Tensor) -> Tensor:
+        if len(self._columns) == gram.shape[-1]:
+            return gram
+        return gram.index_select(-2, self._columns).index_select(-1, self._columns)
 
     def _deviations(self) -> Tensor:
         """Return the prior standard deviations of the shared weights. The intercept's is wide."""
@@ -112,85 +156,110 @@ class Fit:
         return deviations
 
     def _shared(self, gram: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean of the shared weights, and a root of their covariance."""
+        """Return the mean of the shared weights and a root of their covariance, for each Gram."""
         deviations = self._deviations()
-        inner = gram[:-1, :-1] * deviations * deviations[:, None]
-        inner = (inner + inner.T) / 2
-        try:
-            factor = cholesky(inner.clone(), 1 + 1e-9 * inner.diagonal())
-        except RuntimeError:  # With hardly any noise, rounding can make the matrix indefinite.
-            factor = cholesky(inner, 1 - 2 * torch.linalg.eigvalsh(inner)[0])
-        root = whiten(factor, deviations.diag()).T
-        return root @ (root.T @ gram[:-1, -1]), root
+        inner = gram[..., :-1, :-1] * (deviations * deviations[:, None])
+        ridge = 1 + 1e-9 * inner.diagonal(dim1=-2, dim2=-1)
+        factor, failed = torch.linalg.cholesky_ex(inner + ridge.diag_embed())
+        if failed.any():  # With hardly any noise, rounding can make the matrix indefinite.
+            factor = cholesky(inner, ridge - 2 * torch.linalg.eigvalsh(inner)[..., :1].clamp_max(0))
+        root = whiten(factor, deviations.diag()).mT
+        return (root @ (root.mT @ gram[..., :-1, -1:]))[..., 0], root
 
-    def _step(self, correlate: bool) -> None:
-        """Take one step in the prior of the heads, with or without correlations."""
-        c, root = len(self.prior.root), self.prior.root
-        dofs, explained = [], torch.zeros_like(root)
-        for heads, coupling in zip(self.heads, self.coupling, strict=True):
-            z = heads.scaled
-            solved = heads.solve_covariance(z)
-            solved -= coupling @ coupling.mT @ z if heads.is_dual else coupling @ (coupling.mT @ z)
-            dofs.append((z * solved).sum(1))
-            explained += _gram([(z[..., :c], solved[..., :c])])
-        mean, dof = torch.cat([heads.mean for heads in self.heads]), torch.cat(dofs).clamp_min(0)
-        self.own = self.own.step(mean.square().sum(0), dof.sum(0), self._unit)
-        deviations = self.own.deviations
-        if correlate and c > 1:
-            outer = mean[:, :c].T @ mean[:, :c]
+    def _step_heads(self, steps: int, *, prune: bool) -> None:
+        """Expand the likelihood anew, and take steps in the prior of the heads."""
+        # The shared weights take up degrees of freedom. Their share is held fixed for these steps.
+        taken, total = torch.zeros_like(self.own.deviations), 1e-300
+        for heads, response in zip(self.heads, self.responses, strict=True):
+            if heads.is_dual:
+                taken += (response @ response.mT @ heads.axes * heads.axes).sum((0, 1))
+            else:
+                taken += (heads.axes.mT @ response).square().sum((0, 2))
+            total += heads.dof().sum(0)
+        kept = (1 - taken / total).clamp_min(1e-6).sqrt()
+        free = sum(heads.is_real.sum() - heads.shared_dof for heads in self.heads)
+        residuals = []
+        for heads in self.heads:
+            heads.expand(self.prior.noise)
+            residuals.append(heads.summary((heads.response - heads.shared)[..., None]))
+        for _ in range(steps):
+            self._step(residuals, kept, free)
+        if prune:
+            self.own, columns = self.own.pruned(self.n_correlated)
+            self.prior = self.prior._replace(deviations=self.own.deviations[len(self.prior.root) :])
+            for heads in self.heads if len(columns) < len(kept) else ():
+                heads.keep_columns(columns)
+
+    def _step(self, residuals: Sequence[Summary], kept: Tensor, free: Tensor) -> None:
+        """Take one step in the prior of the heads and, for a linear link, in the noise.
+
+        Args:
+            residuals: For each batch, the targets less the shared scores.
+            kept: The square root of the share of each weight's degrees of freedom that count.
+            free: The number of rows, less the degrees of freedom of the shared weights.
+        """
+        c, root, noise = len(self.prior.root), self.prior.root, self.prior.noise
+        outer, explained, squares = 0, 0, 0
+        for heads, summary in zip(self.heads, residuals, strict=True):
+            heads.condition(self.prior)
+            projected = heads.project(summary)
+            outer += outer_sum(projected.mT @ heads.axes)
+            explained += heads.explained()
+            squares += heads.gram(summary, projected)[0, 0]
+        if self.link.is_linear:
+            dof = (free - explained.trace()).clamp_min(1e-9)
+            noise = self._noise((squares - outer.trace()).clamp_min(0), dof)
+        explained = explained * (kept * kept[:, None])
+        self.own = self.own.step(outer.diagonal(), explained.diagonal().clamp_min(0), self._unit)
+        deviations, outer, explained = self.own.deviations, outer[:c, :c], explained[:c, :c]
+        self.n_head_steps += 1
+        if self.n_head_steps > UNCORRELATED_STEPS and c > 1:
             if self.wishart is None:
-                weight = variances.shrinkage(outer - explained, dof[:, :c])
+                by_task = torch.cat([heads.dof()[:, :c] for heads in self.heads]) * kept[:c] ** 2
+                weight = variances.shrinkage(outer - explained, by_task)
                 self.wishart = deviations[:c], weight * EXTRA_SHRINKAGE**self.link.has_noise
             root = variances.correlated(root, outer, explained, *self.wishart)
         else:
             root = deviations[:c].diag()
-        self._step_tasks(Prior(root, deviations[c:], self._noise(), self.prior.shares))
+        self.prior = Prior(root, deviations[c:], noise, self.prior.shares)
 
-    def _noise(self) -> Tensor:
+    def _noise(self, squares: Tensor, dof: Tensor, noise: Tensor | None = None) -> Tensor:
         """Return the next factors of the two parts of the noise."""
-        if not self.link.has_noise:
-            return self.prior.noise
-        sums = []
-        for heads in self.heads:
-            shares = heads.parts / heads.parts.sum(-1, keepdim=True)
-            sums.append(heads.by_row.flatten(1) @ shares.flatten(0, 1))
-        squares, dof = torch.stack(sums).sum(0)
         first = self.first_noise * self.unit.new_tensor([1, 0])
-        weight = 0.5 / (1 + dof.sum()) ** 2 if self.link.is_linear else 1.0
-        noise = self.prior.noise * squares + weight * first
+        weight = 0.5 / (1 + dof) ** 2 if self.link.is_linear else 1.0
+        noise = (self.prior.noise if noise is None else noise) * squares + weight * first
         noise = noise / (dof + weight * (first > 0)).clamp_min(1e-9)
         return noise.maximum(first * (1e-9 if self.link.is_linear else 0.01))
 
-    def _step_tasks(self, prior: Prior) -> None:
-        """Update each task's variance factors, move their medians into the prior, and adopt it."""
-        batches = [(heads.squares, heads.dof, heads.factors[..., 0]) for heads in self.heads]
+    def _count_noise(self) -> Tensor:
+        """Return the factors on a count's mean and on its square that suit the residuals."""
+        parts = torch.cat([heads.parts.flatten(0, 1) for heads in self.heads])
+        squares, dof = torch.cat([heads.by_row.flatten(1) for heads in self.heads], 1)
+        noise = self.prior.noise
+        squares = squares * (parts @ noise)
+        for _ in range(3):
+            precision = (parts @ noise).reciprocal()
+            sums = torch.stack([squares * precision, dof]) * precision @ parts * noise
+            noise = self._noise(*sums, noise)
+        return noise
+
+    def _adapt(self) -> Tensor:
+        """Update each task's variance factors and its rows' weights. Return the tasks' changes."""
+        prior = self.prior
+        if self.link.has_noise and not self.link.is_linear:
+            prior = prior._replace(noise=self._count_noise())
+        batches = [(*heads.evidence, heads.factors[..., 0]) for heads in self.heads]
         squares, dof, factors = (torch.cat(parts, 1) for parts in zip(*batches, strict=True))
-        # Divide out the change that is common to all tasks, as the prior has already taken it.
+        # Divide out the change that is common to all tasks, which is the prior's to take.
         common = ((squares / factors).sum(1) + 1e-9) / (dof.sum(1) + 1e-9)
         evidence = scales.Evidence(squares / common.clamp(1e-6, 1e6)[:, None], dof)
         shares = evidence.shares(prior.shares)
         factors = evidence.factors(shares)
-        medians = factors.quantile(0.5, 1, keepdim=True)
+        medians = factors.quantile(0.5, 1, keepdim=True)  # which move into the prior
         parts = (factors / medians).split([len(heads.y) for heads in self.heads], 1)
-        for heads, part in zip(self.heads, parts, strict=True):
-            heads.adapt(part)
+        changes = torch.cat(list(map(Heads.adapt, self.heads, parts)))
         noise, size = medians.flatten()
         self.own = self.own._replace(values=self.own.values * size)
         std = size.sqrt()
         self.prior = Prior(prior.root * std, prior.deviations * std, prior.noise * noise, shares)
-
-    def _prune(self) -> None:
-        """Drop the terms whose variances have vanished, and their columns."""
-        self.shared, p_columns = self.shared.pruned(1)
-        self.own, z_columns = self.own.pruned(self.n_correlated)
-        self.prior = self.prior._replace(deviations=self.own.deviations[len(self.prior.root) :])
-        for heads in self.heads:
-            if len(p_columns) < heads.p.shape[-1]:
-                heads.p = heads.p[..., p_columns]
-            if len(z_columns) < heads.z.shape[-1]:
-                heads.z = heads.z[..., z_columns]
-
-
-def _gram(pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-    """Sum ``a^T b`` over all rows of all batches."""
-    return torch.stack([a.flatten(0, 1).T @ b.flatten(0, 1) for a, b in pairs]).sum(0)
+        return changes

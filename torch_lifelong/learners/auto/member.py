@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior
+from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior, picked
 from torch_lifelong.learners.auto.links import LINKS, LOG, Link
 from torch_lifelong.learners.auto.scales import Evidence
 
@@ -53,12 +54,18 @@ class Member(NamedTuple):
         """Return ``P`` and ``Z``, with the member's own curve unless one is given."""
         curve = base @ self.curve if curve is None else curve
         base = torch.cat([base, curve[..., None]], -1).clamp(*self.bounds)
-
-        def picked(indices: Tensor) -> Tensor:  # several times quicker than indexing
-            return base.gather(-1, (indices % base.shape[-1]).expand(*base.shape[:-1], -1))
-
-        p, z = (picked(left).mul_(picked(right)) for left, right in (self.shared, self.own))
+        pairs = self.shared % base.shape[-1], self.own % base.shape[-1]
+        p, z = (picked(base, left).mul_(picked(base, right)) for left, right in pairs)
         return p, z
+
+    def on_columns(self, columns: Tensor) -> "Member":
+        """Return the same member over a basis that has only these columns, in order."""
+        shared, own = (
+            torch.searchsorted(columns, pairs.contiguous()).where(pairs >= 0, pairs)
+            for pairs in (self.shared, self.own)
+        )
+        bounds = torch.cat([self.bounds[:, columns], self.bounds[:, -1:]], 1)
+        return self._replace(curve=self.curve[columns], bounds=bounds, shared=shared, own=own)
 
     def heads(self, base: Tensor, y: Tensor, exposure: Tensor, weights: Tensor) -> Heads:
         """Return the unsolved heads of some tasks."""
@@ -67,17 +74,30 @@ class Member(NamedTuple):
         offset = level + exposure.log()
         return Heads(self.link, *self.columns(base), (y - centre) / scale, offset, weights)
 
-    def solve(self, base: Tensor, y: Tensor, exposure: Tensor, weights: Tensor) -> Heads:
-        """Solve the heads of some tasks, with the shared weights and the prior held fixed."""
-        heads, prior = self.heads(base, y, exposure, weights), self.prior
-        shared = heads.p @ self.beta
-        for step in range(MAX_STEPS):
+    def solve(
+        self, heads: Heads, exposure: Tensor, steps: int = MAX_STEPS
+    ) -> tuple[Posterior, Tensor]:
+        """Solve heads under the fixed prior. Also return their rows' leave-one-out predictions."""
+        prior, shared = self.prior, heads.p @ self.beta
+        for steps_left in reversed(range(steps)):
+            heads.expand(prior.noise)
             heads.condition(prior)
             heads.solve(shared)
-            factors = Evidence(heads.squares, heads.dof).factors(self.shares)
-            if step == MAX_STEPS - 1 or not heads.adapt(factors, TOLERANCE):
+            moving = heads.y.new_empty(0, dtype=torch.long)
+            if steps_left:
+                factors = Evidence(*heads.evidence).factors(self.shares)
+                moving = (heads.adapt(factors, TOLERANCE) > TOLERANCE).nonzero()[:, 0]
+            if 3 * len(moving) < len(shared):
                 break
-        return heads
+        posterior = heads.posterior(heads.project(heads.summary(heads.p)) @ self.beta_root)
+        solved = posterior, self.left_out(heads, exposure)
+        if not len(moving):
+            return solved
+        # The few tasks that have not converged go on alone.
+        unsettled = heads.select(moving)
+        rest = self.solve(unsettled, exposure[moving], steps_left)
+        heads.adopt(unsettled, moving)
+        return tree_map(lambda whole, part: whole.index_copy(0, moving, part), solved, rest)
 
     def predict(
         self, p: Tensor, z: Tensor, exposure: Tensor, posterior: Posterior | None

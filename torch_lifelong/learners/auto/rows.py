@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -53,19 +54,23 @@ class TaskRows(NamedTuple):
         """Return the time column, or the regimes where there is none."""
         return self.regime if schema.time is None else self.x[..., schema.time]
 
-    def rank(self) -> tuple[float, ...]:
+    def rank(self) -> tuple[int, float, float]:
         """Return a key for sorting tasks that depends on neither their names nor their arrival."""
-        y = self.y.numpy(force=True)
-        return len(y), math.fsum(y.tolist()), math.fsum((y * y).tolist())
+        return ranks_of(self.y, [len(self.y)])[0]
 
-    def in_order(self, schema: Schema) -> "TaskRows":
-        """Sort the rows by their values, so that the order in which they came does not matter."""
+    def in_order(self, schema: Schema, sizes: Sequence[int] = ()) -> "TaskRows":
+        """Sort the rows by their values, so that the order in which they came does not matter.
+
+        With ``sizes``, they are of several tasks, and each is sorted in its place.
+        """
         features = schema.features(self.x).T.flip(0)
         if schema.texts:  # Their many columns would only slow the sort.
             features = features[features.any(1)]
         codes = self.x.T[[*schema.groups, *(start for start, _ in schema.texts)]]
         keys = torch.cat([codes, features, self.y[None], self.times(schema)[None]])
-        return self.select(torch.from_numpy(np.lexsort(keys.numpy(force=True))).to(self.y.device))
+        tasks = np.arange(len(sizes)).repeat(sizes) if sizes else np.zeros(len(self.y))
+        order = np.lexsort((*keys.numpy(force=True), tasks))
+        return self.select(torch.from_numpy(order).to(self.y.device))
 
     def thinned(self, schema: Schema, most: int, position: int = 0) -> "TaskRows":
         """Return up to ``most`` rows: evenly spread, or denser toward the latest if times vary.
@@ -89,6 +94,13 @@ class TaskRows(NamedTuple):
     def base(self, schema: Schema, basis: Basis, knots: Tensor) -> Tensor:
         """Return the basis's columns for a batch of rows ``(B, n)``."""
         return basis(self.x, schema.column("parent", self.x, 0), self.times(schema), knots)
+
+
+def ranks_of(y: Tensor, sizes: Sequence[int]) -> list[tuple[int, float, float]]:
+    """Return the ``rank`` of each of some tasks, whose targets lie one after another."""
+    values, squares = y.tolist(), y.square().tolist()
+    spans = pairwise(accumulate(sizes, initial=0))
+    return [(b - a, math.fsum(values[a:b]), math.fsum(squares[a:b])) for a, b in spans]
 
 
 def drawn(schema: Schema, tasks: Sequence[TaskRows]) -> list[TaskRows]:

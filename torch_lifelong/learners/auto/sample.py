@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 from numpy.random import default_rng
@@ -17,9 +18,8 @@ from torch_lifelong.learners.auto.outliers import outlier_bounds_of, target_boun
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches, unpadded
 
-FOLDS = 5  # The number of folds into which rows are dealt.
-ROWS_FOR_FOLDS = 30  # With fewer rows than this, only the leave-one-out formula is used.
-VALIDATION_ROWS = 700  # Only as many folds are refitted as it takes to hold out this many rows.
+TASK_FOLDS = 8  # The number of folds of tasks, each of which is predicted as if it were new.
+MEASURED_SHARE = 0.8  # A target is a measurement if this share of distinct rows differ in it.
 
 
 class Sample:
@@ -32,7 +32,7 @@ class Sample:
         inflation: The factor by which a row's missing features raise its variance.
         row_fold_ids: A permutation of the rows. Modulo a number of folds, it gives a row's fold.
         task_fold_ids: The same for tasks.
-        folds: A mask of the rows of each fold that is refitted.
+        task_folds: For each batch, the tasks of each of ``TASK_FOLDS`` folds.
         later: A mask of the rows in the latest fifth of the times, which validate forecasts.
         layout: The tasks, grouped into padded batches.
         bases: The basis's columns ``(B, n, columns)`` for each batch.
@@ -56,7 +56,7 @@ class Sample:
         sizes = rows.y.new_tensor([len(task.y) for task in tasks], dtype=torch.long)
         bounds = outlier_bounds_of(schema, rows.x, rows.y)
         weights = weights_of(schema, bounds, rows.x)
-        kept = weights > 0 if weights.any() else weights == 0
+        kept = (weights > 0 if weights.any() else weights == 0) & ~_are_copies(schema, rows, sizes)
         rows, weights = rows.select(kept), weights[kept].clamp_min(1e-300)
         task_ids, given = torch.repeat_interleave(sizes)[kept], given[kept]
         _, self.tasks, sizes = task_ids.unique(return_inverse=True, return_counts=True)
@@ -85,9 +85,13 @@ class Sample:
 
         n = len(self.y)
         self.row_fold_ids = self.tasks.new_tensor(default_rng(0).permutation(n))
-        self.task_fold_ids = self.tasks.new_tensor(default_rng(0).permutation(self.n_tasks))
-        n_folds = 0 if quick or n < ROWS_FOR_FOLDS else math.ceil(FOLDS * VALIDATION_ROWS / n)
-        self.folds = [self.row_fold_ids % FOLDS == fold for fold in range(min(n_folds, FOLDS))]
+        # Tasks are dealt in the order of the batches, so that a fold is a slice of each.
+        self.task_fold_ids = torch.cat([batch.tasks for batch in self.layout]).argsort()
+        starts = accumulate((len(batch.tasks) for batch in self.layout[:-1]), initial=0)
+        self.task_folds = [
+            [slice((fold - start) % TASK_FOLDS, None, TASK_FOLDS) for fold in range(TASK_FOLDS)]
+            for start in starts
+        ]
         distinct = self.times.unique()
         last_past = min(int(0.8 * len(distinct) - 0.5), max(len(distinct) - 2, 0))
         self.later = self.times > distinct[last_past]
@@ -104,3 +108,15 @@ class Sample:
     def unpadded(self, values: Sequence[Tensor]) -> Tensor:
         """Gather the values of the padded batches back into the order of the rows."""
         return unpadded(self.layout, values)
+
+
+def _are_copies(schema: Schema, rows: TaskRows, sizes: Tensor) -> Tensor:
+    """Mark the rows that repeat the one before them in their task, if the target is a measurement.
+
+    Such twins cannot be chance, and they would make it seem that there is no noise.
+    """
+    is_twin = torch.zeros_like(rows.y, dtype=torch.bool)
+    is_twin[1:] = (rows.y.diff() == 0) & (schema.features(rows.x).diff(dim=0) == 0).all(1)
+    is_twin[sizes.cumsum(0) - sizes] = False
+    n_distinct = len(rows.y.unique())
+    return is_twin & (n_distinct >= max(MEASURED_SHARE * int((~is_twin).sum()), 20))

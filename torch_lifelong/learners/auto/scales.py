@@ -33,12 +33,17 @@ class Evidence:
         total_dof, logs = prior_dof + dof[..., None], (prior_sums + squares[..., None]).log()
         self.log_likelihood = log_normalisers + (total_dof / 2).lgamma() - total_dof / 2 * logs
         self.log_factors = logs - total_dof.log()
-        self.is_informed = dof > 0
+        self.is_informed, self.total_dof = dof > 0, total_dof
 
     def factors(self, shares: Tensor) -> Tensor:
         """Return ``(2, T, 1)``: the posterior-weighted geometric mean of the components' scales."""
         posterior = (self.log_likelihood + shares.log()[:, None]).softmax(-1)
         return ((posterior * self.log_factors).sum(-1) * self.is_informed).exp()[..., None]
+
+    def sensitivity(self, shares: Tensor) -> Tensor:
+        """Return ``(2, T, 1)``: the share of a task's factor that one degree of freedom decides."""
+        posterior = (self.log_likelihood + shares.log()[:, None]).softmax(-1)
+        return ((posterior / self.total_dof).sum(-1) * self.is_informed)[..., None]
 
     def shares(self, shares: Tensor) -> Tensor:
         """Improve the shares ``(2, components)`` by a few steps of EM."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from torch_lifelong.core.predictor import Asked
@@ -10,7 +9,7 @@ from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state.records import from_bytes, to_bytes
 from torch_lifelong.learners.auto.ensemble import Ensemble
 from torch_lifelong.learners.auto.rows import SAMPLE_ROWS, TaskRows
-from torch_lifelong.learners.auto.solving import solve_and_predict
+from torch_lifelong.learners.auto.solving import predict, solve
 
 GROWTH = 2.0  # Within a stream, a refit is due once the rows have grown by this factor.
 WIDE_GROWTH = 1.25  # The same for wide features, whose refits wait until they are needed.
@@ -131,12 +130,11 @@ def have_moved(ensemble: Ensemble, tasks: Sequence[tuple[TaskRows, int]]) -> boo
     """
     old = [rows.select(slice(start)) for rows, start in tasks]
     new = [rows.select(slice(start, start + REVIEW_ROWS)) for rows, start in tasks]
-    xs = [rows.x for rows in new]
-    predictions = solve_and_predict(ensemble, old, xs, Asked([ONE_DEVIATION]))
-    mean, lower, upper = torch.cat(predictions).T
+    (x, y, _), sizes = TaskRows.join(new), [len(rows.y) for rows in new]
+    mean, lower, upper = predict(ensemble, solve(ensemble, old), x, sizes, Asked([ONE_DEVIATION])).T
     std = (upper - lower) / 2
     if not ensemble.likelihood.is_gaussian:
         std = std.maximum(ensemble.likelihood.variance(mean).sqrt())
-    errors = ((TaskRows.join(new).y - mean) / std.clamp_min(1e-300)).clamp(-4, 4)
+    errors = ((y - mean) / std.clamp_min(1e-300)).clamp(-4, 4)
     n = len(errors)
     return bool((errors.mean() ** 2 > 0.5 + 25 / n) | (errors.square().mean() > 3 + 80 / n))

@@ -1,11 +1,13 @@
 """Solving many tasks' heads from their kept rows, and predicting with them, batch by batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel
 from torch_lifelong.learners.auto.classes import Fitted
@@ -13,25 +15,45 @@ from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches
 
 HEAD_ROWS = 8192  # The most rows of its task from which a head is solved.
+TENSOR_BYTES = 400  # What a tensor takes beside its values.
 CHUNK = 2048  # The number of rows that are predicted at a time, which bounds the memory.
 
 
-def solve(ensemble: Fitted, tasks: Sequence[TaskRows]) -> Iterator[tuple[list[int], Any]]:
-    """Group the tasks into batches, and yield each batch's positions and posteriors."""
-    tasks = [task.thinned(ensemble.schema, HEAD_ROWS) for task in tasks]
-    rows = TaskRows.join(tasks)
-    for batch in batches([len(task.y) for task in tasks], rows.y.device):
-        yield batch.tasks.tolist(), ensemble.solve(rows.select(batch.rows), batch.real)
+class Solved(NamedTuple):
+    """The heads of some of a list of tasks."""
+
+    tasks: list[int]  # their positions in the list
+    posteriors: Any  # of a batch, which may hold other tasks too; ``None`` for new tasks
+    places: list[int]  # their positions in that batch
+
+
+def solve(ensemble: Fitted, tasks: Sequence[TaskRows]) -> Iterator[Solved]:
+    """Group the tasks into batches, and solve each."""
+    return solve_joined(ensemble, TaskRows.join(tasks), [len(task.y) for task in tasks])
+
+
+def solve_joined(ensemble: Fitted, rows: TaskRows, sizes: Sequence[int]) -> Iterator[Solved]:
+    """Solve tasks whose rows lie one after another."""
+    if max(sizes) > HEAD_ROWS:
+        rows = TaskRows.join(
+            [task.thinned(ensemble.schema, HEAD_ROWS) for task in rows.split(sizes)]
+        )
+    for batch in batches([min(size, HEAD_ROWS) for size in sizes], rows.y.device):
+        posteriors = ensemble.solve(rows.select(batch.rows), batch.real)
+        yield Solved(batch.tasks.tolist(), posteriors, list(range(len(batch.tasks))))
+
+
+def size_of(tensors: Any) -> int:
+    """Return about how many bytes a nest of tensors takes."""
+    return sum(tensor.nbytes + TENSOR_BYTES for tensor in tree_leaves(tensors))
 
 
 def predictor(ensemble: Fitted, tasks: Sequence[TaskRows]) -> BatchPredictor:
     """Return the predictor of some tasks. Only a single task's heads are solved in advance."""
     if len(tasks) == 1:
-        posteriors = next(solve(ensemble, tasks))[1]
+        posteriors = next(solve(ensemble, tasks)).posteriors
         return OneModel(partial(predict_task, ensemble, posteriors, Asked()))
-    return lambda x, sizes: torch.cat(
-        solve_and_predict(ensemble, tasks, x.split(list(sizes)), Asked())
-    )
+    return lambda x, sizes: predict(ensemble, solve(ensemble, tasks), x, sizes, Asked())
 
 
 def predict_task(ensemble: Fitted, posteriors: Any, asked: Asked, x: Tensor) -> Tensor:
@@ -40,18 +62,26 @@ def predict_task(ensemble: Fitted, posteriors: Any, asked: Asked, x: Tensor) -> 
     return torch.cat([ensemble.predict(part[None], posteriors, asked)[0] for part in parts])
 
 
-def solve_and_predict(
-    ensemble: Fitted, tasks: Sequence[TaskRows], xs: Sequence[Tensor], asked: Asked
-) -> list[Tensor]:
-    """Solve the tasks and predict their rows ``xs``, holding one batch of posteriors at a time."""
-    predictions: dict[int, Tensor] = {}
-    for indices, posteriors in solve(ensemble, tasks):
-        sizes = [len(xs[index]) for index in indices]
-        x = torch.cat([xs[index] for index in indices])
-        for batch in batches(sizes, x.device, CHUNK):
-            positions = batch.tasks.tolist()
-            heads = posteriors.select(positions)
-            parts = [ensemble.predict(x[rows], heads, asked) for rows in batch.rows.split(CHUNK, 1)]
-            for position, values in zip(positions, torch.cat(parts, 1), strict=True):
-                predictions[indices[position]] = values[: sizes[position]]
-    return [predictions[index] for index in range(len(xs))]
+def predict(
+    ensemble: Fitted, solved: Iterable[Solved], x: Tensor, sizes: Sequence[int], asked: Asked
+) -> Tensor:
+    """Predict rows that lie one task after another, holding one batch of posteriors at a time."""
+    if not len(x):
+        return predict_task(ensemble, None, asked, x)
+    counts = np.array(sizes)
+    starts, positions, values = x.new_tensor(counts.cumsum() - counts, dtype=torch.long), [], []
+    for tasks, posteriors, places in solved:
+        has_rows = counts[tasks] > 0
+        asked_tasks, asked_places = np.array(tasks)[has_rows], np.array(places)[has_rows]
+        for batch in batches(counts[asked_tasks].tolist(), x.device, CHUNK):
+            members = batch.tasks.tolist()
+            rows = starts[asked_tasks[members], None] + (batch.rows - batch.rows[:, :1])
+            positions.append(rows[batch.real])
+            if posteriors is None:
+                values.append(predict_task(ensemble, None, asked, x[positions[-1]]))
+                continue
+            heads = posteriors.select(asked_places[members].tolist())
+            parts = [ensemble.predict(x[part], heads, asked) for part in rows.split(CHUNK, 1)]
+            values.append(torch.cat(parts, 1)[batch.real])
+    joined = torch.cat(values)
+    return torch.empty_like(joined).index_copy_(0, torch.cat(positions), joined)

@@ -1,6 +1,5 @@
 """The bank for tables: an ensemble of mixed models and boosted trees."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_lifelong.core.batch import MOST_TASKS, TaskBatch
+from torch_lifelong.core.batch import TaskBatch
 from torch_lifelong.core.contrasts import Changes
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.mixed_model import Candidates, MixedModelPosterior
@@ -21,18 +20,18 @@ from torch_lifelong.errors import InputError
 from torch_lifelong.learners.auto import effects, solving
 from torch_lifelong.learners.auto.bank import Bank, RowKeeper
 from torch_lifelong.learners.auto.basis import Basis
+from torch_lifelong.learners.auto.cache import PosteriorCache
 from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted
 from torch_lifelong.learners.auto.ensemble import Ensemble, Stack
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.refit import refit
-from torch_lifelong.learners.auto.rows import TaskRows, choose, drawn, undrawn
+from torch_lifelong.learners.auto.rows import TaskRows, choose, drawn, ranks_of, undrawn
 from torch_lifelong.learners.auto.schedule import MOST_REVIEWED_TASKS, have_moved
 from torch_lifelong.learners.auto.selection import beliefs_of
-from torch_lifelong.learners.auto.serving import SolvedTasks
 from torch_lifelong.learners.auto.trees import Forest
 from torch_lifelong.notices import warn
 
-CACHED_HEADS = 256
+RANKED_TASKS = 512  # The number of tasks whose rows are read at a time, to draw a sample.
 SHOWN_CLASSES = 8  # ``components`` describes this many classes.
 
 
@@ -43,8 +42,7 @@ class Tabular(Bank):
         super().__init__()
         self.basis, self.stack = Records(Basis, shared=True), Records(Stack, shared=True)
         self.members, self.forests = Records(Member, shared=True), Records(Forest, shared=True)
-        # A cache, which is not saved. Each entry holds what it was made from.
-        self._solved: OrderedDict[str, tuple[Stack, TaskRows, Any]] = OrderedDict()
+        self._cache = PosteriorCache()
 
     def keep(self, learner: RowKeeper, batch: TaskBatch, rows: TaskRows) -> list[int]:
         """Add rows to the learner's, and return how many each task had before."""
@@ -75,7 +73,7 @@ class Tabular(Bank):
 
     def outdate(self, learner: RowKeeper, positions: Tensor | None = None) -> None:
         """Drop the solved heads. The ensemble reads any new features from its next refit on."""
-        self._solved = OrderedDict()
+        self._cache = PosteriorCache()
         if positions is not None:
             bases = self.basis.items()
             self.basis.reset(
@@ -103,31 +101,18 @@ class Tabular(Bank):
     def batch_posterior(
         self, learner: RowKeeper, names: Sequence[str | None], asked: Asked
     ) -> BatchPredictor:
-        """Return the means with intervals and quantiles, solving some tasks' heads at a time."""
+        """Return the means with intervals and quantiles. Only stale heads are solved."""
         if asked and learner.likelihood.per_class:
             raise InputError("Intervals are for regression and binary tasks.")
         ensemble = self._ensemble(learner)
+        if self._cache.version is not (stack := _parts(ensemble)[0].stack):
+            self._cache = PosteriorCache(stack)
+        solved = partial(self._cache.solved, ensemble, learner.rows, names)
         if len(names) == 1:
-            heads = self._heads(learner, ensemble, names[0])
+            ((_, posteriors, places),) = solved()
+            heads = posteriors and posteriors.select(places)
             return OneModel(partial(solving.predict_task, ensemble, heads, asked))
-
-        def predict(x: Tensor, sizes: Sequence[int]) -> Tensor:
-            xs = x.split(list(sizes))
-            predictions: dict[int, Tensor] = {}
-            known = [(index, name) for index, name in enumerate(names) if name is not None]
-            for start in range(0, len(known), MOST_TASKS):
-                indices, known_names = zip(*known[start : start + MOST_TASKS], strict=True)
-                rows, counts = learner.rows.joined(known_names)
-                tasks, task_xs = rows.split(counts), [xs[index] for index in indices]
-                values = solving.solve_and_predict(ensemble, tasks, task_xs, asked)
-                predictions.update(zip(indices, values, strict=True))
-            if new := [index for index, name in enumerate(names) if name is None]:
-                new_rows = torch.cat([xs[index] for index in new])
-                joined = solving.predict_task(ensemble, None, asked, new_rows)
-                predictions.update(zip(new, joined.split([sizes[i] for i in new]), strict=True))
-            return torch.cat([predictions[index] for index in range(len(names))])
-
-        return predict
+        return lambda x, sizes: solving.predict(ensemble, solved(), x, sizes, asked)
 
     def solve_new(
         self, learner: RowKeeper, tasks: Sequence[Task], xs: Sequence[Tensor]
@@ -135,10 +120,15 @@ class Tabular(Bank):
         """Solve tasks in batches, and predict some rows of each."""
         rows = [TaskRows.of(task, learner.schedule.regime) for task in tasks]
         ensemble = self._ensemble(learner, max(len(task.classes) for task in tasks))
-        return solving.solve_and_predict(ensemble, rows, xs, Asked())
+        solved, sizes = solving.solve(ensemble, rows), [len(x) for x in xs]
+        return list(
+            solving.predict(ensemble, solved, torch.cat(list(xs)), sizes, Asked()).split(sizes)
+        )
 
     def freeze(self, learner: RowKeeper, names: Sequence[str]) -> Served:
         """Solve the heads of some tasks, once and for all."""
+        from torch_lifelong.learners.auto.serving import SolvedTasks  # Numba is slow to import.
+
         return SolvedTasks(self._ensemble(learner), [learner.rows[name] for name in names])
 
     def components(self, learner: RowKeeper) -> dict[str, Tensor]:
@@ -204,19 +194,6 @@ class Tabular(Bank):
             return ClassEnsembles(list(map(part, self.stack)), n_classes or len(learner.labels))
         return part("")
 
-    def _heads(self, learner: RowKeeper, ensemble: Fitted, name: str | None) -> Any:
-        """Solve a task's heads, unless they are among the last ``CACHED_HEADS`` asked for."""
-        if name is None:
-            return None
-        heads, rows = self._solved, learner.rows[name]
-        entry, stack = heads.pop(name, None), _parts(ensemble)[0].stack
-        if entry is None or entry[0] is not stack or entry[1] is not rows:
-            entry = stack, rows, next(solving.solve(ensemble, [rows]))[1]
-        heads[name] = entry
-        if len(heads) > CACHED_HEADS:
-            heads.popitem(last=False)
-        return entry[2]
-
 
 def _fit(
     schema: Schema,
@@ -245,11 +222,16 @@ def _named(records: Records[Any], prefix: str) -> dict[str, Any]:
 
 def _sample(learner: RowKeeper) -> list[TaskRows]:
     """Draw the rows for a refit, with only their tasks in memory at a time."""
-    kept, schema = learner.rows, learner.schema
-    ranks = {name: rows.rank() for name, rows in kept.items()}
-    names = sorted(ranks, key=ranks.__getitem__)
-    chosen, most = choose([int(ranks[name][0]) for name in names])
-    return [kept[names[at]].in_order(schema).thinned(schema, most, at) for at in chosen]
+    kept, names = learner.rows, list(learner.rows)
+    ranks = []
+    for start in range(0, len(names), RANKED_TASKS):
+        rows, sizes = kept.joined(names[start : start + RANKED_TASKS])
+        ranks += ranks_of(rows.y, sizes)
+    order = sorted(range(len(names)), key=ranks.__getitem__)
+    chosen, most = choose([ranks[task][0] for task in order])
+    rows, sizes = kept.joined([names[order[at]] for at in chosen])
+    tasks = zip(rows.in_order(learner.schema, sizes).split(sizes), chosen, strict=True)
+    return [task.thinned(learner.schema, most, at) for task, at in tasks]
 
 
 def _begin_regime(learner: RowKeeper) -> None:

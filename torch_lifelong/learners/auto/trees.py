@@ -1,5 +1,7 @@
 """Boosted trees: fitted by LightGBM, and kept as tensors, which load and export without it."""
 
+import re
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +11,12 @@ from torch import Tensor
 FOLDS = 4  # The number of cross-validation folds. The forest is the mean of their models.
 MAX_ROUNDS = 200  # The most trees in each fold's model.
 PATIENCE = 10  # Boosting stops after this many rounds without a lower held-out error.
+TRIAL_PATIENCE = 4  # The same for the first fold's trial.
+# Trees must cut the held-out loss by that of this many mean rows: in the trial, and in all folds.
+MIN_TRIAL_GAIN, MIN_GAIN = 1, 8
 DEPTH = 6  # The greatest depth of a tree, and so the number of steps in evaluating a forest.
 SETTINGS = {
     "objective": "regression",
-    "learning_rate": 0.1,
     "num_leaves": 12,
     "max_depth": DEPTH,
     "min_data_in_leaf": 10,
@@ -24,6 +28,7 @@ SETTINGS = {
     "num_threads": 1,
     "verbose": -1,
 }
+BINARY = {"objective": "binary", "lambda_l2": 2}
 
 
 class Forest(NamedTuple):
@@ -36,22 +41,31 @@ class Forest(NamedTuple):
     values: Tensor
 
     @classmethod
-    def of(cls, trees: list[dict[str, Any]], like: Tensor) -> "Forest":
-        """Read trees as ``Booster.dump_model`` gives them."""
-        nodes, children = list(trees), []
-        for index, node in enumerate(nodes):  # breadth first: the list grows as it is read
-            if "left_child" in node:
-                children.append((len(nodes), len(nodes) + 1))
-                nodes += [node["left_child"], node["right_child"]]
-            else:
-                children.append((index, index))
-        return cls(
-            torch.arange(len(trees), device=like.device),
-            like.new_tensor([node.get("split_feature", 0) for node in nodes], dtype=torch.long),
-            like.new_tensor([node.get("threshold", 0.0) for node in nodes]),
-            like.new_tensor(children, dtype=torch.long),
-            like.new_tensor([node.get("leaf_value", 0.0) for node in nodes]),
+    def of(cls, model: str, like: Tensor) -> "Forest":
+        """Read trees from LightGBM's text format, in which a child of ``~k`` is leaf ``k``."""
+
+        def field(name: str) -> list[list[str]]:
+            return [line.split() for line in re.findall(f"^{name}=(.*)", model, re.MULTILINE)]
+
+        def joined(name: str, dtype: type) -> np.ndarray:
+            return np.array(list(chain.from_iterable(field(name))), dtype)
+
+        n_splits = joined("num_leaves", int) - 1
+        total, first_split = n_splits.sum(), n_splits.cumsum() - n_splits
+        first_leaf = total + first_split + np.arange(len(n_splits))  # Leaves follow all splits.
+        children = np.stack([joined("left_child", int), joined("right_child", int)], 1)
+        splits, leaves = (first.repeat(n_splits)[:, None] for first in (first_split, first_leaf))
+        children = np.where(children < 0, leaves + ~children, splits + children)
+        values = joined("leaf_value", float)
+        own = (total + np.arange(len(values)))[:, None].repeat(2, 1)
+        parts = (
+            np.where(n_splits > 0, first_split, first_leaf),
+            np.pad(joined("split_feature", int), (0, len(values))),
+            np.pad(joined("threshold", float), (0, len(values))),
+            np.concatenate([children, own]),
+            np.pad(values, (total, 0)),
         )
+        return cls(*(torch.from_numpy(part).to(like.device) for part in parts))
 
     def __call__(self, x: Tensor) -> Tensor:
         """Sum the trees over rows ``(..., k)``."""
@@ -62,24 +76,71 @@ class Forest(NamedTuple):
         return self.values[nodes].sum(-1)
 
 
-def boost(x: Tensor, y: Tensor, weights: Tensor, folds: Tensor) -> tuple[Forest, Tensor]:
-    """Fit trees without each fold. Return their mean, and each row's out-of-fold prediction."""
-    import lightgbm  # slow to import
+class _Fold:
+    """A booster that is fitted without some rows, and its loss on them after each round."""
 
-    std, centre = torch.std_mean(y, correction=0)
+    def __init__(self, settings: dict[str, Any], data: Any, is_held_out: np.ndarray) -> None:
+        import lightgbm  # slow to import
+
+        self.rows = np.flatnonzero(is_held_out)
+        self.booster = lightgbm.Booster(
+            settings, data.subset(np.flatnonzero(~is_held_out).tolist())
+        )
+        self.booster.add_valid(data.subset(self.rows.tolist()), "held out")
+        self.losses = [self.booster.eval_valid()[0][2]]
+
+    def loss(self, rounds: int) -> float:
+        """Return the mean loss after a number of rounds, and boost that far if need be."""
+        while len(self.losses) <= rounds:
+            self.booster.update()
+            self.losses.append(self.booster.eval_valid()[0][2])
+        return float(self.losses[rounds])
+
+
+def _stopped(folds: list[_Fold], patience: int) -> tuple[int, float]:
+    """Return the best number of rounds, and the share by which they cut the held-out loss."""
+    losses: list[float] = []
+    for rounds in range(MAX_ROUNDS + 1):
+        losses.append(sum(fold.loss(rounds) for fold in folds))
+        if rounds - (best := int(np.argmin(losses))) >= patience:
+            break
+    return best, 1 - losses[best] / max(losses[0], 1e-300)
+
+
+def boost(
+    x: Tensor,
+    y: Tensor,
+    weights: Tensor,
+    folds: Tensor,
+    logits: Tensor | None = None,
+    rate: float = 0.1,
+) -> tuple[Forest, Tensor] | None:
+    """Fit trees without each fold. Return their mean and each row's out-of-fold sum, if they help.
+
+    They are fitted to ``y`` by least squares or, given ``logits``, to what those of a binary ``y``
+    lack. Most tables gain nothing, so the first fold is tried alone.
+    """
+    import lightgbm
+
+    std, centre = torch.std_mean(y, correction=0) if logits is None else y.new_tensor([1, 0])
     scaled = (y - centre) / std.clamp_min(1e-300)
     rows, labels, counts, fold = (part.numpy(force=True) for part in (x, scaled, weights, folds))
-    splits = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
-    data = lightgbm.Dataset(rows, labels, weight=counts, params=SETTINGS)
-    stop = lightgbm.early_stopping(PATIENCE, verbose=False)
-    cv: Any = lightgbm.cv(
-        SETTINGS, data, MAX_ROUNDS, splits, callbacks=[stop], return_cvbooster=True
-    )
-    boosters, rounds = cv["cvbooster"].boosters, cv["cvbooster"].best_iteration
-    held_out, trees = np.zeros(len(rows)), []
-    for booster, (_, test) in zip(boosters, splits, strict=True):
-        held_out[test] = booster.predict(rows[test], num_iteration=rounds, num_threads=1)
-        trees += [tree["tree_structure"] for tree in booster.dump_model(rounds)["tree_info"]]
-    forest = Forest.of(trees, y)
-    values = centre / len(trees) + std / len(boosters) * forest.values
+    settings = SETTINGS | {"learning_rate": rate} | ({} if logits is None else BINARY)
+    start = None if logits is None else logits.numpy(force=True)
+    data = lightgbm.Dataset(rows, labels, weight=counts, init_score=start, params=settings)
+    first, *others = np.unique(fold)
+    fitted = [_Fold(settings, data.construct(), fold == first)]
+    if _stopped(fitted, TRIAL_PATIENCE)[1] * len(fitted[0].rows) < MIN_TRIAL_GAIN:
+        return None
+    fitted += [_Fold(settings, data, fold == index) for index in others]
+    rounds, gain = _stopped(fitted, PATIENCE)
+    if gain * len(rows) < MIN_GAIN:
+        return None
+    held_out = np.zeros(len(rows))
+    for part in fitted:
+        held_out[part.rows] = part.booster.predict(
+            rows[part.rows], num_iteration=rounds, raw_score=True, num_threads=1
+        )
+    forest = Forest.of("".join(part.booster.model_to_string(rounds) for part in fitted), y)
+    values = centre / len(forest.roots) + std / len(fitted) * forest.values
     return forest._replace(values=values), centre + std * y.new_tensor(held_out)

@@ -5,6 +5,7 @@ of squares, and divided by its effective degrees of freedom.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple, Self
 
 import torch
@@ -17,6 +18,7 @@ from torch_lifelong.numerics.linalg import cholesky, whiten
 # and that of the initial guess in the family's. A family that is not listed has neither.
 SHARED_PRIORS = {"level": (0, 0.5), "slopes": (1, 0.5), "parents": (0, 0.3), "curves": (0.1, 0)}
 OWN_PRIORS = {"level": (0, 0.5), "slopes": (8, 0.3), "trend": (0, 0.3)}
+STRETCH = 0.5  # Each step goes this much further on the log scale, as plain steps converge slowly.
 # These two apply only to terms whose initial guess has no prior weight.
 PENALTY_DOF = 0.1  # The degrees of freedom added to a term's, which shrink its variance toward 0.
 PRUNED_DOF = 0.08  # A term is pruned below this many effective degrees of freedom.
@@ -27,10 +29,12 @@ class Variances(NamedTuple):
 
     terms: list[Term]
     term: Tensor  # (k,) the index of each column's term
+    in_term: Tensor  # (m, k) 1 for a term's columns
     same_family: Tensor  # (m, m) 1 for two terms of one family
     family_weight: Tensor  # (m,) the prior weight of the family's variance
     guess_weight: Tensor  # (m,) the prior weight of the initial guess
-    guess: Tensor  # (m,) the initial variances, relative to a unit
+    weighted_guess: Tensor  # (m,) that times the guess, which is relative to a unit
+    added_dof: Tensor  # (m,) the family's weight, and any penalty
     values: Tensor  # (m,) the variances
     dof: Tensor  # (m,) each term's effective degrees of freedom at the last step
 
@@ -43,7 +47,11 @@ class Variances(NamedTuple):
         by_family, by_guess = unit.new_tensor([priors.get(name, (0, 0)) for name in families]).T
         guess = unit.new_tensor([1 if name == "level" else 0.3 for name in families]) / same.sum(1)
         term, dof = unit.new_tensor(indices, dtype=torch.long), torch.ones_like(guess)
-        return cls(terms, term, same, by_family, by_guess, guess, guess * unit, dof)
+        in_term = (term == torch.arange(len(terms), device=unit.device)[:, None]).to(unit)
+        # A term that has a guess but no family weight takes its family's variance outright.
+        by_family = by_family + 1e6 * ((by_family == 0) & (by_guess > 0))
+        weights = by_family, by_guess, by_guess * guess, by_family + PENALTY_DOF * (by_guess == 0)
+        return cls(terms, term, in_term, same, *weights, guess * unit, dof)
 
     @property
     def deviations(self) -> Tensor:
@@ -52,24 +60,35 @@ class Variances(NamedTuple):
 
     def step(self, squares: Tensor, dof: Tensor, unit: Tensor) -> "Variances":
         """Update the variances from each column's squared whitened weight and its ``dof``."""
-        in_term = (self.term == torch.arange(len(self.terms), device=dof.device)[:, None]).to(dof)
-        squares, dof = self.values * (in_term @ squares), (in_term @ dof).clamp_min(1e-12)
-        family = self.same_family @ squares + self.guess_weight * self.guess * unit
-        family = family / (self.same_family @ dof + self.guess_weight)
-        # A term that has a guess but no family weight takes its family's variance outright.
-        pull = self.family_weight + 1e6 * ((self.family_weight == 0) & (self.guess_weight > 0))
-        values = (squares + pull * family) / (dof + pull + PENALTY_DOF * (self.guess_weight == 0))
+        squares, dof = self.values * (self.in_term @ squares), (self.in_term @ dof).clamp_min(1e-12)
+        family = torch.addmv(self.weighted_guess * unit, self.same_family, squares)
+        family /= torch.addmv(self.guess_weight, self.same_family, dof)
+        values = squares.addcmul(self.family_weight, family) / (dof + self.added_dof)
+        values *= (values / self.values).clamp_(1 / 4, 4) ** STRETCH
         return self._replace(values=values.clamp(1e-14, 1e6), dof=dof)
+
+    def with_columns(self, variances: Tensor) -> "Variances":
+        """Give each term the mean of its columns' variances."""
+        return self._replace(values=self.in_term @ variances / self.in_term.sum(1))
+
+    def resumed(self, earlier: "Variances", factor: Tensor) -> "Variances":
+        """Take an earlier fit's variances of the terms that it had. Scale the others' guesses."""
+        known = {(term.family, *term.pairs): at for at, term in enumerate(earlier.terms)}
+        at = self.term.new_tensor([known.get((t.family, *t.pairs), -1) for t in self.terms])
+        return self._replace(values=earlier.values[at].where(at >= 0, self.values * factor))
 
     def pruned(self, spared: int) -> tuple["Variances", Tensor]:
         """Drop vanished terms, except the first ``spared``. Also return the columns that remain."""
         kept = (self.dof > PRUNED_DOF) | (self.guess_weight > 0)
         kept[:spared] = True
-        terms = [term for term, stays in zip(self.terms, kept.tolist(), strict=True) if stays]
+        terms = list(compress(self.terms, kept.tolist()))
+        if len(terms) == len(self.terms):
+            return self, torch.arange(len(self.term), device=kept.device)
         columns = kept[self.term].nonzero()[:, 0]
         term = (kept.cumsum(0) - 1)[self.term[columns]]
-        by_term = (field[kept] for field in self[3:])
-        return Variances(terms, term, self.same_family[kept][:, kept], *by_term), columns
+        by_term = (field[kept] for field in self[4:])
+        matrices = self.in_term[kept][:, columns], self.same_family[kept][:, kept]
+        return Variances(terms, term, *matrices, *by_term), columns
 
 
 def shrinkage(gradient: Tensor, dof: Tensor) -> Tensor:

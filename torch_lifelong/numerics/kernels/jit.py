@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -18,8 +19,11 @@ THREAD_WORK = 500_000
 def kernel(function: Function) -> Function:
     """Compile with sums reordered so that they vectorise, but with NaN and infinity intact."""
     relaxed = {"reassoc", "contract", "nsz", "arcp"}
-    compiler = numba.njit(cache=True, nogil=True, fastmath=relaxed, error_model="numpy")
-    return cast(Function, compiler(function))
+    compiler = partial(numba.njit, nogil=True, fastmath=relaxed, error_model="numpy")
+    try:
+        return cast(Function, compiler(cache=True)(function))
+    except RuntimeError:  # No folder for the cache can be written, as in a read-only container.
+        return cast(Function, compiler()(function))
 
 
 def in_threads(
