@@ -29,13 +29,14 @@ def test_a_saved_model_predicts_as_it_did_and_goes_on(file, tmp_path):
     model = load(tmp_path / file.name)
     expected = pd.read_csv(file.with_suffix(".csv"))
     # Auto solves its heads from their rows on demand, by an iteration that stops at a tolerance.
-    tolerance = 5e-3 if isinstance(model.targets.first.learner, Auto) else 1e-5
+    tolerance = 2e-3 if isinstance(model.targets.first.learner, Auto) else 0
     pd.testing.assert_frame_equal(
         model.predict(rows)[expected.columns],
         expected,
         check_dtype=False,
         check_categorical=False,
-        rtol=tolerance,
+        rtol=1e-5 + tolerance,
+        atol=1e-8 + tolerance,
     )
     key = list(model.targets.first.columns.key)
     for pipeline in model.learn(rows.drop_duplicates(key or None).assign(shop="new")).targets:

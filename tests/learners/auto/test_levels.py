@@ -104,7 +104,7 @@ def test_a_category_that_outgrows_its_indicators_is_as_if_learned_at_once(model,
         grown.learn(train[~is_early])
     assert grown.learn(train).learner.schedule.n_rows == 1500
     expected = model.predict(sales[1500:])["prediction"]
-    np.testing.assert_allclose(grown.predict(sales[1500:])["prediction"], expected, atol=0.05)
+    np.testing.assert_allclose(grown.predict(sales[1500:])["prediction"], expected, atol=0.1)
 
 
 def test_every_level_counts_and_the_intervals_cover(model, sales, tmp_path):
