@@ -198,3 +198,21 @@ def test_totals_are_left_out_of_the_sheets_that_dask_reads(tmp_path):
     with Client(processes=False, protocol="tcp", **loopback):
         model = model_of(partitioned(Files(tmp_path / "t.*", ["shop", "sold"])))
     assert rows_learned(model) == dict.fromkeys(clean.shop, 8)
+
+
+@pytest.mark.parametrize("name", ["All the King's Men", "Total Raisin Bran", "All"])
+def test_a_row_that_equals_its_neighbour_or_a_sum_in_one_feature_is_real(name):
+    table = sales().assign(month=[f"item {number}" for number in range(32)])
+    table.loc[1] = ["york", name, *table.loc[0, ["visits", "sold"]]]
+    assert len(Model(Isolated(), "shop", "sold").rows_to_learn(table, repeats=True)) == 32
+
+
+def test_a_declared_category_keeps_a_name_that_adds_up():
+    table = LAYOUTS["in a category"](sales()).replace({"Total": "All year"})
+    model = Model(Isolated(), "shop", "sold", categorical="month")
+    assert len(model.rows_to_learn(table, repeats=True)) == 36
+
+
+def test_empty_cells_beside_small_whole_numbers_are_no_totals():
+    table = pd.DataFrame({"shop": "a", "sold": [1, 1, 2] * 4, "age": [31, 45, np.nan] * 4})
+    assert len(Model(Isolated(), "shop", "sold").rows_to_learn(table, repeats=True)) == 12

@@ -16,6 +16,10 @@ FORMS = {
     "fractions": AMOUNTS / 100,
     "percent": [f"{each}%" for each in AMOUNTS],
     "dollars": [f"${each}.50" for each in AMOUNTS],
+    "american": [f"${each}.50 USD" for each in AMOUNTS],
+    "small": AMOUNTS / 45,
+    "millions": [f"{each / 10}m" for each in AMOUNTS],
+    "races": [f"{each}:{each:02}" for each in AMOUNTS],
     "canadian": [f"CAD {each}" for each in AMOUNTS],
     "kg": [f"{each} kg" for each in AMOUNTS],
     "celsius": [f"{each}°C" for each in AMOUNTS],
@@ -61,6 +65,11 @@ def read(model, *cells):
         ("dollars", "USD 7", 7),
         ("dollars", 7, 7),
         ("canadian", "$7", 7),
+        ("canadian", "$7 CAD", 7),
+        ("american", "$7", 7),
+        ("millions", 2.5, 2.5),
+        ("races", "25:30:00", 91_800),
+        ("clock", "00:25:30", 1530),
         ("kg", "1,500.0 g", 1.5),
         ("kg", "10lbs", 4.5359237),
         ("kg", "12 KG", 12),
@@ -106,6 +115,12 @@ def test_a_later_cell_is_converted_to_the_columns_unit(models, form, cell, value
         ("dollars", "7%", "currency"),
         ("dollars", "7 kg", "currency"),
         ("canadian", "US$7", "currency"),
+        ("american", "$20 CAD", "currency of the column, USD"),
+        ("dollars", "$20 CAD", "currency"),
+        ("small", "0.5%", "learned without one"),
+        ("millions", 2_500_000, "millions"),
+        ("races", "00:25:30", "minutes and seconds"),
+        ("races", "25 min", "minutes and seconds"),
         ("kg", "7 km", "unit, kg"),
         ("kg", "$7", "unit, kg"),
         ("rooms", "7 beds", "unit, room"),
@@ -122,6 +137,20 @@ def test_a_later_cell_in_another_unit_is_refused(models, form, cell, message):
     for use in (model.predictor(), lambda r: model.predict([r]), lambda r: model.learn([r])):
         with pytest.raises(InputError, match=f"'a'.*{message}"):
             use(record)
+
+
+@pytest.mark.parametrize("form", ["2024{:02}", "2024-W{:02}"])
+def test_a_month_among_weeks_is_refused(form):
+    model = model_of(table_of([form.format(week) for week in range(1, 41)], "week"))
+    assert read(model, "2024-W05") == read(model, "202405")
+    with pytest.raises(InputError, match="may be a month or a week"):
+        read(model, "2024-05")
+
+
+def test_a_target_of_two_parts_refuses_three_that_show_minutes():
+    table = table_of(AMOUNTS).assign(sold=FORMS["races"])
+    with pytest.raises(InputError, match="minutes and seconds"):
+        model_of(table).learn(table[:1].assign(sold="00:25:30"))
 
 
 def test_a_first_table_may_mix_units_that_convert():

@@ -180,3 +180,68 @@ def test_the_export_of_a_task_has_no_labels_of_others(are_shared, patients, tmp_
     assert [classes[at] for at in chances.argmax(1)] == list(
         model.predict(patients[:12])["prediction"]
     )
+
+
+@pytest.mark.parametrize("learner", ["auto", "hierarchical", "wide hierarchical", "ella"])
+@pytest.mark.parametrize("spread", [0, 1 / 7])
+def test_a_column_that_only_the_forgotten_task_filled_leaves_no_mean(learner, spread, patients):
+    patients["pay"] = (77_000 + spread * patients.index.to_series()).where(patients.income > 900)
+    model = Model(LEARNERS[learner]()).learn(patients).forget("secret name")
+    pay = model.encoding.features[-1]
+    assert (pay.name, pay.fill, pay.centre, pay.scale) == ("pay", 0, 0, 1)
+    assert "pay" not in model.pipeline.statistics
+    assert model.score(others(patients)) < 1.2
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_empty_cells_follow_the_mean_of_the_tasks_that_are_left(is_late, patients):
+    patients["pay"] = patients.task.map({"secret name": 77_000, "g": 31_000})
+    model, is_paid = Model(Hierarchical()), patients.pay.notna()
+    tables = [patients[~is_paid].drop(columns="pay"), patients[is_paid]] if is_late else [patients]
+    for table in tables:
+        model.learn(table)
+    fills = [model.forget(name).encoding.features[-1].fill for name in ("secret name", "g")]
+    assert fills == [31_000, 0]
+
+
+@pytest.mark.parametrize("learner", ["auto", "hierarchical", "ella"])
+def test_a_binary_label_loses_its_name_until_another_takes_its_place(learner, patients, tmp_path):
+    patients["y"] = np.where(patients.index.isin(range(24, 30)), "a secret label", "well")
+    model = Model(LEARNERS[learner]()).learn(patients)
+    assert model.forget("g").learner.classes("a") == ("a secret label", "well")
+    model = expect_no_trace(model.forget("secret name"), tmp_path)
+    assert set(model.predict(patients[:24])["prediction"]) == {"well"}
+    model.learn(patients[:12].assign(y="ill", income=patients.income + 1))
+    assert model.learner.classes("b") == model.encoding.target.classes == ("ill", "well")
+
+
+@pytest.mark.parametrize("learner", ["auto", "hierarchical"])
+def test_a_currency_and_a_code_go_with_the_only_task_that_wrote_them(learner, patients):
+    patients["fee"] = [f"CHF {n}" if 24 <= n < 36 else str(n) for n in range(96)]
+    patients["age"] = np.where(patients.index.isin([25, 26]), -999, 20 + patients.index % 40)
+    model = Model(LEARNERS[learner]()).learn(patients)
+    for name, expected in (("g", ("CHF", (-999,))), ("secret name", ("", ()))):
+        *_, fee, age = model.forget(name).encoding.features
+        assert (fee.unit, age.codes) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("make", "suffix"), [(Auto, "pt2"), (Hierarchical, "onnx"), (Isolated, "pt2")]
+)
+def test_the_export_of_a_task_holds_no_mean_of_another(make, suffix, patients, tmp_path):
+    patients["pay"] = (77_000 + patients.index.to_series() / 7).where(patients.income > 900)
+    model, file = (
+        Model(make(), features=["income", "pay"]).learn(patients),
+        tmp_path / f"a.{suffix}",
+    )
+    mean = np.float64(model.encoding.features[-1].fill).tobytes()
+    assert model.export("a", file)["ignored"] == ["pay"]
+    assert mean not in file.read_bytes()
+    if suffix == "pt2":
+        x = torch.tensor(patients[["income", "pay"]][:12].to_numpy())
+        expected = model.predict(patients[:12])["prediction"]
+        np.testing.assert_allclose(torch.export.load(file).module()(x), expected, atol=1e-6)
+    else:
+        model.export("secret name", file)
+        assert mean in file.read_bytes()

@@ -56,7 +56,7 @@ def test_another_learner_keeps_its_width(sales):
     model = Model(ELLA()).learn(sales[:144])
     with pytest.warns(InputWarning, match="Their indicators are all 0"):
         model.learn(sales[144:])
-    later = sales[:9].assign(z=1, x=sales.x[:9] + 1)
+    later = sales[:9].assign(z=1, x=sales.x[:9] + 1, y=sales.y[:9] + 2)
     with pytest.raises(InputError, match=r"ELLA cannot take the new column 'z'.*data\.ignore"):
         model.learn(later)
     assert model.learn(later, ignore="z").learner.frame.value.n_rows == 249

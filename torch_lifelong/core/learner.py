@@ -498,12 +498,12 @@ class Learner(nn.Module, ABC, Generic[Statistics]):
         self.set_extra_state(to_bytes([*shape, n_updates, dict(tasks), list(tasks.labels)]))
 
     def _recode_list(self, recoding: Recoding) -> None:
-        """Take the new number of features, and take the dropped labels off the list of tasks."""
+        """Take the new number of features, and bring the labels in the list of tasks up to date."""
         entries = {
-            name: (visits, [label for label in classes if label not in recoding.dropped_labels])
+            name: (visits, recoding.labels(classes))
             for name, (visits, classes) in self._task_list.items()
         }
-        labels = [label for label in self._task_list.labels if label not in recoding.dropped_labels]
+        labels = recoding.labels(list(self._task_list.labels))
         state = [self.kind, len(recoding.kept), self.n_updates, entries, labels]
         self.set_extra_state(to_bytes(state))
 

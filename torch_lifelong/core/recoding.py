@@ -1,6 +1,6 @@
 """A change of encoding, as a learner applies it to the rows or summaries that it keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -50,6 +50,8 @@ class Recoding(NamedTuple):
         n_features: The number of features before.
         kept: The old positions of the features that stay. The other fields describe those.
         constants: The new value of a feature that is the same in all rows, and otherwise NaN.
+        renamed_labels: The new names of labels that stay.
+        empty: By task, marks on the features of which its summary holds only the old blank.
     """
 
     n_features: int
@@ -59,6 +61,13 @@ class Recoding(NamedTuple):
     constants: Tensor
     dropped_labels: frozenset[Label]
     schema: Schema
+    renamed_labels: Mapping[Label, Label] = {}
+    empty: Mapping[str, Tensor] = {}
+
+    def labels(self, labels: Sequence[Label]) -> list[Label]:
+        """Return the labels that stay, under their new names."""
+        kept = (label for label in labels if label not in self.dropped_labels)
+        return [self.renamed_labels.get(label, label) for label in kept]
 
     def rows(self, x: Tensor) -> Tensor:
         """Recode rows ``(n, d)``. Single precision is kept if it loses nothing."""
@@ -75,7 +84,7 @@ class Recoding(NamedTuple):
         is_kept = y.new_tensor([label not in self.dropped_labels for label in classes])
         return (is_kept.cumsum(0) - 1)[y.long()]
 
-    def summary(self, summary: Summary, classes: Sequence[Label]) -> Summary:
+    def summary(self, name: str, summary: Summary, classes: Sequence[Label]) -> Summary:
         """Recode a task's summary, about its own mean: its origin may hold other tasks' means."""
         origin, rows, n_rows = summary
         means = origin + rows[0, 1:] / rows[0, 0]
@@ -86,6 +95,8 @@ class Recoding(NamedTuple):
         values = means[self.kept] * self.old.scale + self.old.centre
         features = (values - self.new.centre) / self.new.scale
         features = features.where(self.constants.isnan(), self.constants)
+        if name in self.empty:
+            features = self.new.blank.where(self.empty[name], features)
         columns = [rows[:, :1], rows[:, 1 + self.kept] * factors, rows[:, 1 + responses]]
         rows = torch.cat(columns, 1)
         rows[0, 1:] = 0

@@ -61,7 +61,7 @@ class SummaryLearner(Learner[Statistics]):
         kept = self.kept_summaries
         with transaction(self):
             kept.reset(
-                {n: recoding.summary(kept[n], self._task_list[n].classes) for n in self.names}
+                {n: recoding.summary(n, kept[n], self._task_list[n].classes) for n in self.names}
             )
             self._recode_list(recoding)
             self.forget()

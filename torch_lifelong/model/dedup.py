@@ -13,12 +13,23 @@ import torch
 
 from torch_lifelong.core.capabilities import DropsRows, Forgets
 from torch_lifelong.core.learner import Learner
-from torch_lifelong.data.dedup.hashing import matched, name_hashes, row_hashes
+from torch_lifelong.data.dedup.details import late_hashes
+from torch_lifelong.data.dedup.events import SKETCHED, event_hashes
+from torch_lifelong.data.dedup.hashing import (
+    as_bits,
+    as_ticks,
+    in_single_precision,
+    matched,
+    name_hashes,
+    row_hashes,
+)
+from torch_lifelong.data.dedup.identity import identifier_hashes, is_stamp, time_columns
 from torch_lifelong.data.dedup.keys import as_codes
 from torch_lifelong.data.dedup.overlap import CERTAIN_NATS, RETRY_NATS, Overlap
 from torch_lifelong.data.dedup.seen import KEY, VALUES, Digest, SeenRows
 from torch_lifelong.data.dedup.surprisal import Surprisal, surprisal
 from torch_lifelong.data.encode.encoder import TableEncoder
+from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.parse.cells import row_name
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
@@ -33,18 +44,64 @@ _IF_ALL_NEW = "If all the rows are new, set data.repeats=true (in Python, repeat
 
 def digest(encoder: TableEncoder, rows: Table, *, values: bool = True) -> Digest:
     """Hash a table's rows. Without ``values``, only the task and the key are read."""
-    tasks = name_hashes(rows.groups.names)[rows.groups.codes]
     if not values:
         assert encoder.key is not None
         keys = encoder.key.hashes(rows)
-        return Digest(rows.groups, tasks, keys, keys)
-    columns, n_features = encoder.values(rows), len(encoder.hashed)
+        return Digest.keyed(rows.groups, _task_hashes(rows), keys, keys)
+    columns = encoder.values(rows)
+    for at, feature in enumerate(encoder.hashed):
+        columns[at] = _exact(encoder, feature, columns[at])
+    return _digest_of(encoder, rows, columns)
+
+
+def _digest_of(encoder: TableEncoder, rows: Table, columns: list[np.ndarray]) -> Digest:
+    """Hash rows whose ``TableEncoder.values`` are these columns."""
+    tasks, n_features = _task_hashes(rows), len(encoder.hashed)
+    columns = [*map(as_bits, columns[:SKETCHED]), *columns[SKETCHED:]]  # These are used twice.
     features = row_hashes(columns[:n_features]) if n_features else np.zeros_like(tasks)
     hashes = row_hashes(columns[n_features:], start=features)
     if encoder.key:
-        return Digest(rows.groups, tasks, encoder.key.hashes(rows), hashes)
+        return Digest.keyed(rows.groups, tasks, encoder.key.hashes(rows), hashes)
     designs = row_hashes([tasks, *columns[n_features + 1 :]], start=features)
-    return Digest(rows.groups, tasks, designs, hashes)
+    events = event_hashes(_times(encoder, rows), columns[:n_features], columns[n_features])
+    added = (f for f in encoder.features if f.is_late and not is_stamp(f.name))
+    late = late_hashes([_exact(encoder, f, f.values(rows)) for f in added], len(rows))
+    identifiers = np.zeros(len(rows), np.uint32)
+    if encoder.identifier and encoder.identifier in rows:
+        identifiers = rows.column(encoder.identifier).parsed(identifier_hashes)
+    return Digest(rows.groups, tasks, designs, hashes, events, late, identifiers)
+
+
+def _as_recorded(seen: SeenRows, encoder: TableEncoder, rows: Table) -> Digest:
+    """Hash rows as they were hashed when they were learned, if they have been."""
+    given = digest(encoder, rows)
+    if not seen.n_rounded:
+        return given
+    rounded = list(map(in_single_precision, encoder.values(rows)))
+    return seen.as_recorded(given, _digest_of(encoder, rows, rounded))
+
+
+def _task_hashes(rows: Table) -> np.ndarray:
+    return name_hashes(rows.groups.names)[rows.groups.codes]
+
+
+def _exact(encoder: TableEncoder, feature: Feature, values: np.ndarray) -> np.ndarray:
+    """Return a feature's values in a form in which no two times hash alike."""
+    is_date = feature.type == "date"
+    return as_ticks(values, is_date=is_date) if is_date or feature.name == encoder.time else values
+
+
+def _time_features(encoder: TableEncoder) -> list[Feature]:
+    """Return the features that say when a row was observed."""
+    dates = [feature for feature in encoder.hashed if feature.type == "date"]
+    dates.sort(key=lambda feature: feature.tolerance > 0)  # An export's own date does not vary.
+    others = (feature.name for feature in encoder.features if feature.type != "part")
+    names = time_columns(encoder.time, (feature.name for feature in dates), others)
+    return [feature for feature in encoder.features if feature.name in names]
+
+
+def _times(encoder: TableEncoder, rows: Table) -> list[np.ndarray]:
+    return [_exact(encoder, feature, feature.values(rows)) for feature in _time_features(encoder)]
 
 
 def drops_rows(learner: Learner[Any]) -> bool:
@@ -62,7 +119,11 @@ def unseen(
         return rows
     surprise = partial(_surprisal, encoder, rows)
     overlap = seen.overlap(
-        digest(encoder, rows), surprise, has_key=False, has_time=bool(encoder.time)
+        _as_recorded(seen, encoder, rows),
+        surprise,
+        partial(_event_surprisal, encoder, rows),
+        has_key=False,
+        is_forecast=bool(encoder.time),
     )
     return without_repeats(rows, overlap, "rows that the model has learned")
 
@@ -76,7 +137,8 @@ def refuse_respelt_tasks(
     rows = rows.without(~rows.names.isin(twins).to_numpy())
     respelt = replace(rows, names=rows.names.map(twins))
     surprise, has_key = partial(_surprisal, encoder, respelt), encoder.key is not None
-    overlap = seen.overlap(digest(encoder, respelt), surprise, has_key=has_key, has_time=False)
+    given = _as_recorded(seen, encoder, respelt)
+    overlap = seen.overlap(given, surprise, has_key=has_key, is_forecast=False)
     if (is_equal := overlap.repeats | overlap.unclear).any():
         name = rows.names[is_equal].iloc[0]
         raise InputError(
@@ -100,6 +162,14 @@ def without_repeats(rows: Table, overlap: Overlap, earlier: str) -> Table:
             f"This table repeats {earlier}, but for {count} (first: {first}) the values do not "
             "show which are repeats and which are new. Train with data.key, the columns that "
             f"identify a row, or give only the new rows. {_IF_ALL_NEW}"
+        )
+    if overlap.altered.any():
+        count, first = _count_and_first(rows, overlap.altered)
+        raise InputError(
+            f"This table repeats {earlier}, but with other features in {count} (first: {first}). "
+            "If a column changes with each export, as its date or a row number does, train with "
+            "that column in data.ignore. To replace rows, train with data.key, the columns that "
+            f"identify a row. {_IF_ALL_NEW}"
         )
     return rows.without(overlap.repeats)
 
@@ -150,7 +220,7 @@ def unlearn_values(
             is_known[positions] = matched(given, kept)
             dropped[name] = torch.from_numpy(matched(kept, given)).to(task.x.device)
     _refuse_unknown(rows, is_known, "task and values")
-    seen.remove(digest(encoder, rows), VALUES)
+    seen.remove(_as_recorded(seen, encoder, rows), VALUES)
     learner.drop_rows(dropped)
     if encoder.target.likelihood.per_class and not encoder.target.classes:
         _drop_empty_classes(learner, [name for name in dropped if name in learner])
@@ -197,11 +267,24 @@ def _surprisal(encoder: TableEncoder, rows: Table) -> Surprisal:
     features = encoder.hashed
     columns = encoder.values(rows)[: len(features) + 1]
     target = columns.pop()
-    dated = [at for at, feature in enumerate(features) if feature.type == "date"]
-    timed = [at for at, feature in enumerate(features) if feature.name == encoder.time] or dated
-    times = columns.pop(timed[0]) if timed else None
-    tasks = name_hashes(rows.groups.names)[rows.groups.codes]
-    return surprisal(tasks, columns, target, times, _input_nats(encoder, rows))
+    at = _date_position(encoder)
+    times = None if at is None else columns.pop(at)
+    return surprisal(_task_hashes(rows), columns, target, times, _input_nats(encoder, rows))
+
+
+def _event_surprisal(encoder: TableEncoder, rows: Table, marked: np.ndarray) -> Surprisal:
+    """Estimate the same for the marked rows' times and targets alone."""
+    columns, at = encoder.values(rows), _date_position(encoder)
+    tasks, target = _task_hashes(rows)[marked], columns[len(encoder.hashed)][marked]
+    if at is not None:
+        return surprisal(tasks, [], target, columns[at][marked])
+    return surprisal(row_hashes([tasks, *(t[marked] for t in _times(encoder, rows))]), [], target)
+
+
+def _date_position(encoder: TableEncoder) -> int | None:
+    """Return the position, among the hashed features, of any that puts the rows in order."""
+    names = [f.name for f in _time_features(encoder) if f.type == "date" or f.name == encoder.time]
+    return next((at for at, f in enumerate(encoder.hashed) if f.name in names), None)
 
 
 def _input_nats(encoder: TableEncoder, rows: Table) -> np.ndarray | float:
@@ -217,7 +300,7 @@ def _input_nats(encoder: TableEncoder, rows: Table) -> np.ndarray | float:
 def _unseen_by_key(
     seen: SeenRows, encoder: TableEncoder, learner: Learner[Any], rows: Table, is_widening: bool
 ) -> Table:
-    given = digest(encoder, rows)
+    given = _as_recorded(seen, encoder, rows)
     is_known, is_unchanged = seen.by_key(given)
     left_out = is_unchanged & (not is_widening)
     if (changed := is_known & ~left_out).any():
@@ -241,7 +324,7 @@ def _refuse_doubles(seen: SeenRows, encoder: TableEncoder, rows: Table, given: D
             f"The model has learned {count} under another task, with the same key and values "
             f"(first: {first}). To move rows, unlearn them first. {_IF_ALL_NEW}"
         )
-    overlap = seen.overlap(given, surprise, has_key=True, has_time=False)
+    overlap = seen.overlap(given, surprise, has_key=True, is_forecast=False)
     is_equal = overlap.repeats | overlap.unclear
     # The key says that the rows are new, so it takes strong evidence to doubt that.
     if (

@@ -17,12 +17,16 @@ from torch_lifelong.core.capabilities import DropsRows, Recodes
 from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.recoding import Recoding, Units
 from torch_lifelong.core.schema import Schema
+from torch_lifelong.core.task import Label
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.levels import level_of
+from torch_lifelong.data.encode.roles import Columns
 from torch_lifelong.data.encode.statistics import Statistics, described_features
+from torch_lifelong.data.encode.target import FORGOTTEN
 from torch_lifelong.model.dedup import drops_rows
 from torch_lifelong.model.shown import ShownValues, Value
+from torch_lifelong.model.traits import Trait, Traits, shows_gaps, without
 
 CONSTANT = 1e-12  # A column is constant if its standard deviation is below this share of its size.
 BLOCK_TASKS = 1_000  # The rows of this many tasks are measured at a time.
@@ -58,17 +62,23 @@ class _Column(NamedTuple):
 
 
 def erase(
-    shown: ShownValues, taken: set[Value], is_scaled: bool, schema: Callable[[TableEncoder], Schema]
+    shown: ShownValues,
+    taken: set[Value],
+    traits: set[Trait],
+    settings: Columns,
+    schema: Callable[[TableEncoder], Schema],
 ) -> tuple[TableEncoder, Statistics]:
     """Return the encoding and the statistics of the rows that are left, and recode the learner.
 
     Args:
         shown: It holds the learner, from which rows have been taken, and the encoding so far.
         taken: The categories, parents and labels that those rows' tasks had shown.
-        is_scaled: Whether numbers are standardised.
+        traits: The units and codes that they had shown.
+        settings: What the user has said of the columns.
         schema: Gives the learner's schema for an encoding.
     """
-    learner, old = shown.learner, shown.encoder
+    learner, is_scaled = shown.learner, settings.scale
+    old = without(shown.encoder, traits and traits - Traits(shown).of_any(learner.names))
     gone = taken - shown.of_any(learner.names)
     new = replace(old, features=tuple(_masked(feature, gone) for feature in old.features))
     labels = frozenset(label for column, label in gone if column is None)
@@ -77,14 +87,19 @@ def erase(
         labels = frozenset()
     if not isinstance(learner, Recodes):
         return new, {}
-    classes = tuple(label for label in old.target.classes if label not in labels)
+    renamed: dict[Label, Label] = {}
+    if old.target.kind == "binary":  # It needs both labels, so one can only lose its name.
+        is_own = settings.positive is None and FORGOTTEN not in old.target.classes
+        renamed, labels = dict.fromkeys(labels if is_own else (), FORGOTTEN), frozenset()
+    classes = tuple(renamed.get(each, each) for each in old.target.classes if each not in labels)
     new = replace(new, target=replace(new.target, classes=classes))
     # A network's inputs must stay as they are, and the learner does not have them.
     old_features = () if shown.is_fixed else old.features
-    if not (old_features or labels):
+    if not (old_features or labels or renamed):
         return new, {}
     old_units = _units(learner, old_features, shown.starts)
-    measures = _measure(learner, old_units)
+    empty = {} if drops_rows(learner) else _empty_features(shown)
+    measures = _measure(learner, old_units, empty)
     columns = [
         _refitted(feature, measures.select(slice(start, stop)), gone, is_scaled)
         for feature, (start, stop) in zip(old_features, pairwise(shown.starts), strict=False)
@@ -100,10 +115,31 @@ def erase(
     )
     kept = is_kept.nonzero()[:, 0]
     units = old_units.select(kept), _units(learner, features, shown.starts, True).select(kept)
-    learner.recode(Recoding(len(is_kept), kept, *units, constants[kept], labels, schema(new)))
+    empty = {name: marks[kept] for name, marks in empty.items()}
+    changes = constants[kept], labels, schema(new), renamed, empty
+    learner.recode(Recoding(len(is_kept), kept, *units, *changes))
     described = {feature.name for feature in described_features(new)}
     columns = [column for column in columns if column.feature.name in described]
     return new, {column.feature.name: column.statistic for column in columns if column.statistic}
+
+
+def rename_label(learner: Learner[Any], old: Label, new: Label) -> None:
+    """Give one of a learner's labels another name."""
+    assert isinstance(learner, Recodes)
+    if new != old:
+        same, kept = (
+            _units(learner, (), ()),
+            torch.arange(learner.n_features).to(learner.anchor.device),
+        )
+        changes = same.blank, frozenset[Label](), learner.schema, {old: new}
+        learner.recode(Recoding(len(kept), kept, same, same, *changes))
+
+
+def _empty_features(shown: ShownValues) -> dict[str, Tensor]:
+    """Mark, for each task that has any, the features in which it has had no value."""
+    traits, device = Traits(shown), shown.learner.anchor.device
+    pairs = ((name, traits.empty_in(name)) for name in shown.learner.names)
+    return {name: torch.from_numpy(marks).to(device) for name, marks in pairs if marks.any()}
 
 
 def _refitted(feature: Feature, measures: Measures, gone: set[Value], is_scaled: bool) -> _Column:
@@ -133,9 +169,7 @@ def _units(
     units = [[0.0, 1.0, torch.nan] for _ in range(learner.n_features)]
     for feature, start in zip(features, starts, strict=False):
         if feature.type in ("number", "date"):
-            # Where the mean stands in for an empty cell, it is known by being no round number.
-            is_odd = not feature.tolerance and feature.fill != float(f"{feature.fill:.9g}")
-            is_marked = feature.marks_missing or is_odd or is_new
+            is_marked = shows_gaps(feature) or is_new
             units[start] = [
                 feature.centre,
                 feature.scale,
@@ -144,16 +178,22 @@ def _units(
     return Units(*learner.anchor.new_tensor(units, dtype=torch.float64).view(-1, 3).T)
 
 
-def _measure(learner: Learner[Any], units: Units) -> Measures:
+def _measure(learner: Learner[Any], units: Units, empty: dict[str, Tensor]) -> Measures:
     """Measure the values in all the learner's rows or summaries."""
     blocks = []
     for start in range(0, len(learner.names), BLOCK_TASKS):
         names = learner.names[start : start + BLOCK_TASKS]
-        blocks.append(Measures.pooled([_measure_task(learner, name, units) for name in names]))
+        blocks.append(
+            Measures.pooled(
+                [_measure_task(learner, name, units, empty.get(name)) for name in names]
+            )
+        )
     return Measures.pooled(blocks)
 
 
-def _measure_task(learner: Learner[Any], name: str, units: Units) -> Measures:
+def _measure_task(
+    learner: Learner[Any], name: str, units: Units, is_empty: Tensor | None
+) -> Measures:
     if drops_rows(learner):
         assert isinstance(learner, DropsRows)
         values = units.values(learner.rows_of(name).x)
@@ -162,7 +202,8 @@ def _measure_task(learner: Learner[Any], name: str, units: Units) -> Measures:
     assert isinstance(learner, Recodes)
     n_rows, mean, variance = learner.moments_of(name)
     mean = mean[:-1] * units.scale + units.centre
-    return Measures(n_rows.expand_as(mean), mean, n_rows * variance[:-1] * units.scale.square())
+    parts = n_rows.expand_as(mean), mean, n_rows * variance[:-1] * units.scale.square()
+    return Measures(*(part if is_empty is None else part * ~is_empty for part in parts))
 
 
 def _rescaled(

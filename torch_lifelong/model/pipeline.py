@@ -38,6 +38,7 @@ from torch_lifelong.extractors import Extraction, Extractor
 from torch_lifelong.extractors.base import stacked
 from torch_lifelong.extractors.frozen import Frozen
 from torch_lifelong.model import dedup, erasure, schema_update
+from torch_lifelong.model.absent import with_learned_cells
 from torch_lifelong.model.checks import (
     Spellings,
     check_shape,
@@ -49,6 +50,7 @@ from torch_lifelong.model.persist.storage import TaskMaps
 from torch_lifelong.model.predictions import predict_rows
 from torch_lifelong.model.shown import ShownValues
 from torch_lifelong.model.tables import TableLike, as_frame, as_names, input_name
+from torch_lifelong.model.traits import Traits
 from torch_lifelong.notices import Notice, deferring_notices, warn
 from torch_lifelong.representations import Backbones
 from torch_lifelong.utils.limits import Limits
@@ -188,6 +190,7 @@ class Pipeline:
         key = self.encoding.key if self.encoding else self.columns.key_of(rows)
         if key:
             rows = rows.without(key.superseded(rows))
+            rows = with_learned_cells(self.encoding, self.learner, rows) if self.encoding else rows
         elif not options.repeats:
             overlap = overlap_of_files(rows, self.columns.target, self.columns.time)
             rows = dedup.without_repeats(rows, overlap, "rows of its earlier files")
@@ -298,7 +301,9 @@ class Pipeline:
         self.seen.record(dedup.digest(encoder, rows), is_learned, keeps_all=keeps_every_hash)
         learned_rows = rows.without(~is_learned)
         self.statistics = merged(self.statistics, describe(encoder, learned_rows))
-        ShownValues(self.learner, encoder, self.seen, self._is_fixed).record(learned_rows)
+        shown = ShownValues(self.learner, encoder, self.seen, self._is_fixed)
+        shown.record(learned_rows)
+        Traits(shown).record(learned_rows)
 
     def features(self, rows: Table) -> Any:
         """Return the rows as the learner takes them. Their target is not read."""
@@ -458,6 +463,7 @@ class Pipeline:
         with self.transaction(), self.learner.deferring():
             shown = self.shown
             values = shown.of_any(names) if shown else set()
+            traits = Traits(shown).of_any(names) if shown else set()
             yield
             if not all(self.learner.knows(names)):
                 self.spellings = Spellings()
@@ -465,7 +471,7 @@ class Pipeline:
                 self.encoding, self.statistics = None, {}
             elif shown:
                 self.encoding, self.statistics = erasure.erase(
-                    shown, values, self.columns.scale, self.schema
+                    shown, values, traits, self.columns, self.schema
                 )
 
     def _encoder_for(self, rows: Table, add: Sequence[str] | None) -> TableEncoder:

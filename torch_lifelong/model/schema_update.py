@@ -13,13 +13,16 @@ from torch_lifelong.core.learner import Learner
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.state.records import transaction
 from torch_lifelong.core.task import Task
+from torch_lifelong.data.dedup.identity import identifier_among
 from torch_lifelong.data.encode.encoder import LAST, TableEncoder
 from torch_lifelong.data.encode.features import Feature, is_empty
 from torch_lifelong.data.encode.roles import Columns
+from torch_lifelong.data.encode.target import FORGOTTEN
 from torch_lifelong.data.parse.cells import plain_name
 from torch_lifelong.data.table import Table
 from torch_lifelong.errors import InputError, listing
 from torch_lifelong.model.dedup import drops_rows
+from torch_lifelong.model.erasure import rename_label
 from torch_lifelong.notices import warn
 
 # The columns that the commands write beside a table's own, after any target's prefix.
@@ -69,6 +72,9 @@ def grown(
     features[at:at] = filter(None, late.values())
     left_out = (*encoder.left_out, *(name for name, feature in late.items() if not feature))
     encoder = replace(encoder, left_out=tuple(dict.fromkeys(left_out))) if late else encoder
+    if late and not (encoder.key or encoder.identifier):
+        spare = (name for name, feature in late.items() if not feature)
+        encoder = replace(encoder, identifier=identifier_among(rows, spare, ()))
     empty = tuple(name for name in encoder.empty if not late.get(name))
     wider = replace(encoder, features=tuple(features), empty=empty)
     if wider == encoder:
@@ -143,6 +149,8 @@ def _is_declared(name: str, columns: Columns) -> bool:
 
 def adapt(learner: Learner[Any], old: TableEncoder, new: TableEncoder, schema: Schema) -> None:
     """Bring what a learner has learned under one encoding over to another, and say so."""
+    if learner.names and old.target.kind == "binary" and FORGOTTEN in old.target.classes:
+        rename_label(learner, FORGOTTEN, new.target.classes[old.target.classes.index(FORGOTTEN)])
     if not learner.names or (new.names, new.target.kind) == (old.names, old.target.kind):
         return
     with transaction(learner):

@@ -20,6 +20,7 @@ from torch_lifelong.data.dedup.seen import SeenRows
 from torch_lifelong.data.encode.encoder import TableEncoder
 from torch_lifelong.data.encode.features import Feature
 from torch_lifelong.data.encode.levels import level_of, parent_code
+from torch_lifelong.data.parse.booleans import by_truth
 from torch_lifelong.data.table import Table
 from torch_lifelong.model.dedup import drops_rows
 
@@ -46,14 +47,15 @@ class ShownValues:
 
     @cached_property
     def values(self) -> list[Value]:
-        """All the values that the encoding holds. A binary target's two labels are no task's."""
+        """All the values that the encoding holds. Two labels such as yes and no are no task's."""
         values: list[Value] = []
         for feature in self.encoder.features:
             values += [(feature.name, level) for level in _levels(feature)]
         target = self.encoder.target
         if target.scale and not target.scale.is_declared:
             return values + [(None, step) for step in target.scale.steps]
-        return values + [(None, label) for label in target.classes if target.likelihood.per_class]
+        is_named = target.likelihood.per_class or not (target.numeric or by_truth(target.classes))
+        return values + [(None, label) for label in target.classes if is_named]
 
     @cached_property
     def starts(self) -> list[int]:
@@ -65,7 +67,7 @@ class ShownValues:
 
     def record(self, rows: Table) -> None:
         """Record the values of rows that have been learned, unless the learner keeps the rows."""
-        if self._is_in_rows or not (self.seen.has_values and self.values and len(rows)):
+        if self.is_in_rows or not (self.seen.has_values and self.values and len(rows)):
             return
         texts = {f.name: f.values(rows) for f in self.encoder.features if f.is_text}
         columns: dict[str | None, Any] = dict(texts.items())
@@ -86,7 +88,7 @@ class ShownValues:
         """Yield marks on ``values`` for each task. What cannot be known counts as shown."""
         hashes = _hashes(self.values)
         for name in names:
-            if self._is_in_rows:
+            if self.is_in_rows:
                 yield self._in_rows(name)
             elif (recorded := self.seen.values.get(name)) is not None:
                 yield np.isin(hashes, np.frombuffer(recorded, "<u8"))
@@ -114,10 +116,13 @@ class ShownValues:
         parents = {feature.name for feature in self.encoder.features if feature.type == "parent"}
         pairs = zip(self.values, counts, strict=True)
         others = {value for value, n in pairs if 0 < n < COMMON_TASKS or value[0] in parents}
+        if self.encoder.target.kind == "binary":  # Every task's prediction is of both labels.
+            others = {value for value in others if value[0] is not None}
         return others - self.of_any([name])
 
     @property
-    def _is_in_rows(self) -> bool:
+    def is_in_rows(self) -> bool:
+        """Whether the learner keeps the encoded rows, which then tell each task's values."""
         return drops_rows(self.learner) and not self.is_fixed
 
     @cached_property

@@ -1,9 +1,14 @@
 """Telling which rows of a table that was read from several files repeat an earlier file."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
-from torch_lifelong.data.dedup.hashing import name_hashes, row_hashes
+from torch_lifelong.data.dedup.events import as_events, event_hashes, repeated_events
+from torch_lifelong.data.dedup.hashing import matched, name_hashes, row_hashes
+from torch_lifelong.data.dedup.identity import time_columns
 from torch_lifelong.data.dedup.overlap import Comparison, Hashes, Overlap
 from torch_lifelong.data.dedup.surprisal import surprisal
 from torch_lifelong.data.groups import Groups
@@ -14,6 +19,8 @@ from torch_lifelong.data.table import Table
 # A file is compared with the latest rows of the files that share a row with it: this many times
 # its own number of rows, or LEAST_COMPARED if that is more.
 COMPARED_MULTIPLE, LEAST_COMPARED = 20, 50_000
+# Times and targets say too little to be worth comparing if under this share of them are distinct.
+FEW_EVENTS = 0.02
 
 
 def overlap_of_files(table: Table, target: str, time: str | None) -> Overlap:
@@ -30,16 +37,48 @@ def overlap_of_files(table: Table, target: str, time: str | None) -> Overlap:
     targets = cells.pop(target)
     designs = row_hashes([tasks, *cells.values()])
     hashes = Hashes(files.codes.astype(np.uint64), tasks, designs, row_hashes([designs, targets]))
-    codes, distinct = pd.factorize(hashes.ids)
-    if len(distinct) == len(table):
+    others = [column for column in shared if column.name != target]
+    dates = [c.name for c in others if not c.looks_numeric and looks_like_dates(c)]
+    dates.sort(key=lambda name: len(pd.unique(cells[name])) <= len(files.names))
+    when = time_columns(time if time in cells else None, dates, cells)
+    packed = event_hashes([cells[name] for name in when], list(cells.values()), targets)
+    events = as_events(hashes, packed)
+    if (n_events := len(pd.unique(events.ids))) == len(table):
         return overlap
 
-    dates = (c.name for c in shared if not c.looks_numeric and looks_like_dates(c))
-    date = time if time in cells else next((name for name in dates if name in cells), None)
+    date = next((name for name in when if name in (time, *dates)), None)
     # Exports run forward in time, so the order in which times first appear stands in for theirs.
     times = None if date is None else pd.factorize(cells[date])[0].astype(float)
-    y = _numbers_or_text(table.column(target))
-    features = [_numbers_or_text(c) for c in shared if c.name not in (target, date)]
+    y, features = _numbers_or_text(table.column(target)), None
+    for rows, known in _sharing(files, hashes.ids, overlap.repeats):
+        features = features or [_numbers_or_text(c) for c in others if c.name != date]
+        columns = [column[rows] for column in features]
+        nats = surprisal(tasks[rows], columns, y[rows], times if times is None else times[rows])
+        comparison = Comparison(hashes.select(rows), hashes.select(known), nats, time is not None)
+        for marks, in_file in zip(overlap, comparison.overlap(), strict=True):
+            marks[rows] = in_file
+    if n_events < FEW_EVENTS * len(table):
+        return overlap
+    groups = events.designs if times is None else tasks
+    for rows, known in _sharing(files, events.ids, overlap.repeats):
+        is_left = ~matched(hashes.ids[known], hashes.ids[rows[overlap.repeats[rows]]])
+        rows = rows[~overlap.repeats[rows]]
+        surprise = partial(
+            surprisal, groups[rows], [], y[rows], times if times is None else times[rows]
+        )
+        known = known[is_left]
+        parts = (hashes.select(rows), hashes.select(known)), (packed[rows], packed[known])
+        overlap.altered[rows] = repeated_events(*parts, surprise, time is not None)
+        if overlap.altered[rows].any():
+            break
+    return overlap
+
+
+def _sharing(
+    files: Groups, ids: np.ndarray, repeats: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the rows of each file that shares an id with earlier ones, and the rows of those."""
+    codes, distinct = pd.factorize(ids)
     first_file = np.full(len(distinct), len(files.names))
     np.minimum.at(first_file, codes, files.codes)
     for number, rows in enumerate(files.rows().values()):
@@ -47,16 +86,10 @@ def overlap_of_files(table: Table, target: str, time: str | None) -> Overlap:
             continue
         is_here = np.zeros(len(distinct), bool)
         is_here[codes[rows]] = True
-        is_kept = (files.codes < number) & ~overlap.repeats
+        is_kept = (files.codes < number) & ~repeats
         is_sharing = np.bincount(files.codes[is_kept & is_here[codes]], minlength=len(files.names))
         known = np.flatnonzero(is_kept & (is_sharing > 0)[files.codes])
-        known = known[-max(COMPARED_MULTIPLE * len(rows), LEAST_COMPARED) :]
-        columns = [column[rows] for column in features]
-        nats = surprisal(tasks[rows], columns, y[rows], times if times is None else times[rows])
-        comparison = Comparison(hashes.select(rows), hashes.select(known), nats, time is not None)
-        for marks, in_file in zip(overlap, comparison.overlap(), strict=True):
-            marks[rows] = in_file
-    return overlap
+        yield rows, known[-max(COMPARED_MULTIPLE * len(rows), LEAST_COMPARED) :]
 
 
 def _hashes(column: Column) -> np.ndarray:

@@ -9,15 +9,18 @@ import pandas as pd
 # The constants of the SplitMix64 mixing function: its increment, and each round's shift and factor.
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = np.array([(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)], np.uint64)
+_EXACT = 2.0**24  # Single precision holds every whole number up to this.
+_COARSE_TIME = 2.0**14  # Above this, single precision loses the thousandths of a time.
 
 
 def row_hashes(columns: Sequence[np.ndarray], start: np.ndarray | None = None) -> np.ndarray:
     """Return a 64-bit hash of each row. The columns hold floats, objects or other hashes.
 
-    ``start`` holds the hashes of any columns that come before these.
+    Whole numbers are hashed exactly, and others in single precision, as file formats differ in
+    the last digits. ``start`` holds the hashes of any columns that come before these.
     """
     hashes = np.zeros(len(columns[0]), np.uint64) if start is None else start.copy()
-    for column in map(_bits, columns):
+    for column in map(as_bits, columns):
         hashes ^= column
         hashes += _STEP
         for shift, factor in _ROUNDS:
@@ -27,14 +30,34 @@ def row_hashes(columns: Sequence[np.ndarray], start: np.ndarray | None = None) -
     return hashes
 
 
-def _bits(column: np.ndarray) -> np.ndarray:
+def as_bits(column: np.ndarray) -> np.ndarray:
+    """Return the 64 bits that stand for each cell in a hash. They may take the column's place."""
     if column.dtype == np.uint64:
         return column
-    if column.dtype != object:
-        with np.errstate(over="ignore"):  # float32, as file formats differ in the last digits
-            return (column + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
-    codes, distinct = pd.factorize(column)
-    return _digests(distinct)[codes]
+    if column.dtype == object:
+        codes, distinct = pd.factorize(column)
+        return _digests(distinct)[codes]
+    single = in_single_precision(column) + np.float32(0)  # The sum turns -0 into 0.
+    bits = single.view(np.uint32).astype(np.uint64)
+    if len(large := np.flatnonzero(np.abs(single) >= _EXACT)):
+        values = column[large].astype(np.float64)
+        is_lost = (values != single[large]) & (values == values.round()) & (abs(values) < 2.0**63)
+        bits[large[is_lost]] = values[is_lost].view(np.uint64)
+    return bits
+
+
+def in_single_precision(column: np.ndarray) -> np.ndarray:
+    """Round a column of floats to float32. Any other column stays as it is."""
+    with np.errstate(over="ignore"):
+        return column if column.dtype in (object, np.uint64) else column.astype(np.float32)
+
+
+def as_ticks(times: np.ndarray, *, is_date: bool) -> np.ndarray:
+    """Count days in steps of 10 µs, or other large times in millionths, to hash them exactly."""
+    if is_date:
+        return (times * 86_400e5).round()
+    is_lost = (np.abs(times) > _COARSE_TIME) & (times != times.round())
+    return np.where(is_lost, (times * 1e6).round(), times)
 
 
 def _digests(values: Iterable[object]) -> np.ndarray:

@@ -26,6 +26,9 @@ RETRY_NATS = 9.0  # This is enough if the table is exactly the latest one, as wh
 FURTHER_NATS = 3.0  # This is enough for further rows of a table that is known to overlap.
 # Equal rows are left out only if fewer new rows than this are expected to be among them.
 MOST_MISTAKES = 0.1
+SEVERAL_ROWS = 5  # Fewer rows than this may all recur because the values change slowly.
+# In a window that has kept LEAST_SLID rows of a task, each is one of MOST_CHOICES at most.
+LEAST_SLID, MOST_CHOICES = 3, 20
 STRAY_SHARE = 0.02  # Designs count as distinct though this share of them have stray duplicates.
 # The possible shares of a table's rows that are repeats, and the prior probability of each.
 SHARES = np.array([1e-4, 1e-3, 1e-2, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1.0])
@@ -52,16 +55,18 @@ class Overlap(NamedTuple):
         repeats: The rows that certainly came before.
         unclear: Rows of which some certainly came before, though it cannot be told which.
         changed: Rows that seem to be earlier ones with another target.
+        altered: Rows that seem to be earlier ones with other features.
     """
 
     repeats: np.ndarray
     unclear: np.ndarray
     changed: np.ndarray
+    altered: np.ndarray
 
     @classmethod
     def none(cls, n_rows: int) -> "Overlap":
         """Return the finding that no row came before."""
-        return cls(*np.zeros((3, n_rows), bool))
+        return cls(*np.zeros((4, n_rows), bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,14 +84,14 @@ class Comparison:
 
     def overlap(self, stretches: Sequence[Stretches] | None = None) -> Overlap:
         """Weigh all the evidence. ``stretches`` stand in for known rows that have no hashes."""
-        unclear = np.zeros_like(self.is_equal)
+        unclear, altered = np.zeros((2, len(self.is_equal)), bool)
         evidence, n_mistakes = self.evidence_of_values()
         if stretches is None and (
             (evidence > CERTAIN_NATS and n_mistakes < MOST_MISTAKES)
             or self.repeats_times()
             or self.is_retry()
         ):
-            return Overlap(self.is_equal, unclear, self.changed(self.is_equal))
+            return Overlap(self.is_equal, unclear, self.changed(self.is_equal), altered)
         runs, are_runs_clear = self.runs()
         repeats = self.whole_tables(stretches) | (runs & are_runs_clear)
         if not are_runs_clear and (runs & ~repeats).any():
@@ -105,7 +110,7 @@ class Comparison:
             repeats, unclear = repeats | is_equal, unclear & ~is_equal
         elif evidence > CERTAIN_NATS:
             unclear = is_equal
-        return Overlap(repeats, unclear, self.changed(repeats | unclear))
+        return Overlap(repeats, unclear, self.changed(repeats | unclear), altered)
 
     @cached_property
     def is_equal(self) -> np.ndarray:
@@ -151,6 +156,11 @@ class Comparison:
         if self.disagrees.any():  # So designs do recur, however much they look like measurements.
             return np.zeros(len(self.new.ids))
         chances = self.n_in_task * np.exp(-self.feature_nats)
+        # Levels may be a fixed design, so they count only if the targets agree beyond chance too.
+        if self.nats.anywhere[self.is_equal].sum() > 2 * FURTHER_NATS:
+            # They may also depend on each other, so no more is trusted than the known rows show.
+            least = 1 / (len(self.known.ids) + 2)
+            chances = np.minimum(chances, (chances * np.exp(-self.nats.levels)).clip(least))
         return -np.log(chances.clip(max(self.recurring_share, 1e-30), 1))
 
     def evidence_of_values(self) -> tuple[float, float]:
@@ -199,15 +209,24 @@ class Comparison:
         return self.is_forecast or is_back.groupby(known.tasks).cummax().equals(is_back)
 
     def is_retry(self) -> bool:
-        """Tell whether the table is the latest one again, though no earlier row has had a twin."""
-        known, n_rows = self.known, len(self.new.ids)
-        if self.twin_share or not self.is_equal.all():
+        """Tell whether the table is the latest one again, which the earlier ones make unlikely."""
+        new, known = self.new, self.known
+        is_latest = known.tables == known.tables.max(initial=0)
+        if not np.array_equal(np.sort(known.ids[is_latest]), np.sort(new.ids)):
             return False
-        latest = known.ids[known.tables == known.tables.max()]
-        if len(latest) != n_rows or not np.isin(latest, self.new.ids).all():
-            return False
-        nats = self.nats.anywhere + self.feature_nats * (self.recurring_share == 0)
-        return bool(nats.sum() + math.log1p(min(len(known.ids) - n_rows, 100)) > RETRY_NATS)
+        earlier = known.select(~is_latest)
+        # A design or a row that was new in the latest table recurs about as rarely as others have.
+        n_chances = 1 + counts_in(new.tasks, earlier.tasks)
+        chances = np.minimum(1 / n_chances, np.exp(-self.feature_nats)).clip(self.recurring_share)
+        is_new = counts_in(new.designs, earlier.designs) == 0
+        nats = self.nats.anywhere - is_new * np.log(chances.clip(1e-30))
+        twin_chance = self.twin_share
+        if twin_chance < 0.5 and len(np.unique(new.ids)) >= SEVERAL_ROWS:
+            twin_chance *= is_latest.mean()  # A new row's twin could be in any table.
+        nats = np.maximum(nats, -np.log((1 / n_chances).clip(twin_chance)))
+        is_single = counts_in(new.ids, known.ids) == 1  # Any other row can evidently recur.
+        of_table = -math.log(max(self.twin_share, 1 / (1 + min(len(earlier.ids), 100))))
+        return bool(is_single.mean() >= 0.5 and nats[is_single].sum() + of_table > RETRY_NATS)
 
     def whole_tables(self, stretches: Sequence[Stretches] | None) -> np.ndarray:
         """Mark the rows of the earlier tables that recur, in any order.
@@ -241,7 +260,11 @@ class Comparison:
         """
         new, known, marks = self.new, self.known, np.zeros_like(self.is_equal)
         in_order = self.nats.in_order + self.design_nats
-        if in_order[self.is_equal].sum() < CERTAIN_NATS:
+        # A fixed design starts again from its first row, and a window does not. So in a window,
+        # a row that has come only once is unlikely to be the next, whatever its values.
+        is_single = (counts_in(new.ids, known.ids) == 1) & (counts_in(new.ids, new.ids) == 1)
+        sliding = np.maximum(in_order, is_single * np.log(self.n_in_task.clip(1, MOST_CHOICES)))
+        if sliding[self.is_equal].sum() < CERTAIN_NATS:
             return marks, True
         earlier = pd.Series(known.tasks).groupby(known.tasks).indices
         run_nats, n_tasks = [], 0
@@ -251,7 +274,10 @@ class Comparison:
                 length, n_places = _run(known.ids[earlier[task]], new.ids[rows])
                 marks[rows[:length]] = True
                 if length:
-                    run_nats.append(in_order[rows[:length]].sum() - math.log(n_places))
+                    tables = known.tables[earlier[task]]
+                    has_slid = LEAST_SLID <= length < min(len(rows), (tables == tables[-1]).sum())
+                    by_row = (sliding if has_slid else in_order)[rows[:length]]
+                    run_nats.append(by_row.sum() - math.log(n_places))
         nats = np.array(run_nats).clip(0)
         # The second term turns the p-value of a task's longest run into a likelihood ratio.
         evidence = _evidence(nats - 2 * np.log1p(nats), n_tasks - len(nats))

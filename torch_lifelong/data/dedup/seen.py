@@ -12,6 +12,8 @@ import pandas as pd
 import torch
 
 from torch_lifelong.core.state.task_map import Codec, Json, TaskMap
+from torch_lifelong.data.dedup.details import identifies, late_slots, told_apart
+from torch_lifelong.data.dedup.events import has_time, repeated_events
 from torch_lifelong.data.dedup.hashing import counts_in, matched, name_hashes
 from torch_lifelong.data.dedup.overlap import Comparison, Hashes, Overlap
 from torch_lifelong.data.dedup.stretches import Stretch, Stretches, find_stretches
@@ -21,25 +23,36 @@ from torch_lifelong.data.groups import Groups
 # A bounded record shares HASHED_ROWS hashes among its tasks, but gives each LATEST_ROWS at least.
 HASHED_ROWS, LATEST_ROWS = 2**18, 1_000
 MAX_SEARCHED_TASKS = 5_000  # Up to this many tasks, all are searched for rows that changed task.
-TASK, TABLE, KEY, VALUES = range(4)  # The columns of an array of row hashes.
-_ROW_BYTES = 32  # The size of one row of that array: four uint64 values.
+# The columns of an array of row hashes. The upper half of TABLE holds the hash of any identifier.
+TASK, TABLE, KEY, VALUES, EVENT, LATE = range(6)
+_WIDTH, _ROW_BYTES, _HALF = 6, 48, np.uint64(32)
 
 
 class Digest(NamedTuple):
-    """A table's rows as three hashes each: of the task, of the key, and of the values.
+    """A table's rows as hashes: of the task, of the key, and of the values.
 
-    With no key, the hash of the row's features takes its place. Formats 1 and 2 have 0 there.
+    With no key, the hash of the row's features takes its place, and the last three are recorded
+    too; ``events`` and ``details`` describe them. Formats 1 and 2 have 0 for all of those.
     """
 
     groups: Groups
     tasks: np.ndarray
     keys: np.ndarray
     values: np.ndarray
+    events: np.ndarray
+    late: np.ndarray
+    identifiers: np.ndarray
+
+    @classmethod
+    def keyed(
+        cls, groups: Groups, tasks: np.ndarray, keys: np.ndarray, values: np.ndarray
+    ) -> "Digest":
+        """Return the digest of rows that have a key."""
+        return cls(groups, tasks, keys, values, *np.zeros((3, len(tasks)), np.uint64))
 
     def select(self, rows: np.ndarray) -> "Digest":
         """Return the marked rows."""
-        groups = self.groups.select(rows)
-        return Digest(groups, self.tasks[rows], self.keys[rows], self.values[rows])
+        return Digest(self.groups.select(rows), *(column[rows] for column in self[1:]))
 
 
 class SeenRows:
@@ -47,11 +60,12 @@ class SeenRows:
 
     Attributes:
         entries: By task name, its stretches. It is empty if every row's hash is kept.
-        rows: By the task's hash, the bytes of an array ``(n, 4)`` of single rows' hashes.
+        rows: By the task's hash, the bytes of an array ``(n, 6)`` of single rows' hashes.
         held_out: The same for rows that are part of a stretch, but were not learned.
         values: By task name, the hashes of the categories and labels that its rows have shown, if
             the learner cannot tell.
         has_values: False for a model of format 1 or 2, which did not record ``values``.
+        n_rounded: The number of first tables that formats 1 and 2 hashed in single precision.
     """
 
     def __init__(self) -> None:
@@ -59,7 +73,7 @@ class SeenRows:
         self.rows: TaskMap[bytes] = TaskMap(Codec())
         self.held_out: TaskMap[bytes] = TaskMap(Codec())
         self.values: TaskMap[bytes] = TaskMap(Codec())
-        self.n_tables, self.has_values = 0, True
+        self.n_tables, self.n_rounded, self.has_values = 0, 0, True
 
     def task_maps(self) -> dict[str, TaskMap[Any]]:
         """Return everything that is kept by task, under the names of the store's tables."""
@@ -67,7 +81,8 @@ class SeenRows:
 
     def plain(self) -> dict[str, Any]:
         """Return the contents as plain values and tensors, to be saved."""
-        plain = {"entries": dict(self.entries.items()), "n_tables": self.n_tables}
+        plain: dict[str, Any] = {"entries": dict(self.entries.items())}
+        plain |= {"n_tables": self.n_tables, "n_rounded": self.n_rounded}
         for key in ("rows", "held_out"):
             plain[key] = torch.tensor(_rows_of(vars(self)[key]).view(np.int64))
         values = {name: np.frombuffer(v, "<i8").tolist() for name, v in self.values.items()}
@@ -78,9 +93,9 @@ class SeenRows:
         """Rebuild the record from the result of ``plain``."""
         seen = cls()
         seen.entries.put(plain["entries"].items())
-        seen.n_tables = plain["n_tables"]
+        seen.n_tables, seen.n_rounded = plain["n_tables"], plain.get("n_rounded", plain["n_tables"])
         for key in ("rows", "held_out"):
-            _replace(vars(seen)[key], [], plain[key].numpy().view(np.uint64))
+            _replace(vars(seen)[key], [], _padded(plain[key].numpy().view(np.uint64)))
         seen.has_values = (values := plain.get("values")) is not None
         seen.values.put((name, np.array(v, "<i8").tobytes()) for name, v in (values or {}).items())
         return seen
@@ -93,6 +108,7 @@ class SeenRows:
         part.rows = self.rows.part([*keys, *self.rows.names[:1]])
         part.held_out, part.n_tables = self.held_out.part(keys), self.n_tables
         part.values, part.has_values = self.values.part(names), self.has_values
+        part.n_rounded = self.n_rounded
         return part
 
     def merge(self, part: "SeenRows", names: Sequence[str], *, is_added: bool) -> None:
@@ -105,7 +121,7 @@ class SeenRows:
                 entries[name] = old + entries.get(name, [])
             start = -self._kept_bytes(len(names)) if entries else 0
             for key, old_rows in self.rows.part(keys).raw_items():
-                rows[key] = (old_rows + rows.get(key, b""))[start:]
+                rows[key] = (_widened(old_rows) + _widened(rows.get(key)))[start:]
         self.entries.put(entries.items())
         self.rows.put(rows.items())
         self.add_values(dict(part.values.part(names).items()))
@@ -125,11 +141,11 @@ class SeenRows:
         groups, order = given.groups, given.groups.order
         keys = list(map(str, given.tasks[order[groups.starts]].tolist()))
         counts = np.bincount(groups.codes[learned], minlength=len(keys))
-        new = rows[order[learned[order]]].tobytes()
+        new = rows.take(order[learned[order]], 0).tobytes()
         start = 0 if keeps_all else -self._kept_bytes(len(keys))
         stops = (_ROW_BYTES * counts.cumsum()).tolist()
         spans = zip(keys, self.rows.lookup(keys), [0, *stops], stops, strict=False)
-        self.rows.put((k, ((old or b"") + new[a:b])[start:]) for k, old, a, b in spans if b > a)
+        self.rows.put((k, (_widened(old) + new[a:b])[start:]) for k, old, a, b in spans if b > a)
         self.n_tables += 1
         if keeps_all:
             return
@@ -171,6 +187,21 @@ class SeenRows:
         known = _rows_of(self.rows, keys)
         _replace(self.rows, keys, known[~matched(known[:, TASK] ^ known[:, by], ids)])
 
+    def as_recorded(self, given: Digest, rounded: Digest) -> Digest:
+        """Give the rows that formats 1 and 2 learned the ``rounded`` hashes that they recorded."""
+        names = given.groups.names
+        rows = _rows_of(self.rows, _task_keys(names))
+        rows = rows[rows[:, TABLE].astype(np.uint32) < self.n_rounded]
+        is_old = np.isin(rounded.tasks ^ rounded.values, _ids(rows))
+        for name, at in given.groups.rows().items() if self.entries else ():
+            if old := [each for each in self.entries.get(name, ()) if each[0] < self.n_rounded]:
+                for found in find_stretches(old, rounded.values[at], given.tasks[at[0]]):
+                    is_old[at[found.starts[:, None] + np.arange(found.size)]] = True
+        return given._replace(
+            keys=np.where(is_old, rounded.keys, given.keys),
+            values=np.where(is_old, rounded.values, given.values),
+        )
+
     def by_key(self, given: Digest) -> tuple[np.ndarray, np.ndarray]:
         """Mark the rows whose key is known, and the rows whose key and values are both known."""
         rows = _rows_of(self.rows, _task_keys(given.groups.names))
@@ -186,30 +217,75 @@ class SeenRows:
         return marks & bool(marks.any() and pd.Index(keys).is_unique and (tasks != tasks[0]).any())
 
     def overlap(
-        self, given: Digest, surprise: Callable[[], Surprisal], *, has_key: bool, has_time: bool
+        self,
+        given: Digest,
+        surprise: Callable[[], Surprisal],
+        event_surprise: Callable[[np.ndarray], Surprisal] | None = None,
+        *,
+        has_key: bool,
+        is_forecast: bool,
     ) -> Overlap:
-        """Find the rows that came before, by their values. ``surprise`` is called on a match."""
-        names = given.groups.names
-        rows = _rows_of(self.rows, keys := _task_keys(names))
-        held_out = _rows_of(self.held_out, keys)
+        """Find the rows that came before, by their values. ``surprise`` is called on a match.
+
+        With ``event_surprise``, which takes marks on the rows, altered rows are looked for too.
+        """
+        rows = _rows_of(self.rows, _task_keys(given.groups.names))
         known, new = (_hashes(part, has_key) for part in (rows, _as_rows(given, self.n_tables)))
+        for slots in zip(late_slots(given.late), late_slots(rows[:, LATE]), strict=True):
+            new, known = told_apart(new, known, *slots)
+        identifiers = given.identifiers, rows[:, TABLE] >> _HALF
+        is_renamed = np.zeros(len(new.ids), bool)
+        if identifies(new, known, *identifiers):
+            new, known = told_apart(new, known, *identifiers)
+            is_renamed = (given.identifiers != 0) & ~np.isin(*identifiers)
+        overlap = self._equal_rows(given, rows, new, known, surprise, is_forecast)
+        if event_surprise is None or overlap.repeats.all():
+            return overlap
+        # Where there is no time to contradict it, a new identifier is taken at its word.
+        is_open = ~overlap.repeats & ~(is_renamed & ~has_time(given.events))
+        is_left = ~matched(known.ids, new.ids[overlap.repeats]) & (rows[:, EVENT] != 0)
+        overlap.altered[is_open] = repeated_events(
+            (new.select(is_open), known.select(is_left)),
+            (given.events[is_open], rows[is_left, EVENT]),
+            lambda: event_surprise(is_open),
+            is_forecast,
+        )
+        return overlap
+
+    def _equal_rows(
+        self,
+        given: Digest,
+        rows: np.ndarray,
+        new: Hashes,
+        known: Hashes,
+        surprise: Callable[[], Surprisal],
+        is_forecast: bool,
+    ) -> Overlap:
+        """Judge the new rows that equal one of the known ``rows``, or that are in a stretch."""
+        held_out, ids = (
+            _rows_of(self.held_out, _task_keys(given.groups.names)),
+            given.tasks ^ given.values,
+        )
         n_unhashed = self._count_unhashed(given, rows, held_out)
         stretches: list[Stretches] | None = None
         if n_unhashed.any():
             stretches = []
             for name, at in given.groups.rows().items():
                 if earlier := self.entries.get(name):
-                    stretches += find_stretches(earlier, given.values[at], given.tasks[at[0]])
+                    found = find_stretches(earlier, given.values[at], task := given.tasks[at[0]])
+                    stretches += (part._replace(values=new.ids[at] ^ task) for part in found)
         has_stretch = any(part.is_here.any() for part in stretches or ())
         if not (has_stretch or np.isin(new.ids, known.ids).any()):
             return Overlap.none(len(new.ids))
-        repeats, unclear, changed = Comparison(new, known, surprise(), has_time).overlap(stretches)
+        overlap = Comparison(new, known, surprise(), is_forecast).overlap(stretches)
         if stretches is None:
-            return Overlap(repeats, unclear, changed)
-        unclear |= _beyond_hashes(new, known, repeats, n_unhashed[given.groups.codes])
+            return overlap
+        # A stretch's sum leaves out the details, in which a row may differ from its known equal.
+        repeats = overlap.repeats & (np.isin(new.ids, known.ids) | ~np.isin(ids, _ids(rows)))
+        beyond = _beyond_hashes(new, known, repeats, n_unhashed[given.groups.codes])
         n_spare = counts_in(new.ids, new.ids[repeats]) - counts_in(new.ids, known.ids)
-        is_held_out = matched(new.ids, _ids(held_out)) & (n_spare > 0)
-        return Overlap(repeats & ~is_held_out, unclear, changed)
+        is_held_out = matched(ids, _ids(held_out)) & (n_spare > 0)
+        return overlap._replace(repeats=repeats & ~is_held_out, unclear=overlap.unclear | beyond)
 
     def _count_unhashed(self, given: Digest, rows: np.ndarray, held_out: np.ndarray) -> np.ndarray:
         """Count, for each of a table's tasks, the learned rows that are known only by a sum."""
@@ -240,16 +316,29 @@ def _beyond_hashes(
 
 
 def _as_rows(given: Digest, table: int) -> np.ndarray:
-    """Return the array of row hashes ``(n, 4)`` for the table with this number."""
+    """Return the array of row hashes ``(n, 6)`` for the table with this number."""
+    tables = given.identifiers.astype(np.uint64) << _HALF | np.uint64(table)
     return np.column_stack(
-        [given.tasks, np.full_like(given.tasks, table), given.keys, given.values]
+        [given.tasks, tables, given.keys, given.values, given.events, given.late]
     )
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """Add the columns that the row hashes of formats 1 and 2 lack."""
+    return np.pad(rows, [(0, 0), (0, _WIDTH - rows.shape[1])])
+
+
+def _widened(rows: bytes | None) -> bytes:
+    """Pad a task's rows if an old store holds them, where the fifth value is the task again."""
+    if rows and rows[32:40] in (b"", rows[:8]):
+        return _padded(np.frombuffer(rows, "<u8").reshape(-1, 4)).tobytes()
+    return rows or b""
 
 
 def _hashes(rows: np.ndarray, has_key: bool) -> Hashes:
     """Turn an array of row hashes into ``Hashes``. Designs are not kept beside a key."""
     designs = (rows[:, TASK] ^ rows[:, KEY]) * ((rows[:, KEY] != 0) & (not has_key))
-    return Hashes(rows[:, TABLE], rows[:, TASK], designs, _ids(rows))
+    return Hashes(rows[:, TABLE].astype(np.uint32), rows[:, TASK], designs, _ids(rows))
 
 
 def _task_keys(names: Sequence[str]) -> list[str]:
@@ -258,9 +347,9 @@ def _task_keys(names: Sequence[str]) -> list[str]:
 
 
 def _rows_of(task_map: TaskMap[bytes], keys: Sequence[str] | None = None) -> np.ndarray:
-    """Return the row hashes ``(n, 4)`` of the tasks ``keys``, or by default of all tasks."""
+    """Return the row hashes ``(n, 6)`` of the tasks ``keys``, or by default of all tasks."""
     parts = task_map.values() if keys is None else filter(None, task_map.lookup(keys))
-    return np.frombuffer(b"".join(parts), "<u8").reshape(-1, 4)
+    return np.frombuffer(b"".join(map(_widened, parts)), "<u8").reshape(-1, _WIDTH)
 
 
 def _replace(task_map: TaskMap[bytes], keys: Sequence[str], rows: np.ndarray) -> None:

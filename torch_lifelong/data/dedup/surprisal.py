@@ -1,18 +1,18 @@
 """How unlikely it is that a new row equals an earlier row by chance, in nats (-log probability).
 
 Every estimate is cautious, which means low. Features may be a fixed design that repeats in every
-table, so they count only where they look like measurements.
+table, so those that look like measurements are kept apart from the others.
 """
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from torch_lifelong.data.dedup.hashing import counts_in, row_hashes
+from torch_lifelong.data.dedup.hashing import row_hashes
 
 MEASURED_SHARE = 0.8  # A column looks like measurements if this share of its values are distinct.
 MOST_COLUMNS = 20  # More measured columns than this would add nothing to the evidence but its cost.
@@ -27,6 +27,7 @@ class Surprisal(NamedTuple):
         target: That their targets are equal.
         features: That their measured features are, counting those that vary within the task here.
         all_features: The same, counting also the features that do not vary within the task here.
+        levels: That their other features are, by the frequency of their values in the task.
         anywhere: That its target is found among the new rows that have its features.
         in_order: That their targets are equal, given that the rows before them are.
         times: Each row's time or date, if there is one.
@@ -35,6 +36,7 @@ class Surprisal(NamedTuple):
     target: np.ndarray
     features: np.ndarray
     all_features: np.ndarray
+    levels: np.ndarray
     anywhere: np.ndarray
     in_order: np.ndarray
     times: np.ndarray | None
@@ -70,11 +72,15 @@ def surprisal(
     if _looks_measured(target):
         of_target = np.maximum(of_target, _digit_nats(target, tasks))
     varying, of_all = np.zeros((2, len(tasks))) + inputs
-    for column in islice(filter(_looks_measured, features), MOST_COLUMNS):
+    levels, is_measured = np.zeros(len(tasks)), list(map(_looks_measured, features))
+    for column in islice(compress(features, is_measured), MOST_COLUMNS):
         of_all += (nats := _digit_nats(column, tasks))
         varying += nats * (_counts(tasks, column) < n_rows)
+    for column in islice(compress(features, np.logical_not(is_measured)), MOST_COLUMNS):
+        levels -= np.log(_counts(tasks, column) / n_rows)
     untimed = row_hashes([tasks, *features])
-    n_alike = _counts(untimed) if times is None else _counts(untimed, times)
+    moments = [] if times is None else [pd.factorize(times)[0].astype(np.uint64)]
+    n_alike = _counts(untimed, *moments)
     anywhere = (of_target - np.log(n_alike)).clip(0)
     # Given the task's previous target, a sorted or alternating target holds no surprise.
     previous = pd.Series(pd.factorize(target)[0]).groupby(tasks).shift(fill_value=-1)
@@ -82,13 +88,13 @@ def surprisal(
     for context in (tasks, untimed, row_hashes([untimed, previous.to_numpy(float)])):
         chance = (_counts(context, target) - 1 + chance) / _counts(context)
     in_order = np.maximum(anywhere, -np.log(chance).clip(min=-MOST_ORDER_NATS))
-    return Surprisal(of_target, varying, of_all, anywhere, in_order, times)
+    return Surprisal(of_target, varying, of_all, levels, anywhere, in_order, times)
 
 
 def _counts(*columns: np.ndarray) -> np.ndarray:
     """Count, for each row, the rows that have the same values in these columns."""
-    hashes = row_hashes(columns)
-    return counts_in(hashes, hashes)
+    codes, _ = pd.factorize(row_hashes(columns))
+    return np.bincount(codes)[codes]
 
 
 def _looks_measured(column: np.ndarray) -> bool:

@@ -14,6 +14,7 @@ from torch_lifelong.core.batch import TaskBatch
 from torch_lifelong.core.inputs import Inputs
 from torch_lifelong.core.schema import Schema
 from torch_lifelong.core.task import Task, as_labels, check_finite
+from torch_lifelong.data.dedup.identity import identifier_among
 from torch_lifelong.data.dedup.keys import Key, is_identifier
 from torch_lifelong.data.encode.features import Feature, is_empty
 from torch_lifelong.data.encode.inputs import InputColumn
@@ -77,6 +78,7 @@ class TableEncoder:
     left_out: tuple[str, ...] = ()  # The columns that have been seen, and are not features.
     empty: tuple[str, ...] = ()  # The left-out columns that become features once they have values.
     grouped: tuple[str, ...] = ()  # The columns in which points mark thousands.
+    identifier: str | None = None  # A left-out column that tells equal rows apart.
 
     @classmethod
     def fit(cls, table: Table, columns: Columns, *, nested: bool = False) -> Self:
@@ -142,6 +144,9 @@ class TableEncoder:
         used = {feature.name for feature in features}
         others = (*used, *ignored, raw and raw.name)
         empty = [name for name in chosen if name not in others and is_empty(table.column(name))]
+        left_out = tuple(column.name for column in table.columns if column.name not in used)
+        unwanted = [name for name in left_out if name not in names]
+        spare = [name for name in left_out if name not in (*roles, raw and raw.name)]
         return cls(
             features,
             target,
@@ -151,9 +156,10 @@ class TableEncoder:
             given.get("time"),
             key,
             nested and key is not None,
-            tuple(column.name for column in table.columns if column.name not in used),
+            left_out,
             tuple(empty),
             table.locale.grouped,
+            None if key else identifier_among(table, spare, unwanted),
         )
 
     @cached_property

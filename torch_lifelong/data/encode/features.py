@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from torch_lifelong.core.schema import MISSING
+from torch_lifelong.data.dedup.identity import ID_NAME
 from torch_lifelong.data.encode.column_types import rounding, type_of
 from torch_lifelong.data.encode.levels import (
     counted,
@@ -45,7 +46,6 @@ SENTENCE_TOKENS = 10  # Four or five words make this many tokens.
 # Cells with figures, other than plain codes such as A1, 12b or SKU-204.
 _FIGURES = r"(?![A-Za-z]+[-_ ]?\d[-\w]*$|\d+[A-Za-z]$)\D{0,4}\d.*"
 _NO_DATE = 2_932_896.0  # 9999-12-31, which databases write for a date that has not come.
-_IDENTIFIER = r"(?:^|[\W_])(?i:id)$|[a-z]I[Dd]$"
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Feature:
             values = values[~is_gap]
         if not len(values):
             return _left_out(name, "is empty")
-        named_as_id = not asked and re.search(_IDENTIFIER, name)
+        named_as_id = not asked and ID_NAME.search(name)
         if named_as_id and mostly_differ(len(np.unique(values)), len(values)):
             return _left_out(name, "looks like an identifier (see data.features)")
         if (feature := feature._with_codes(table, is_time=is_time)).codes:
@@ -255,7 +255,7 @@ class Feature:
         if self.unit is None or (self.is_flag and self._column(table).is_text):
             return self
         column, values = self._column(table), self.values(table)
-        written = self._numbers(table)
+        written = self.as_written(table)
         emptied = [] if written is values else written[np.isnan(values) & ~np.isnan(written)]
         found = {round(float(value), 2) for value in np.unique(emptied)}
         sentinels.warn_of(column, new := tuple(sorted(found - set(self.codes))))
@@ -438,7 +438,7 @@ class Feature:
             return np.where(days >= _NO_DATE, np.nan, days) if self.codes else days
         if self.is_flag and column.is_text and flag_levels(column):
             return column.text.map(booleans.truth).to_numpy(float, na_value=np.nan)
-        values = self._numbers(table)
+        values = self.as_written(table)
         if self.is_clock and not numbers.matches(column.text, numbers.ANY_CLOCK).any():
             refuse(column.cells, (values < 0) | (values >= 1), "is not a valid time, such as 14:30")
             return 86_400 * values  # A spreadsheet stores a time as a fraction of a day.
@@ -454,7 +454,8 @@ class Feature:
             return Column(pd.Series(np.nan, table.rows.index, name=self.name))
         return table.column(self.name)
 
-    def _numbers(self, table: Table) -> np.ndarray:
+    def as_written(self, table: Table) -> np.ndarray:
+        """Return the column's numbers in its unit, with any codes for missing values in place."""
         column = self._column(table)
         return quantities.read(column, table.locale.decimal_of(column), self.unit, self._usual)
 
@@ -479,6 +480,12 @@ class Feature:
     def takes_as_written(self, number: float) -> bool:
         """Tell whether a plain number in a single record means just that number."""
         if self.is_clock or self.unit in quantities.NEVER_PLAIN:
+            return False
+        if (
+            self.unit == "m"
+            and self._usual
+            and quantities.may_be_in_full(np.array(number), self._usual)
+        ):
             return False
         if (code := sentinels.suspect(number, self.scope)) is None:
             return True

@@ -49,6 +49,7 @@ class Fit(NamedTuple):
     is_sum: np.ndarray  # of two rows or more
     is_near: np.ndarray
     nats: np.ndarray  # 0 unless it is a sum or a mean
+    of_several: np.ndarray  # the same, but 0 where it merely equals one row
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,14 @@ class Totals:
     @cached_property
     def _labels(self) -> list[Label]:
         labels = [label for column in self._others if column.is_text for label in _worded(column)]
+        labels = [
+            each for each in labels if each.kind != "other" or not self._is_declared(each.column)
+        ]
         worded = np.concatenate([np.empty(0, int), *(label.rows for label in labels)])
         for column in self._others[len(self.columns.task_columns) :]:
-            if 0 < (blank := _is_blank(column)).sum() <= len(blank) / 3:
+            if 0 < (blank := _is_blank(column)).sum() <= len(blank) / 3 and not self._is_declared(
+                column
+            ):
                 blank[worded] = False
                 sizes = np.abs(self.target)
                 inside, outside = (sizes[rows & ~np.isnan(sizes)] for rows in (blank, ~blank))
@@ -165,7 +171,7 @@ class Totals:
     def _fit(self, layout: Layout, values: np.ndarray) -> Fit:
         stated, ordinary = values[layout.rows], values.copy()
         ordinary[layout.rows] = np.nan
-        fit = Fit(np.zeros(len(stated), bool), np.zeros(len(stated), bool), np.zeros(len(stated)))
+        fit = Fit(*np.zeros((2, len(stated)), bool), *np.zeros((2, len(stated))))
         if np.isnan(ordinary).all():
             return fit
         is_target, size = values is self.target, np.abs(stated)
@@ -191,6 +197,7 @@ class Totals:
                 odds = 2 * slack / (spread + noise) / (20 if is_finer else 1)
                 chance = np.where(is_mean, odds, chance)
             np.maximum(fit.nats, -np.log(chance), out=fit.nats)
+            np.maximum(fit.of_several, -np.log(chance) * (count > 1), out=fit.of_several)
             fit.is_sum[is_sum & (count > 1)] = True
             is_apart = np.abs(stated - mean) > 2 * spread
             fit.is_near[(np.abs(stated - total) < NEAR * size) & (count > 1) & is_apart] = True
@@ -199,34 +206,47 @@ class Totals:
     def _are_totals(self, label: Label, fits: list[Fit]) -> bool:
         is_stated = ~np.isnan(self.target[label.rows])
         are_sums = self.target[label.rows][is_stated].any() and fits[0].is_sum[is_stated].all()
-        is_known = self._is_known_task(label)
+        is_known = self._is_known_task(label) or self._is_declared(label.column)
         if are_sums and label.kind in ("sum", "of") and not is_known:
             return True
+        if label.kind == "other":
+            fits = [fit._replace(nats=fit.of_several) for fit in fits]
+        has_target = bool(fits[0].nats[is_stated].all())
+        if label.kind == "blank":  # Other rows may have an empty cell for another reason.
+            return self._evidence(label, fits[:1]) > WORDLESS_NATS and has_target
+        evidence = self._evidence(label, fits)
+        if is_known:
+            return evidence > WORDLESS_NATS and has_target
+        if label.kind != "other":
+            return evidence > SUM_WORD_NATS
+        # Among many columns, one agrees by chance. So it counts only beside the target, or a sum.
+        if not has_target:
+            sums = [fit._replace(nats=fit.nats * fit.is_sum) for fit in fits]
+            evidence = self._evidence(label, sums) - np.log(len(fits))
+        return bool(evidence > (WORDLESS_NATS if _is_a_name(label) else COMMON_WORD_NATS))
+
+    def _evidence(self, label: Label, fits: list[Fit]) -> float:
+        """Add up the nats of the columns in which most of the rows are sums or means."""
         evidence = 0.0
-        compared = fits[:1] if label.kind == "blank" else fits
-        for fit, values in zip(compared, self._numbers, strict=False):
+        for fit, values in zip(fits, self._numbers, strict=False):
             stated, agrees = values[label.rows], fit.nats > 0
             # A mean rounds to a common value by chance, so those that disagree count against it.
             if agrees.any() and agrees.sum() >= (~np.isnan(stated)).sum() / 2:
                 _, first = np.unique(stated[agrees], return_index=True)
                 n_misses = (~np.isnan(stated) & ~agrees).sum()
                 evidence += max(np.maximum(fit.nats[agrees][first] - 1, 0).sum() - 2 * n_misses, 0)
-        if label.kind == "blank":  # Other rows may have an empty cell for another reason.
-            return evidence > WORDLESS_NATS and bool(fits[0].nats[is_stated].all())
-        if is_known:
-            return evidence > WORDLESS_NATS
-        return evidence > (COMMON_WORD_NATS if label.kind == "other" else SUM_WORD_NATS)
+        return evidence
 
     def _resemble_totals(self, label: Label, fits: list[Fit]) -> bool:
         column, rows = label.column, label.rows
         is_task = column in self._others[: len(self.columns.task_columns)]
         has_target = ~_is_blank(self.table.column(self.columns.target))
-        if plain_name(column.name) in map(plain_name, self.columns.categorical):
-            return False
-        if not has_target[rows].any() or self._is_known_task(label):
+        if not has_target[rows].any() or self._is_known_task(label) or self._is_declared(column):
             return False
         if label.kind == "blank":
-            return bool(len(rows) > 2 and fits[0].is_sum.mean() > 0.5)
+            # Small whole numbers are often the sum of their neighbours.
+            are_sums = len(rows) > 2 and fits[0].is_sum.mean() > 0.5
+            return bool(are_sums and self._evidence(label, fits[:1]) > COMMON_WORD_NATS)
         if label.kind == "other":
             is_mean = re.fullmatch(MEAN_WORDS, plain_name(column.text.iloc[rows[0]]).rstrip(":"))
             is_near = len(rows) > 2 and fits[0].is_near.mean() > 0.75
@@ -246,6 +266,10 @@ class Totals:
             return bool(4 * len(rows) <= n_rows.max() and (is_last or is_large))
         is_large = (sizes > 2 * ordinary.groupby(tasks).transform("max"))[rows].mean() > 0.5
         return bool(is_large and 6 * len(rows) <= n_rows[np.unique(tasks[rows])].sum())
+
+    def _is_declared(self, column: Column) -> bool:
+        """Tell whether the user has said that a column's values are categories."""
+        return plain_name(column.name) in map(plain_name, self.columns.categorical)
 
     def _is_known_task(self, label: Label) -> bool:
         if label.column not in self._others[: len(self.columns.task_columns)]:
@@ -307,6 +331,13 @@ def _worded(column: Column) -> Iterator[Label]:
     rows = np.flatnonzero(group_of[codes] >= 0)
     for (kind, _), group in groups.items():
         yield Label(column, kind, rows[group_of[codes[rows]] == group])
+
+
+def _is_a_name(label: Label) -> bool:
+    """Tell whether the word is part of a longer cell in a column of names, such as titles."""
+    text = label.column.text
+    total = total_in(text.iloc[label.rows[0]])
+    return bool(total and total.rest and text.nunique() > max(20, len(text) / 2))
 
 
 def _is_blank(column: Column) -> np.ndarray:

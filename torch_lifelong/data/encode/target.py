@@ -35,6 +35,7 @@ _DASHES = (
     "\u2013",
     "\u2014",
 )  # These are no label either, unless others are signs too.
+FORGOTTEN = "(forgotten)"  # It stands for a binary label that only forgotten rows had.
 FEW_SIZES = 5  # So few measures, such as 250 ml and 500 ml, are classes.
 # A sentence has four words, or two and a full stop. Chinese and Japanese have no spaces.
 _SENTENCE = r"(?s)(?:\S+\s+){3}.+|\S+\s.*[.!?]|.*[\x{3002}\x{ff01}\x{ff1f}].*"
@@ -214,6 +215,11 @@ class Target:
             assert target.scale is not None
             values = target.read(table).to_numpy()
             return replace(target, scale=target.scale.with_numbers(values, self.name))
+        if self.kind == "binary" and FORGOTTEN in self.classes:
+            labels = (label for label in self.opened().read(table) if label not in self.classes)
+            if (label := next(labels, None)) is not None:
+                classes = tuple(label if old == FORGOTTEN else old for old in self.classes)
+                return replace(self, classes=classes).grown(table, is_guess=is_guess)
         if not self.classes or (self.kind == "binary" and not is_guess):
             return self
         seen = self.opened().read(table).unique().tolist()

@@ -96,7 +96,10 @@ class Calendar(NamedTuple):
             period = "fiscal_year"
         is_iso = numbers.matches(spelled, _ISO)
         years = set(map(int, spelled[is_iso].str[:4].unique()))
-        years |= {int(parts["year"]) for cell in spelled[~is_iso] if (parts := _parts(cell, order))}
+        others = [parts for cell in spelled[~is_iso] if (parts := _parts(cell, order))]
+        years |= {int(parts["year"]) for parts in others}
+        if others and not (period or is_iso.any()) and all("week" in parts for parts in others):
+            period = "week"
         zoned = spelled[numbers.matches(spelled, _ZONED)]
         offsets = pd.Series(
             [_offset(cell, order) for cell in zoned[:: len(zoned) // 50 + 1]]
@@ -208,6 +211,10 @@ def days(
             problem = f"can be read in several ways. Set data.dates to one of {', '.join(ORDERS)}"
             refuse(text, np.array(list(map(_is_unclear, spelled)))[codes], problem)
         calendar = calendar or Calendar.of(column, order)._replace(zone=None)
+        if calendar.period in ("week", "quarter"):
+            is_unclear = numbers.matches(spelled, r"[0-9]{4}[-/][0-9]{2}|[0-9]{1,2}[-/][0-9]{4}")
+            problem = f"may be a month or a {calendar.period}. Write it as in training"
+            refuse(text, is_unclear[codes], problem)
         seconds[rest] = [_seconds(cell, order, near, calendar) for cell in spelled[rest]]
         is_serial = np.isnan(seconds) & numbers.matches(spelled, numbers.SERIAL)
         if is_serial.any() and (near is not None or not np.isnan(seconds).all()):

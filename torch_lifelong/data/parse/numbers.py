@@ -101,7 +101,10 @@ def bare(text: pd.Series) -> pd.Series:
 
 def currencies(text: pd.Series) -> pd.Series:
     """Return each cell's currency, or an empty string if it has none."""
-    units = _replaced(text, (f"{_BEFORE}.*|^.*?[0-9).,-]{_AFTER}|^.*$", r"\2\3"))
+    before = _replaced(text, (f"{_BEFORE}.*|^.*$", r"\2"))
+    after = _replaced(text, (f"^.*?[0-9).,-]{_AFTER}|^.*$", r"\1"))
+    # In $20 CAD, the code says which dollar it is.
+    units = before.mask((before == "") | (after.str.len() > 1), after)
     return units.str.upper().str.strip(" .").replace(_CURRENCY_ALIASES)
 
 

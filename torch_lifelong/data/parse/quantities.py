@@ -87,7 +87,7 @@ def read(column: Column, decimal: str | None, unit: str | None, usual: Usual | N
         usual: What training showed, which may settle what a number without a unit means.
     """
     has_units = column.is_marked or column.cells.dtype.kind == "m"
-    if unit is None or not (has_units or unit in NEVER_PLAIN):
+    if unit is None or not (has_units or unit in (*NEVER_PLAIN, "m")):
         return column.parsed(read_numbers, decimal, NUMBER_ADVICE)
     return column.parsed(_durations if unit in DURATIONS else _measures, decimal, unit, usual)
 
@@ -95,7 +95,7 @@ def read(column: Column, decimal: str | None, unit: str | None, usual: Usual | N
 def _measures(column: Column, decimal: str | None, unit: str, usual: Usual | None) -> np.ndarray:
     if (written := _written(column, unit)) is None:
         values = column.parsed(read_numbers, decimal, NUMBER_ADVICE)
-        if unit != "%":
+        if unit not in ("%", "m"):
             return values
         written = np.full(len(values), "", object)
     else:
@@ -110,14 +110,28 @@ def _measures(column: Column, decimal: str | None, unit: str, usual: Usual | Non
     for each in shown:
         rows = is_read & (written == each)
         values[rows] = _converted(column, rows, values[rows], each, unit, usual)
+    known = usual or (Usual.of(values[is_read & ~is_bare]) if len(shown) else None)
+    if unit == "m" and known:
+        problem = "is far above the column's numbers, whose m may mean millions. Write it with m"
+        refuse(column.cells, is_bare & may_be_in_full(values, known), problem)
     if unit == "%" and is_bare.any():
-        known = usual or (Usual.of(values[is_read & ~is_bare]) if len(shown) else None)
         values[is_bare] = _as_fractions(column, is_bare, values[is_bare], known)
     elif (
         not units.is_currency(unit) and set(shown) - {unit} and unit != units.named_in(column.name)
     ):
         refuse(column.cells, is_bare & bool(unit), "has no unit, among cells in several. Write one")
     return values
+
+
+def has_unit(column: Column, unit: str) -> np.ndarray:
+    """Mark the cells that are written with a unit, in a column that has this one."""
+    written = _written(column, unit)
+    return np.zeros(len(column.cells), bool) if written is None else written != ""
+
+
+def may_be_in_full(values: np.ndarray, usual: Usual) -> np.ndarray:
+    """Mark plain numbers that are nearer to a column such as ``4.8m`` if its m means millions."""
+    return np.array(np.abs(values) > 1000 * (abs(usual.mean) + (usual.std or 0)))
 
 
 def _written(column: Column, expected: str = "") -> np.ndarray | None:
@@ -165,9 +179,15 @@ def _converted(
     if units.dimension(measure) == units.dimension(unit):
         return units.converted(values, measure, unit)
     if written == "%" and not unit and usual:  # Training had either fractions or percentage points.
-        if abs(usual.mean) <= 1 and (usual.std or 0) <= 0.5 and usual.holds(values):
+        as_points = usual.holds(100 * values)
+        if (
+            abs(usual.mean) <= 1
+            and (usual.std or 0) <= 0.5
+            and usual.holds(values)
+            and not as_points
+        ):
             return values
-        if abs(usual.mean) > 2 and usual.holds(100 * values):
+        if abs(usual.mean) > 2 and as_points:
             return 100 * values
     problem = f"is not in the column's unit, {unit}. Convert it, or list the column in data.ignore"
     if not unit:
@@ -223,7 +243,21 @@ def _durations(column: Column, decimal: str | None, form: str, usual: Usual | No
             elif form == HOURS or (known and not known.holds(values[is_bare])):
                 example = "01:46.70" if form == MINUTES else "14:30:00"
                 refuse(column.cells, is_bare, f"is not a valid time, such as {example}")
+    if form == HOURS and (usual or not numbers.matches(text, numbers.TWO_PARTS).any()):
+        is_exact = (values > 0) & ~numbers.matches(text, numbers.TWO_PARTS)
+        if is_exact.any() and _may_be_minutes(values[is_exact], usual):
+            problem = "fits the column if its two parts were minutes and seconds, and not hours"
+            refuse(column.cells, is_exact, f"{problem}. Write it as in training")
     return values
+
+
+def _may_be_minutes(seconds: np.ndarray, usual: Usual | None) -> bool:
+    """Tell whether durations suggest that a column learned as h:mm was written as m:ss."""
+    if usual is None:
+        return bool(np.median(seconds) < 3600)
+    is_all_day = 9 < usual.mean / 3600 < 15 and 4 < (usual.std or 0) / 3600 < 9
+    is_short = np.median(seconds) < usual.mean / 60**0.5  # halfway between the two readings
+    return bool(is_short and usual.holds(60 * seconds) and not is_all_day)
 
 
 def _clocks(text: pd.Series, form: str, usual: Usual | None) -> np.ndarray:

@@ -33,6 +33,7 @@ from torch_lifelong.learners import Continual
 from torch_lifelong.model.pipeline import Pipeline
 from torch_lifelong.model.serve.predictor import freeze_tasks
 from torch_lifelong.model.shown import Value
+from torch_lifelong.model.traits import Traits
 from torch_lifelong.utils.files import replacing
 
 Description = dict[str, Any]
@@ -66,14 +67,19 @@ def export(
         pipeline.require_tasks(names)
     name = names[0] if names and task is not ... else None
     hidden: set[Value] = set()
+    ignored: list[str] = []
     if name is not None and learner.needs_names and pipeline.shown:
         hidden = pipeline.shown.of_others(name)
+        encoder, ignored = Traits(pipeline.shown).for_export(name)
+        pipeline = replace(pipeline, encoding=encoder)
     classes = [label for label in learner.classes(name) if (None, label) not in hidden]
     if task is ... or suffix == ".onnx":
         reads_names = task is ... and suffix == ".onnx"
         program, description = _trace_tasks(pipeline, names, classes, hidden, reads_names)
     else:
         program, description = _trace_one_task(pipeline, name, classes, hidden)
+    if ignored:
+        description["ignored"] = ignored
     if scale := pipeline.scale:
         description["kind"] = "ordinal"
         if scale.labels:
