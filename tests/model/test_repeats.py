@@ -84,6 +84,11 @@ def test_a_window_in_which_one_column_differs_is_refused(change, dated, as_files
     assert len(new_rows(model, fresh)) == night
 
 
+def test_the_same_targets_for_wholly_other_features_are_new():
+    rows, _ = feed("measured", 3, 1, dated=False)
+    assert len(new_rows(blank().learn(rows), rows.assign(x=rows.x + 0.1))) == 30
+
+
 def test_a_list_of_prices_is_new_each_week():
     rows, _ = feed("measured", 4, 1, dated=False)
     model = blank()

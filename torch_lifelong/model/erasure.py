@@ -114,10 +114,13 @@ def erase(
         for parts in zip(*((c.is_kept, c.constants) for c in (others, *columns)), strict=True)
     )
     kept = is_kept.nonzero()[:, 0]
-    units = old_units.select(kept), _units(learner, features, shown.starts, True).select(kept)
+    before, after = (
+        old_units.select(kept),
+        _units(learner, features, shown.starts, True).select(kept),
+    )
     empty = {name: marks[kept] for name, marks in empty.items()}
     changes = constants[kept], labels, schema(new), renamed, empty
-    learner.recode(Recoding(len(is_kept), kept, *units, *changes))
+    learner.recode(Recoding(len(is_kept), kept, before, after, *changes))
     described = {feature.name for feature in described_features(new)}
     columns = [column for column in columns if column.feature.name in described]
     return new, {column.feature.name: column.statistic for column in columns if column.statistic}

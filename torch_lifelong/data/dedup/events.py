@@ -74,6 +74,7 @@ def repeated_events(
         slots = [slot for slot in _SLOTS if (events[0] & slot).any()]
         given, ids = events[0][marks], new.ids[marks]
         shares = (np.isin(ids ^ (given & s), known.ids ^ (events[1] & s)).mean() for s in slots)
-        agree = sum(share < 0.9 for share in shares) <= max(1, len(slots) // 2)
+        # An only feature may differ too, if new rows show that the table is a later export.
+        agree = sum(share < 0.9 for share in shares) <= max(len(slots) // 2, not marks.all())
         return marks & (agree and marks.sum() >= LEAST_UNDATED)
     return marks
