@@ -62,7 +62,7 @@ def test_heads_and_left_out_rows_match_a_dense_posterior(n_rows):
             close(variances[t, row], z[t, row] @ covariance @ z[t, row])
 
 
-def fitted(n_tasks, n_rows, rounds=3, width=1):
+def fitted(n_tasks, n_rows, width=1):
     """Fit ``y = 1 + 2 x + level + noise``, where levels have a deviation of 1.5 and noise 0.5."""
     x = normal(n_tasks, n_rows, 1)
     y = 1 + 2 * x[..., 0] + 1.5 * normal(n_tasks, 1) + 0.5 * normal(n_tasks, n_rows)
@@ -70,7 +70,7 @@ def fitted(n_tasks, n_rows, rounds=3, width=1):
     level, slope = Term("level", [(0, 0)]), Term("slopes", [(1, 0)])
     heads = linear_heads(p, p[..., :width], y, torch.ones_like(y))
     design = Design([level, slope], [level, slope][:width], [])
-    return Fit(design, [heads], y.var()).run(rounds), heads
+    return Fit(design, [heads], y.var()).run(), heads
 
 
 def test_the_shared_weights_are_those_of_generalised_least_squares():

@@ -17,7 +17,7 @@ HEAD_STEPS, SHARED_STEPS = 4, 3  # The steps in a round: in the heads' prior, an
 UNCORRELATED_STEPS = 3  # For this many steps, a task's weights are independent under the prior.
 EXTRA_SHRINKAGE = 5.0  # The factor on the prior against correlations when noise is estimated too.
 MOST_ROUNDS = 8
-# Rounds go on while ``Heads.adapt`` changes the mean task, or any one task, by more than this.
+# Rounds go on while ``Heads.adapt`` changes the mean task, or early on any one, by more than this.
 MEAN_CHANGE, MOST_CHANGE = 0.5, 3.0
 
 
@@ -53,20 +53,22 @@ class Fit:
         own, c = self.own.terms, self.n_correlated
         return Design(self.shared.terms, own[:c], own[c:])
 
-    def resume(self, earlier: "Fit") -> Self:
-        """Start from what a fit of the same rows found for its noise, its tasks and its terms."""
+    def resume(self, earlier: "Fit", factor: float) -> Self:
+        """Start from what a fit of the same rows found. New terms' guesses get a ``factor``."""
         for heads, solved in zip(self.heads, earlier.heads, strict=True):
             heads.resume(solved)
         own = torch.cat([earlier.prior.root.square().sum(1), earlier.prior.deviations.square()])
-        self.own = self.own.resumed(earlier.own.with_columns(own), earlier._unit / self.unit)
-        self.shared = self.shared.resumed(earlier.shared, self.unit / self.unit)
+        self.own = self.own.resumed(
+            earlier.own.with_columns(own), factor * earlier._unit / self.unit
+        )
+        self.shared = self.shared.resumed(earlier.shared, factor)
         deviations, c = self.own.deviations, len(self.prior.root)
         self.prior = earlier.prior._replace(root=deviations[:c].diag(), deviations=deviations[c:])
         self.n_head_steps, self.is_resumed = UNCORRELATED_STEPS - 1, True
         return self
 
-    def run(self, rounds: int) -> Self:
-        """Take this many rounds, and more until the rows' weights have settled."""
+    def run(self) -> Self:
+        """Take at least two rounds, and more until the rows' weights have settled."""
         for heads in self.heads:
             heads.expand(self.prior.noise)
         self._solve(SHARED_STEPS, prune=self.is_resumed)
@@ -74,8 +76,8 @@ class Fit:
             changes = self._adapt()
             self._step_heads(HEAD_STEPS, prune=True)
             self._solve(SHARED_STEPS, prune=True)
-            is_settled = (changes.mean() < MEAN_CHANGE) & (changes.max() < MOST_CHANGE)
-            if done + 1 >= rounds and is_settled:
+            is_settled = changes.mean() < MEAN_CHANGE and (done > 3 or changes.max() < MOST_CHANGE)
+            if is_settled:
                 break
         return self
 

@@ -9,6 +9,7 @@ from torch.linalg import vector_norm as norm
 from torch_lifelong.learners.auto.links import Link
 from torch_lifelong.numerics.linalg import identity_like, inverse_factor
 
+TELLING_SCALE = 0.4  # A row whose noise has a smaller inverse deviation tells little of its score.
 OUTLIER_STD = 5.0  # A row loses weight if its leave-one-out error exceeds this many deviations.
 
 
@@ -82,6 +83,7 @@ class Heads:
             self.scores = offset.expand_as(y)  # The mean is a better start than a single target.
         self.factors = y.new_ones(2, len(y), 1)  # on each task's noise, and on its prior covariance
         self.robust_weights = torch.ones_like(y)  # below 1 for outliers
+        self.pace, self.last_step = self.factors[0], self.variance
         if link.is_linear and link.is_robust:  # a first guess, as scores have a spread of about 1
             low, high = self.scores.aminmax()
             if high - low > 2 * OUTLIER_STD:
@@ -111,6 +113,7 @@ class Heads:
         inputs = self.p, self.z, self.y, self.offset, self.weights
         selected = Heads(self.link, *(values[tasks] for values in inputs))
         selected.resume(self, tasks)
+        selected.pace, selected.last_step = self.pace[tasks], self.last_step[tasks]
         return selected
 
     def expand(self, noise: Tensor) -> None:
@@ -224,6 +227,7 @@ class Heads:
         Return how much each task ``(B,)`` changes. Those within ``tolerance`` stay as they are.
         """
         robust_weights, scores, variance = self.robust_weights, self.scores, self.variance
+        pace, last_step = self.pace, self.last_step
         change = (factors / self.factors).log().abs().amax(0)
         if self.link.has_noise and self.link.is_robust:
             # An extreme target raises its task's noise, which must not then hide it as an outlier.
@@ -234,8 +238,15 @@ class Heads:
             change += torch.maximum(ratios.amax(1, True), 1 / ratios.amin(1, True)).log()
         if not self.link.is_linear:
             step = (self.fitted - scores).clamp(-2, 2)
-            scores, variance = scores + step, (variance + self._variance(1 - self.row_dof)) / 2
-            change += 5 * step.abs().amax(1, True)
+            # Steps overshoot where a target is far above its mean. A task that turns back slows.
+            turns = (step * last_step).sum(1, True) < -0.5 * last_step.square().sum(1, True)
+            pace, last_step = pace.where(~turns, pace / 2), step
+            scores = scores.addcmul(step, pace)
+            variance = (variance + self._variance(1 - self.row_dof)) / 2
+            # For a fit of what is shared, rows that are all but certain need not have settled.
+            moves = step if tolerance else step * (self.scale / TELLING_SCALE).clamp_max(1)
+            change += 5 * moves.abs().amax(1, True)
+        self.pace, self.last_step = pace, last_step
         new = [factors, robust_weights, scores, variance]
         if tolerance:
             old = [self.factors, self.robust_weights, self.scores, self.variance]

@@ -31,7 +31,7 @@ class Member(NamedTuple):
     curve: Tensor  # weights on the basis, whose result is appended as the column CURVE
     bounds: Tensor  # (2, columns + 1) to which the columns are clipped
     shared: Tensor  # (2, p) the pairs of columns whose products are P
-    own: Tensor  # (2, q) the pairs of columns whose products are Z
+    own: Tensor  # (2, q) the same for Z, in which every second column is the constant
     beta: Tensor  # (p,) the mean of the shared weights
     beta_root: Tensor  # (p, p) a square root of their covariance
     root: Tensor  # this field and the next three make up the ``Prior``
@@ -52,11 +52,14 @@ class Member(NamedTuple):
 
     def columns(self, base: Tensor, curve: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return ``P`` and ``Z``, with the member's own curve unless one is given."""
+        if not (torch.compiler.is_exporting() or self.shared[1].any() or (self.own < 0).any()):
+            singles = self.shared[0], self.own[0]  # With no products, only these need be read.
+            p, z = (picked(base, at).clamp_(*self.bounds[:, at]) for at in singles)
+            return p, z
         curve = base @ self.curve if curve is None else curve
         base = torch.cat([base, curve[..., None]], -1).clamp(*self.bounds)
-        pairs = self.shared % base.shape[-1], self.own % base.shape[-1]
-        p, z = (picked(base, left).mul_(picked(base, right)) for left, right in pairs)
-        return p, z
+        (left, right), own = self.shared % base.shape[-1], self.own[0] % base.shape[-1]
+        return picked(base, left).mul_(picked(base, right)), picked(base, own)
 
     def on_columns(self, columns: Tensor) -> "Member":
         """Return the same member over a basis that has only these columns, in order."""

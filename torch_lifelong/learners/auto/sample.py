@@ -37,6 +37,7 @@ class Sample:
         layout: The tasks, grouped into padded batches.
         bases: The basis's columns ``(B, n, columns)`` for each batch.
         base: The basis's columns for all rows in their order.
+        ranges: The least and greatest value of each of those columns.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class Sample:
         knots = [basis.own_knots(part.times(schema)) for part in parts]
         self.bases = [part.base(schema, basis, at) for part, at in zip(parts, knots, strict=True)]
         self.base = self.unpadded(self.bases)
+        self.ranges = torch.stack([self.base.amin(0), self.base.amax(0)])
         self.basis = basis._replace(**tables)  # Any other row has codes, which must be looked up.
 
         n = len(self.y)

@@ -25,7 +25,7 @@ from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.scales import Evidence
 from torch_lifelong.learners.auto.terms import Design, pairs_of
 
-ROUNDS, RESUMED_ROUNDS = 3, 2  # The least rounds of a fit: afresh, and from an earlier one.
+PRODUCTS_GUESS = 0.1  # The factor on the initial variances of the terms that interactions add.
 LEAST_FACTOR = 0.3  # Leaving one row out lowers its task's noise to no less than this share.
 LATER_STEPS = 1  # The further steps in the variances once the later rows are hidden from a fit.
 
@@ -67,7 +67,9 @@ def fit_design(
     weights = [sample.weights[batch.rows] * batch.real for batch in sample.layout]
     heads = map(_with_design(member, design).heads, sample.bases, targets, exposures, weights)
     fit = Fit(design, list(heads), variance)
-    fit = fit.resume(start.fit).run(RESUMED_ROUNDS) if start else fit.run(ROUNDS)
+    if start:
+        fit.resume(start.fit, PRODUCTS_GUESS if has_curve else 1.0)
+    fit.run()
     member = _with_fit(member, fit)
     is_single = (member.shared[1] == 0) & (member.shared[0] >= 0)
     effects = torch.zeros_like(member.curve)
@@ -144,7 +146,7 @@ def _unfitted(sample: Sample, link: int, earlier: Candidate | None) -> tuple[Mem
     if earlier:
         std, mean = torch.std_mean(base @ earlier.effects, correction=0)
         curve = torch.cat([earlier.effects[:1] - mean, earlier.effects[1:]]) / std.clamp_min(1e-6)
-    low, high = torch.cat([base, (base @ curve)[:, None]], 1).aminmax(dim=0)
+    low, high = torch.cat([sample.ranges, torch.stack((base @ curve).aminmax())[:, None]], 1)
     margin = torch.full_like(low, math.inf)
     margin[-1] = 0
     if link in (LOG, LOG_NORMAL, TWEEDIE):  # limit extrapolation, which would be exponentiated

@@ -71,7 +71,7 @@ class Variances(NamedTuple):
         """Give each term the mean of its columns' variances."""
         return self._replace(values=self.in_term @ variances / self.in_term.sum(1))
 
-    def resumed(self, earlier: "Variances", factor: Tensor) -> "Variances":
+    def resumed(self, earlier: "Variances", factor: Tensor | float) -> "Variances":
         """Take an earlier fit's variances of the terms that it had. Scale the others' guesses."""
         known = {(term.family, *term.pairs): at for at, term in enumerate(earlier.terms)}
         at = self.term.new_tensor([known.get((t.family, *t.pairs), -1) for t in self.terms])
