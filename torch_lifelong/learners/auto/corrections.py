@@ -1,4 +1,4 @@
-"""The ensemble's boosted trees: those that correct known tasks, and those for new tasks."""
+"""The ensemble's boosted trees: those that correct the members, and those that pool all tasks."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,20 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from torch_lifelong.learners.auto import trees
-from torch_lifelong.learners.auto.ensemble import task_levels
+from torch_lifelong.learners.auto.ensemble import (
+    ERRORS,
+    LOGITS,
+    POOLED,
+    deviation,
+    task_levels,
+    tree_inputs,
+)
 from torch_lifelong.learners.auto.outliers import target_bounds
 from torch_lifelong.learners.auto.sample import Sample
 from torch_lifelong.learners.auto.trees import Forest
 from torch_lifelong.numerics.batches import group_sums
 
+ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
 # Trees for a binary target start this far from the base rate toward the members' logits. They then
 # replace some of what the members found, which suits sharp thresholds better than adding to it.
 START_SHARE = 0.5
@@ -25,10 +33,59 @@ class Correction(NamedTuple):
 
     forest: Forest
     means: Tensor
-    slope: Tensor | None = None  # the factor on the members' logits, to which the trees add
+    slope: Tensor | float = 1.0  # the factor on the members' logits, to which the trees add
 
 
-def for_new_tasks(sample: Sample, inputs: Tensor) -> Correction | None:
+class Trees(NamedTuple):
+    """The forests that help, and the sample's out-of-fold means under them."""
+
+    forests: dict[str, Forest]
+    known: Tensor  # (n,) for known tasks, with the members
+    pooled: Tensor | None  # (n,) under the POOLED trees alone
+    pooled_share: Tensor  # the weight of those trees for a known task
+    cap: Tensor  # these two are ``most_deviation`` and ``slope`` of ``Stack``
+    slope: Tensor
+
+
+def fit_trees(
+    sample: Sample, mean: Tensor, variance: Tensor, is_robust: bool, tasks_differ: bool
+) -> Trees:
+    """Fit the forests, given the members' held-out means and variances for known tasks."""
+    inputs, std = (
+        tree_inputs(sample.basis, sample.base),
+        deviation(sample.likelihood, mean, variance),
+    )
+    result = Trees({}, mean, None, mean.new_zeros(()), std.quantile(0.95), mean.new_ones(()))
+    if len(mean) < ROWS_FOR_TREES or not inputs.shape[1] or sample.is_quick:
+        return result
+    if sample.likelihood.has_classes:
+        name, correction = LOGITS, _of_logits(sample, inputs, mean)
+    else:
+        name, correction = (
+            ERRORS,
+            _of_errors(sample, inputs, mean, std.minimum(result.cap), is_robust),
+        )
+    if correction:
+        result.forests[name], mean = correction.forest, correction.means
+        result = result._replace(known=mean, slope=result.slope * correction.slope)
+    # Pooled trees can help where others have found something, or where tasks differ widely.
+    if not ((correction or tasks_differ) and (pooled := _of_targets(sample, inputs))):
+        return result
+    result.forests[POOLED] = pooled.forest
+    share = _pooled_share(sample, mean, pooled.means)
+    known = torch.lerp(mean, pooled.means, share)
+    return result._replace(known=known, pooled=pooled.means, pooled_share=share)
+
+
+def _pooled_share(sample: Sample, mean: Tensor, pooled: Tensor) -> Tensor:
+    """Return the least-squares weight of the pooled trees, less its standard error."""
+    middle = ((mean + pooled) / 2).clamp(0.02, 0.98 if sample.likelihood.has_classes else None)
+    weighted = (pooled - mean) * sample.weights / sample.likelihood.variance(middle)
+    products = weighted * (sample.y.clamp(*sample.target_bounds) - mean)
+    return ((products.sum() - products.norm()) / (weighted @ (pooled - mean) + 1e-300)).clamp(0, 1)
+
+
+def _of_targets(sample: Sample, inputs: Tensor) -> Correction | None:
     """Fit trees to the rows of all tasks, and predict each row from the other folds' tasks."""
     if sample.n_tasks < 2 * trees.FOLDS:
         return None
@@ -39,7 +96,7 @@ def for_new_tasks(sample: Sample, inputs: Tensor) -> Correction | None:
     return fitted and Correction(fitted[0], fitted[1] * sample.exposure)
 
 
-def of_errors(
+def _of_errors(
     sample: Sample, inputs: Tensor, mean: Tensor, std: Tensor, is_robust: bool
 ) -> Correction | None:
     """Fit trees to the members' errors, in standard deviations."""
@@ -49,7 +106,7 @@ def of_errors(
     return fitted and Correction(fitted[0], mean + fitted[1] * std)
 
 
-def of_logits(sample: Sample, inputs: Tensor, mean: Tensor) -> Correction | None:
+def _of_logits(sample: Sample, inputs: Tensor, mean: Tensor) -> Correction | None:
     """Boost from the members' shrunken logits, and blend the result with the whole ones."""
     y, logits = sample.y, mean.logit()
     totals = group_sums(torch.stack([y, torch.ones_like(y)], 1), sample.tasks, sample.n_tasks)

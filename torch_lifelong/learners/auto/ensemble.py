@@ -24,7 +24,7 @@ from torch_lifelong.learners.auto.trees import Forest
 # The cases, each with its own weights: a known task's row, one after the last time, a new task's.
 KNOWN, LATER, NEW = range(3)
 ALONE = "alone"  # The member in which tasks share nothing but a level.
-POOLED = "pooled"  # The trees that are fitted to all tasks' targets, and predict for new tasks.
+POOLED = "pooled"  # The trees that are fitted to all tasks' targets, and know no task.
 ERRORS = "errors"  # The trees that are fitted to the members' errors, and correct known tasks.
 LOGITS = "logits"  # The same for a binary target, whose logits they correct.
 ROWS_FOR_LEVEL = 50  # From this many rows, the LOGITS trees know a task by its mean target.
@@ -157,17 +157,17 @@ class Ensemble(NamedTuple):
         is_robust = next(iter(self.members.values())).link.is_robust
         mean, variance = mixed(moments, weights[..., :-1], is_robust)
         inputs = tree_inputs(self.basis, base) if self.forests else base
-        if posteriors is None and POOLED in self.forests:
-            mean = torch.lerp(mean, self.forests[POOLED](inputs) * exposure, weights[..., -1])
         if posteriors and ERRORS in self.forests:
             correction = self.forests[ERRORS](inputs) / (1 + cases)  # halved for later rows
             std = deviation(self.likelihood, mean, variance).minimum(stack.most_deviation)
             mean = mean + correction * std
         if posteriors and LOGITS in self.forests:
-            inputs = torch.cat([inputs, posteriors.level.expand_as(times)[..., None]], -1)
+            with_level = torch.cat([inputs, posteriors.level.expand_as(times)[..., None]], -1)
             logits = mean.clamp(*stack.limits[:2]).logit()
-            correction = (stack.slope - 1) * logits + self.forests[LOGITS](inputs)
+            correction = (stack.slope - 1) * logits + self.forests[LOGITS](with_level)
             mean = (logits + correction / (1 + cases)).sigmoid()
+        if POOLED in self.forests and (torch.compiler.is_exporting() or weights[..., -1].any()):
+            mean = torch.lerp(mean, self.forests[POOLED](inputs) * exposure, weights[..., -1])
         if posteriors and ALONE in self.members:
             mean = torch.lerp(mean, moments[..., 0, -1], posteriors.unlike)
             variance = torch.lerp(variance, moments[..., 1, -1], posteriors.unlike)

@@ -144,22 +144,20 @@ class OneRow:
         moments = [member.moments(base, exposure, head, at) for member, head in pairs]
         moments = [(mean, variance * inflation) for mean, variance in moments]
         mean, variance = _mixed(moments, weights, self.members[0].link.is_robust)
-        if not heads:
-            if POOLED in forests:
-                trees = kernels.forest_sum(base[self.tree_columns], forests[POOLED])
-                mean += pooled * (trees * exposure - mean)
-            return mean, variance, case
-        if ERRORS in forests:
+        if heads and ERRORS in forests:
             correction = kernels.forest_sum(base[self.tree_columns], forests[ERRORS]) / (1 + case)
             spread = mean * (1 - mean) if self.ensemble.likelihood.has_classes else variance
             mean += correction * min(math.sqrt(max(spread, 1e-300)), stack.most_deviation)
-        if LOGITS in forests:
+        if heads and LOGITS in forests:
             inputs = np.concatenate([base[self.tree_columns], heads.level[at]])
             mean = min(max(mean, stack.limits[0]), stack.limits[1])
             logit = math.log(mean / (1 - mean))
             correction = (stack.slope - 1) * logit + kernels.forest_sum(inputs, forests[LOGITS])
             mean = _sigmoid(logit + correction / (1 + case))
-        if ALONE in self.ensemble.members:
+        if pooled:
+            trees = kernels.forest_sum(base[self.tree_columns], forests[POOLED])
+            mean += pooled * (trees * exposure - mean)
+        if heads and ALONE in self.ensemble.members:
             unlike = float(heads.unlike[at, 0])
             mean += unlike * (moments[-1][0] - mean)
             variance += unlike * (moments[-1][1] - variance)

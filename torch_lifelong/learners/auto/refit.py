@@ -11,28 +11,24 @@ from torch.utils._pytree import tree_map_only
 
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.schema import Schema
-from torch_lifelong.learners.auto import corrections, intervals, stacking
+from torch_lifelong.learners.auto import intervals, stacking
 from torch_lifelong.learners.auto.basis import Basis
 from torch_lifelong.learners.auto.candidates import candidates
+from torch_lifelong.learners.auto.corrections import fit_trees
 from torch_lifelong.learners.auto.ensemble import (
     ALONE,
-    ERRORS,
     KNOWN,
     LATER,
-    LOGITS,
     NEW,
     POOLED,
     Ensemble,
     Stack,
-    deviation,
     inflated,
-    tree_inputs,
 )
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.learners.auto.sample import Sample
 
-ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
 WIDE_DIFFERENCE = (
     1.5  # Tasks differ widely if a new one's errors are this many times a known one's.
 )
@@ -66,50 +62,51 @@ def _stacked(sample: Sample) -> Ensemble:
     held_out = torch.stack([candidate.held_out for candidate in fitted.values()], -1)
     held_out = inflated(held_out, sample.inflation)
     is_robust = next(iter(fitted.values())).member.link.is_robust
-    inputs = tree_inputs(sample.basis, sample.base)
-    has_trees = len(y) >= ROWS_FOR_TREES and inputs.shape[1] > 0 and not sample.is_quick
     weights, sizes = y.new_zeros(3, len(fitted) + 1), y.new_zeros(3, len(intervals.LEVELS))
-    forests, slope = {}, y.new_ones(())
-    for case, moments in enumerate(held_out):
-        if case == LATER and not sample.later.any():
-            weights[LATER], sizes[LATER] = weights[KNOWN], sizes[KNOWN]
-            continue
-        rows, rule, evidence, widening = _validation(sample, case)
-        means = moments[:, 0]
-        # Trees can help new tasks where they help known ones, or where tasks differ widely.
-        is_tried = case == NEW and has_trees and (bool(forests) or _tasks_differ(y, held_out))
-        if is_tried and (pooled := corrections.for_new_tasks(sample, inputs)):
-            forests[POOLED] = pooled.forest
-            means = torch.cat([means, pooled.means[:, None]], 1)
-        means = means.clamp(*limits[:2])
+
+    def stacked(case: int, pooled: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Set a case's weights, and return the held-out means and variances under them."""
+        rows, rule, *_ = _validation(sample, case)
+        means = held_out[case, :, 0]
+        means = (means if pooled is None else torch.cat([means, pooled[:, None]], 1)).clamp(
+            *limits[:2]
+        )
         scored = means[rows], y[rows], sample.weights[rows], sample.tasks[rows]
         weights[case, : means.shape[1]] = stacking.simplex_weights(
             *scored, sample.likelihood, rule, is_robust
         )
-        mean, variance = stacking.mixed(moments, weights[case, :-1], is_robust)
-        mean = torch.lerp(mean.clamp(*limits[:2]), means[:, -1], weights[case, -1])
-        if case == KNOWN:
-            std = deviation(sample.likelihood, mean, variance)
-            cap = std.quantile(0.95)
-            if has_trees and sample.likelihood.has_classes:
-                if trees := corrections.of_logits(sample, inputs, mean):
-                    forests[LOGITS], mean, slope = trees
-            elif has_trees and (
-                trees := corrections.of_errors(sample, inputs, mean, std.minimum(cap), is_robust)
-            ):
-                forests[ERRORS], mean, _ = trees
-        if sample.likelihood.name == "count" and (rows & (mean > RARE_COUNT)).any():
-            rows = rows & (mean > RARE_COUNT)
-        errors = intervals.errors(y, mean, variance, limits[2])[rows]
-        if case != NEW:  # A known task's noise is judged from rows that have set their levels.
-            widening *= min(max(sample.optimism, 1), MOST_OPTIMISM)
-        sizes[case] = widening * intervals.error_sizes(errors, evidence)
-    if not weights[NEW, -1]:
-        forests.pop(POOLED, None)
+        mean, variance = stacking.mixed(held_out[case], weights[case, :-1], is_robust)
+        return torch.lerp(mean.clamp(*limits[:2]), means[:, -1], weights[case, -1]), variance
+
+    mean, variance = stacked(KNOWN)
+    trees = fit_trees(sample, mean, variance, is_robust, _tasks_differ(y, held_out))
+    weights[KNOWN, -1] = trees.pooled_share
+    sizes[KNOWN] = _error_sizes(sample, KNOWN, trees.known, variance, limits[2])
+    sizes[NEW] = _error_sizes(sample, NEW, *stacked(NEW, trees.pooled), limits[2])
+    if sample.later.any():
+        sizes[LATER] = _error_sizes(sample, LATER, *stacked(LATER), limits[2])
+    else:
+        weights[LATER], sizes[LATER] = weights[KNOWN], sizes[KNOWN]
+    if not weights[:, -1].any():
+        trees.forests.pop(POOLED, None)
     kept = {j: name for j, name in enumerate(fitted) if weights[:, j].any() or name == ALONE}
-    stack = Stack(weights[:, [*kept, -1]], sizes, limits, cap, sample.times.max(), slope)
+    last_time = sample.times.max()
+    stack = Stack(weights[:, [*kept, -1]], sizes, limits, trees.cap, last_time, trees.slope)
     basis, members = _narrowed(sample.basis, {name: fitted[name].member for name in kept.values()})
-    return Ensemble(sample.schema, sample.likelihood, basis, members, forests, stack)
+    return Ensemble(sample.schema, sample.likelihood, basis, members, trees.forests, stack)
+
+
+def _error_sizes(
+    sample: Sample, case: int, mean: Tensor, variance: Tensor, floor: Tensor
+) -> Tensor:
+    """Calibrate a case's intervals on its held-out means and variances."""
+    rows, _, evidence, widening = _validation(sample, case)
+    if sample.likelihood.name == "count" and (rows & (mean > RARE_COUNT)).any():
+        rows = rows & (mean > RARE_COUNT)
+    if case != NEW:  # A known task's noise is judged from rows that have set their levels.
+        widening *= min(max(sample.optimism, 1), MOST_OPTIMISM)
+    errors = intervals.errors(sample.y, mean, variance, floor)[rows]
+    return widening * intervals.error_sizes(errors, evidence)
 
 
 def _validation(sample: Sample, case: int) -> tuple[Tensor, Callable[..., Any], float, float]:
