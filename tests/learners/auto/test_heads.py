@@ -45,6 +45,7 @@ def test_heads_and_left_out_rows_match_a_dense_posterior(n_rows):
     heads.expand(5 * prior.noise)  # The noise may change in scale afterwards.
     heads.condition(prior)
     heads.solve(shared)
+    heads.review()
     posterior = heads.posterior(heads.project(heads.summary(2 * heads.p)))
     scores, variances = heads.left_out()
     for t in range(2):

@@ -22,7 +22,7 @@ from torch_lifelong.learners.auto.validation import Candidate, fit_design
 from torch_lifelong.numerics.batches import group_sums
 
 ROWS_FOR_CURVES = 30  # With fewer rows than this, no curves or logarithms are tried.
-CLEAR_GAIN = 0.2  # If logs gain this many nats a row, the plain scale gets no interactions.
+CLEAR_GAIN = 0.02  # A scale that is this many nats a row behind the other gets no interactions.
 LEAST_GAIN = 0.002  # Interactions are kept if they cut the errors by this share, in some case.
 # A candidate is dropped if it differs from a simpler one by less than this share of its errors, in
 # every case. It would only slow predictions.
@@ -53,7 +53,9 @@ def candidates(sample: Sample) -> dict[str, Candidate]:
         if link != LOGIT and _misses_tail(sample, best):
             return _distinct(sample, _unbiased(sample))
         for scale, family in families.items():
-            _add_variants(sample, scale, family, scale == LOG_NORMAL or gain < CLEAR_GAIN)
+            shortfall = _log_density(sample, best) - _log_density(sample, family["curves"])
+            is_best = any(candidate is best for candidate in family.values())
+            _add_variants(sample, scale, family, is_best or shortfall < CLEAR_GAIN)
     in_logs = {f"{name} in logs": c for name, c in families.get(LOG_NORMAL, {}).items()}
     fitted = _distinct(sample, families[link] | in_logs)
     if link == IDENTITY:

@@ -72,26 +72,26 @@ class Fit:
         for heads in self.heads:
             heads.expand(self.prior.noise)
         self._solve(SHARED_STEPS, prune=self.is_resumed)
+        self._review()
         for done in range(1, MOST_ROUNDS):
             changes = self._adapt()
-            self._step_heads(HEAD_STEPS, prune=True)
+            self._step_heads()
             self._solve(SHARED_STEPS, prune=True)
+            self._review()
             is_settled = changes.mean() < MEAN_CHANGE and (done > 3 or changes.max() < MOST_CHANGE)
             if is_settled:
                 break
         return self
 
-    def without(
-        self, hidden: Sequence[Tensor], columns: Sequence[tuple[Tensor, Tensor]], steps: int
-    ) -> Self:
-        """Return a copy that is refitted without the ``hidden`` rows, on new ``P`` and ``Z``."""
+    def without(self, hidden: Sequence[Tensor], columns: Sequence[tuple[Tensor, Tensor]]) -> Self:
+        """Return a copy with these variances, solved without some rows on new ``P`` and ``Z``."""
         fit = copy(self)
         fit.heads = list(map(copy, self.heads))
         for heads, is_hidden, (p, z) in zip(fit.heads, hidden, columns, strict=True):
-            heads.weights, heads.p, heads.z = heads.weights * ~is_hidden, p, z
-            heads.is_real = heads.is_real & ~is_hidden
-        fit._step_heads(steps, prune=False)
-        fit._solve(3 * steps, prune=False)
+            heads.weights, heads.is_real = heads.weights * ~is_hidden, heads.is_real & ~is_hidden
+            heads.p, heads.z = p, z
+            heads.expand(self.prior.noise)
+        fit._solve(0, prune=False)
         return fit
 
     def for_new_tasks(self, folds: Sequence[Sequence[slice]], p: Sequence[Tensor]) -> list[Tensor]:
@@ -130,21 +130,26 @@ class Fit:
             grams.append(heads.gram(*self._reduced[-1]))
         gram = torch.stack(grams).sum(0)
         self._columns = torch.arange(len(gram), device=gram.device)  # those that are not pruned
-        for step in range(steps):
-            beta, root = self._shared(self._kept(gram))
+        for _ in range(steps):
+            beta, root = self._shared(gram)
             deviations = self._deviations()
             dof = (1 - (root / deviations[:, None]).square().sum(1)).clamp_min(0)
             self.shared = self.shared.step((beta / deviations).square(), dof, self._unit)
-            if prune and step % 3 == 2:
-                self.shared, columns = self.shared.pruned(1)
-                self._columns = torch.cat([self._columns[columns], self._columns[-1:]])
+        if prune:
+            self.shared, columns = self.shared.pruned(1)
+            self._columns = torch.cat([columns, self._columns[-1:]])
         self.beta, self.root = self._shared(self._kept(gram))
         self.responses, columns = [], self._columns[:-1]
         for heads, (_, projected) in zip(self.heads, self._reduced, strict=True):
             if len(self._columns) < len(gram):
                 heads.p, projected = picked(heads.p, columns), picked(projected, self._columns)
             self.responses.append(projected[..., :-1] @ self.root)
-            heads.solve(heads.p @ self.beta, (self.root, self.responses[-1]))
+            rest = (projected @ torch.cat([-self.beta, self.beta.new_ones(1)]))[..., None]
+            heads.solve(heads.p @ self.beta, rest)
+
+    def _review(self) -> None:
+        for heads, response in zip(self.heads, self.responses, strict=True):
+            heads.review((self.root, response))
 
     def _kept(self, gram: Tensor) -> Tensor:
         if len(self._columns) == gram.shape[-1]:
@@ -168,7 +173,7 @@ class Fit:
         root = whiten(factor, deviations.diag()).mT
         return (root @ (root.mT @ gram[..., :-1, -1:]))[..., 0], root
 
-    def _step_heads(self, steps: int, *, prune: bool) -> None:
+    def _step_heads(self) -> None:
         """Expand the likelihood anew, and take steps in the prior of the heads."""
         # The shared weights take up degrees of freedom. Their share is held fixed for these steps.
         taken, total = torch.zeros_like(self.own.deviations), 1e-300
@@ -184,12 +189,12 @@ class Fit:
         for heads in self.heads:
             heads.expand(self.prior.noise)
             residuals.append(heads.summary((heads.response - heads.shared)[..., None]))
-        for _ in range(steps):
+        for _ in range(HEAD_STEPS):
             self._step(residuals, kept, free)
-        if prune:
-            self.own, columns = self.own.pruned(self.n_correlated)
+        self.own, columns = self.own.pruned(self.n_correlated)
+        if len(columns) < len(kept):
             self.prior = self.prior._replace(deviations=self.own.deviations[len(self.prior.root) :])
-            for heads in self.heads if len(columns) < len(kept) else ():
+            for heads in self.heads:
                 heads.keep_columns(columns)
 
     def _step(self, residuals: Sequence[Summary], kept: Tensor, free: Tensor) -> None:

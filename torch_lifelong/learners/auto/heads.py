@@ -55,8 +55,8 @@ class Posterior(NamedTuple):
 class Heads:
     """The working state of a batch of heads.
 
-    Call ``expand``, ``condition``, ``solve`` and ``adapt`` in turn. Only ``condition`` reads the
-    prior, and for tasks with many rows it reads none of them, so it is cheap to repeat.
+    Call ``expand``, ``condition``, ``solve``, ``review`` and ``adapt`` in turn. For tasks with many
+    rows, ``condition`` reads none of them, so it is cheap to repeat under another prior.
 
     Rows are divided by their noise's deviation, so that their covariance is ``V = I + Z Z^T``.
     Tasks with no more rows than columns factor ``V`` (the dual form), and others ``I + Z^T Z``.
@@ -181,16 +181,20 @@ class Heads:
         squares = self.axes.square().sum(1)
         return squares if self.is_dual else (1 - squares).clamp_min(0)
 
-    def solve(self, shared: Tensor, coupling: tuple[Tensor, Tensor] | None = None) -> None:
-        """Fit the residuals of the shared scores ``(B, n)``.
+    def solve(self, shared: Tensor, projected: Tensor | None = None) -> None:
+        """Fit the residuals of the shared scores ``(B, n)``, whose ``project`` may be given."""
+        if projected is None:
+            projected = self.project(self.summary((self.response - shared)[..., None]))
+        self.shared, self.mean = shared, projected.mT @ self.axes
+
+    def review(self, coupling: tuple[Tensor, Tensor] | None = None) -> None:
+        """Find the solved rows' residuals and leverages, for ``adapt`` and ``left_out``.
 
         Args:
-            shared: The scores ``P beta``.
             coupling: To allow for the uncertainty of ``beta``, a root of its covariance, and the
                 ``project`` of ``P root``.
         """
-        self.shared, rest, scale = shared, self.response - shared, self.scale
-        self.mean = self.project(self.summary(rest[..., None])).mT @ self.axes
+        shared, rest, scale = self.shared, self.response - self.shared, self.scale
         deviations = self.factors[1, ..., None].sqrt()
         fit = (self._prior.unwhitened(self.mean * deviations) @ self.z.mT)[:, 0]
         self.residuals = (rest - fit) * scale

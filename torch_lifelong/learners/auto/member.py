@@ -86,6 +86,7 @@ class Member(NamedTuple):
             heads.expand(prior.noise)
             heads.condition(prior)
             heads.solve(shared)
+            heads.review()
             moving = heads.y.new_empty(0, dtype=torch.long)
             if steps_left:
                 factors = Evidence(*heads.evidence).factors(self.shares)

@@ -70,10 +70,14 @@ class Forest(NamedTuple):
     def __call__(self, x: Tensor) -> Tensor:
         """Sum the trees over rows ``(..., k)``."""
         nodes = self.roots.expand(*x.shape[:-1], -1)
+
+        def at(values: Tensor, indices: Tensor) -> Tensor:  # several times quicker than indexing
+            return values.expand(*x.shape[:-1], -1).gather(-1, indices)
+
         for _ in range(DEPTH):
-            above = x.gather(-1, self.features[nodes]) > self.thresholds[nodes]
-            nodes = self.children.flatten()[2 * nodes + above]
-        return self.values[nodes].sum(-1)
+            above = x.gather(-1, at(self.features, nodes)) > at(self.thresholds, nodes)
+            nodes = at(self.children.flatten(), above.long().add_(nodes, alpha=2))
+        return at(self.values, nodes).sum(-1)
 
 
 class _Fold:

@@ -27,7 +27,6 @@ from torch_lifelong.learners.auto.terms import Design, pairs_of
 
 PRODUCTS_GUESS = 0.1  # The factor on the initial variances of the terms that interactions add.
 LEAST_FACTOR = 0.3  # Leaving one row out lowers its task's noise to no less than this share.
-LATER_STEPS = 1  # The further steps in the variances once the later rows are hidden from a fit.
 
 
 class Candidate(NamedTuple):
@@ -52,7 +51,7 @@ def fit_design(
     """Fit a design, and validate it in the three cases.
 
     A known task's row is predicted by the leave-one-out formula, a new task from the other folds of
-    tasks, and a later row by a refit without all such rows.
+    tasks, and a later row from the earlier rows. The variances stay as all rows have set them.
 
     Args:
         sample: The rows.
@@ -91,7 +90,7 @@ def fit_design(
     if sample.later.any():
         past_curves = curves(earlier.later_scores) if earlier else [None] * len(columns)
         columns = list(map(member.columns, sample.past_bases, past_curves))
-        past = fit.without(sample.padded(sample.later), columns, LATER_STEPS)
+        past = fit.without(sample.padded(sample.later), columns)
         later, later_scores = _predicted(sample, member, past), [h.shared for h in past.heads]
     held_out = torch.stack([known, later, sample.unpadded(new)])
     return Candidate(member, held_out, effects, [m[0] for m in moments], later_scores, fit)
