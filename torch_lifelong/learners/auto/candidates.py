@@ -104,7 +104,7 @@ def _add_variants(sample: Sample, link: int, fitted: dict[str, Candidate], inter
 
 def _errors(sample: Sample, candidate: Candidate, target: Tensor | None = None) -> Tensor:
     """Return the sum of absolute differences from the targets, or other values, in each case."""
-    target = sample.y.clamp(*sample.target_bounds) if target is None else target
+    target = sample.plausible_y if target is None else target
     differences = (candidate.held_out[..., 0] - target).abs()
     differences[LATER] *= sample.later
     return differences.sum(1)
@@ -136,7 +136,7 @@ def _without_heads(sample: Sample, candidate: Candidate) -> Candidate:
 def _misses_tail(sample: Sample, robust: Candidate) -> bool:
     """Tell whether a robust fit's mean is biased, by more than a few rows or one task explain."""
     y = sample.y
-    weights = sample.weights * (y == y.clamp(*sample.target_bounds))
+    weights = sample.weights * (y == sample.plausible_y)
     errors = (y - robust.held_out[KNOWN, :, 0]) * weights
     bias = errors.sum().abs()
     if y.min() == y.max() or bias <= BIASED_SHARE * errors.abs().sum():

@@ -81,7 +81,7 @@ def _pooled_share(sample: Sample, mean: Tensor, pooled: Tensor) -> Tensor:
     """Return the least-squares weight of the pooled trees, less its standard error."""
     middle = ((mean + pooled) / 2).clamp(0.02, 0.98 if sample.likelihood.has_classes else None)
     weighted = (pooled - mean) * sample.weights / sample.likelihood.variance(middle)
-    products = weighted * (sample.y.clamp(*sample.target_bounds) - mean)
+    products = weighted * (sample.plausible_y - mean)
     return ((products.sum() - products.norm()) / (weighted @ (pooled - mean) + 1e-300)).clamp(0, 1)
 
 
@@ -100,7 +100,7 @@ def _of_errors(
     sample: Sample, inputs: Tensor, mean: Tensor, std: Tensor, is_robust: bool
 ) -> Correction | None:
     """Fit trees to the members' errors, in standard deviations."""
-    errors = (sample.y.clamp(*sample.target_bounds) - mean) / std
+    errors = (sample.plausible_y - mean) / std
     errors = errors.clamp(-6, 6) if is_robust else errors
     fitted = trees.boost(inputs, errors, sample.weights, sample.row_fold_ids % trees.FOLDS)
     return fitted and Correction(fitted[0], mean + fitted[1] * std)

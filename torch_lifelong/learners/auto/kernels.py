@@ -80,7 +80,7 @@ def scores(
         value = columns[shared[0, j]] * columns[shared[1, j]]
         if value != 0:
             score += value * beta[j]
-            _add(uncertain, value, beta_root[j])
+            _add(uncertain[j:], value, beta_root[j, j:])  # The root is upper triangular.
     for j in range(len(z)):
         value = columns[own[0, j]] * columns[own[1, j]] * math.sqrt(size)
         if j < len(root):

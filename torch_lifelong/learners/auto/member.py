@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_map
 
 from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior, picked
 from torch_lifelong.learners.auto.links import LINKS, LOG, Link
+from torch_lifelong.learners.auto.outliers import without_errors
 from torch_lifelong.learners.auto.scales import Evidence
 
 MAX_STEPS = 12  # The most iterations in solving a task's head.
@@ -26,7 +27,7 @@ class Member(NamedTuple):
 
     link_index: Tensor  # its length is the index in LINKS, so no value is read from the device
     # The target's centre and scale, and the scores' level and highest value. A member that is not
-    # robust then has the two bounds to which it clips targets.
+    # robust then has the two bounds beyond which a target is an error.
     units: Tensor
     curve: Tensor  # weights on the basis, whose result is appended as the column CURVE
     bounds: Tensor  # (2, columns + 1) to which the columns are clipped
@@ -73,7 +74,7 @@ class Member(NamedTuple):
     def heads(self, base: Tensor, y: Tensor, exposure: Tensor, weights: Tensor) -> Heads:
         """Return the unsolved heads of some tasks."""
         centre, scale, level = self.units[:3]
-        y = y if self.link.is_robust else y.clamp(*self.units[4:])
+        y = y if self.link.is_robust else without_errors(y, self.units[4:])
         offset = level + exposure.log()
         return Heads(self.link, *self.columns(base), (y - centre) / scale, offset, weights)
 

@@ -140,10 +140,11 @@ class OneRow:
         base = self._base(x, parent, time, knots)
         inflation = 1 + float((x == MISSING) @ self.basis.gaps) if len(self.basis.gaps) else 1
         *weights, pooled = stack.weights[case]
-        pairs = zip(self.members, by_member, strict=True)
-        moments = [member.moments(base, exposure, head, at) for member, head in pairs]
+        # The last member may be ALONE, which counts for an unlike task whatever its weight.
+        used = [j for j, weight in enumerate(weights) if weight or j == len(weights) - 1]
+        moments = [self.members[j].moments(base, exposure, by_member[j], at) for j in used]
         moments = [(mean, variance * inflation) for mean, variance in moments]
-        mean, variance = _mixed(moments, weights, self.members[0].link.is_robust)
+        mean, variance = _mixed(moments, [weights[j] for j in used], self.members[0].link.is_robust)
         if heads and ERRORS in forests:
             correction = kernels.forest_sum(base[self.tree_columns], forests[ERRORS]) / (1 + case)
             spread = mean * (1 - mean) if self.ensemble.likelihood.has_classes else variance

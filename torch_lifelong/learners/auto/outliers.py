@@ -6,12 +6,13 @@ from torch import Tensor
 from torch_lifelong.core.schema import Schema
 
 GAP_RATIO = 8  # A tail is cut where a value is this many times as far from the median as the last.
+MARGIN = 3  # A value is in bounds up to this many times its column's range beyond that range.
 LEAST_TAIL = 5  # Fewer rows than this beyond a gap are always taken as errors.
 TAIL_STD = 3.0  # More are true values if their targets differ from the others' by this much.
 
 
 def outlier_bounds_of(schema: Schema, x: Tensor, y: Tensor) -> Tensor:
-    """Return bounds ``(2, d)`` three ranges beyond each column's range, ignoring far tails.
+    """Return bounds ``(2, d)`` ``MARGIN`` ranges beyond each column's range, ignoring far tails.
 
     A mistyped cell's row has an ordinary target ``y``. So a far tail is kept if the ranks of its
     targets are ``TAIL_STD`` standard errors from the middle.
@@ -33,7 +34,7 @@ def outlier_bounds_of(schema: Schema, x: Tensor, y: Tensor) -> Tensor:
         jumps &= (n_beyond < LEAST_TAIL) | (errors < TAIL_STD)
         ends.append(tail.gather(0, (jumps.cumsum(0) == 0).sum(0, keepdim=True))[0])
     low, high = ends
-    margin = (3 * (high - low)).where(high > low, torch.inf)
+    margin = (MARGIN * (high - low)).where(high > low, torch.inf)
     margin[[column for column in (*schema.roles[1:], *schema.coded) if column is not None]] = (
         torch.inf
     )
@@ -43,6 +44,13 @@ def outlier_bounds_of(schema: Schema, x: Tensor, y: Tensor) -> Tensor:
 def target_bounds(y: Tensor) -> Tensor:
     """Return the bounds ``(2,)`` beyond which a target is one of a few data-entry errors."""
     return outlier_bounds_of(Schema(), y[:, None], y)[:, 0]
+
+
+def without_errors(y: Tensor, bounds: Tensor) -> Tensor:
+    """Put the nearest end of the true targets' range in place of those beyond ``target_bounds``."""
+    low, high = bounds
+    margin = (high - low) * MARGIN / (2 * MARGIN + 1)
+    return y.where(y >= low, low + margin).where(y <= high, high - margin)
 
 
 def weights_of(schema: Schema, outlier_bounds: Tensor, x: Tensor) -> Tensor:

@@ -14,7 +14,12 @@ from torch_lifelong.core.schema import Schema
 from torch_lifelong.learners.auto import gaps
 from torch_lifelong.learners.auto.basis import Basis
 from torch_lifelong.learners.auto.coded import fit_codes
-from torch_lifelong.learners.auto.outliers import outlier_bounds_of, target_bounds, weights_of
+from torch_lifelong.learners.auto.outliers import (
+    outlier_bounds_of,
+    target_bounds,
+    weights_of,
+    without_errors,
+)
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches, unpadded
 
@@ -28,6 +33,7 @@ class Sample:
     Attributes:
         tasks: The index of each row's task.
         target_bounds: Targets beyond these two are taken for data-entry errors.
+        plausible_y: The targets, with those errors brought into the others' range.
         optimism: The factor by which the effects of many levels shrink their own rows' errors.
         inflation: The factor by which a row's missing features raise its variance.
         row_fold_ids: A permutation of the rows. Modulo a number of folds, it gives a row's fold.
@@ -63,6 +69,7 @@ class Sample:
         _, self.tasks, sizes = task_ids.unique(return_inverse=True, return_counts=True)
         self.n_tasks = len(sizes)
         self.y, self.target_bounds = rows.y, target_bounds(rows.y)
+        self.plausible_y = without_errors(rows.y, self.target_bounds)
         self.times, self.exposure = rows.times(schema), schema.column("exposure", rows.x)
 
         values = (rows.y + 0.5).log() if likelihood.name == "count" else rows.y

@@ -120,7 +120,7 @@ def _unfitted(sample: Sample, link: int, earlier: Candidate | None) -> tuple[Mem
     y, base = sample.y, sample.base
     centre, scale = 0.0, 1.0  # of the target
     level, variance, highest = 0.0, 1.0, math.inf  # of the scores
-    clipped = y.clamp(*sample.target_bounds)
+    clipped = sample.plausible_y
     if link == LEAST_SQUARES:
         centre, scale = float(clipped.mean()), float(clipped.std())
     elif link == TWEEDIE:  # In these units the variance equals the mean, as a Poisson count's does.
