@@ -1,7 +1,8 @@
 """Fitting one member: its shared weights, and the prior of its tasks' heads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
+from functools import reduce
 from typing import Self
 
 import torch
@@ -103,7 +104,7 @@ class Fit:
             torch.stack([heads.gram(*reduced, tasks) for tasks in by_fold])
             for heads, reduced, by_fold in zip(self.heads, self._reduced, folds, strict=True)
         ]
-        by_fold = torch.stack(grams).sum(0)
+        by_fold = _total(grams)
         rest = self._kept(by_fold.sum(0) - by_fold)
         betas, roots = self._shared(rest)
         moments = [heads.y.new_zeros(2, *heads.y.shape) for heads in self.heads]
@@ -128,7 +129,7 @@ class Fit:
             summary = heads.summary(torch.cat([heads.p, heads.response[..., None]], -1))
             self._reduced.append((summary, heads.project(summary)))
             grams.append(heads.gram(*self._reduced[-1]))
-        gram = torch.stack(grams).sum(0)
+        gram = _total(grams)
         self._columns = torch.arange(len(gram), device=gram.device)  # those that are not pruned
         for _ in range(steps):
             beta, root = self._shared(gram)
@@ -176,15 +177,15 @@ class Fit:
     def _step_heads(self) -> None:
         """Expand the likelihood anew, and take steps in the prior of the heads."""
         # The shared weights take up degrees of freedom. Their share is held fixed for these steps.
-        taken, total = torch.zeros_like(self.own.deviations), 1e-300
+        taken, total = self.unit.new_zeros(2, len(self.own.term))
         for heads, response in zip(self.heads, self.responses, strict=True):
             if heads.is_dual:
                 taken += (response @ response.mT @ heads.axes * heads.axes).sum((0, 1))
             else:
                 taken += (heads.axes.mT @ response).square().sum((0, 2))
             total += heads.dof().sum(0)
-        kept = (1 - taken / total).clamp_min(1e-6).sqrt()
-        free = sum(heads.is_real.sum() - heads.shared_dof for heads in self.heads)
+        kept = (1 - taken / total.clamp_min(1e-300)).clamp_min(1e-6).sqrt()
+        free = _total(heads.is_real.sum() - heads.shared_dof for heads in self.heads)
         residuals = []
         for heads in self.heads:
             heads.expand(self.prior.noise)
@@ -206,16 +207,18 @@ class Fit:
             free: The number of rows, less the degrees of freedom of the shared weights.
         """
         c, root, noise = len(self.prior.root), self.prior.root, self.prior.noise
-        outer, explained, squares = 0, 0, 0
+        parts = []
         for heads, summary in zip(self.heads, residuals, strict=True):
             heads.condition(self.prior)
             projected = heads.project(summary)
-            outer += outer_sum(projected.mT @ heads.axes)
-            explained += heads.explained()
-            squares += heads.gram(summary, projected)[0, 0]
+            means = projected.mT @ heads.axes
+            parts.append(
+                (outer_sum(means), heads.explained(), heads.gram(summary, projected)[0, 0])
+            )
+        outer, explained, squares = map(_total, zip(*parts, strict=True))
         if self.link.is_linear:
             dof = (free - explained.trace()).clamp_min(1e-9)
-            noise = self._noise((squares - outer.trace()).clamp_min(0), dof)
+            noise = self._noise(noise, (squares - outer.trace()).clamp_min(0), dof)
         explained = explained * (kept * kept[:, None])
         self.own = self.own.step(outer.diagonal(), explained.diagonal().clamp_min(0), self._unit)
         deviations, outer, explained = self.own.deviations, outer[:c, :c], explained[:c, :c]
@@ -230,11 +233,11 @@ class Fit:
             root = deviations[:c].diag()
         self.prior = Prior(root, deviations[c:], noise, self.prior.shares)
 
-    def _noise(self, squares: Tensor, dof: Tensor, noise: Tensor | None = None) -> Tensor:
+    def _noise(self, noise: Tensor, squares: Tensor, dof: Tensor) -> Tensor:
         """Return the next factors of the two parts of the noise."""
         first = self.first_noise * self.unit.new_tensor([1, 0])
         weight = 0.5 / (1 + dof) ** 2 if self.link.is_linear else 1.0
-        noise = (self.prior.noise if noise is None else noise) * squares + weight * first
+        noise = noise * squares + weight * first
         noise = noise / (dof + weight * (first > 0)).clamp_min(1e-9)
         return noise.maximum(first * (1e-9 if self.link.is_linear else 0.01))
 
@@ -247,7 +250,7 @@ class Fit:
         for _ in range(3):
             precision = (parts @ noise).reciprocal()
             sums = torch.stack([squares * precision, dof]) * precision @ parts * noise
-            noise = self._noise(*sums, noise)
+            noise = self._noise(noise, sums[0], sums[1])
         return noise
 
     def _adapt(self) -> Tensor:
@@ -270,3 +273,7 @@ class Fit:
         std = size.sqrt()
         self.prior = Prior(prior.root * std, prior.deviations * std, prior.noise * noise, shares)
         return changes
+
+
+def _total(parts: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.add, parts)

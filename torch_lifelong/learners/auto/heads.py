@@ -247,6 +247,11 @@ class Heads:
             pace, last_step = pace.where(~turns, pace / 2), step
             scores = scores.addcmul(step, pace)
             variance = (variance + self._variance(1 - self.row_dof)) / 2
+            # A score's variance moves the mean too, so it must also have settled for a prediction.
+            if tolerance:
+                change += 5 * (variance - self.variance).where(self.is_real, 0.0).abs().amax(
+                    1, True
+                )
             # For a fit of what is shared, rows that are all but certain need not have settled.
             moves = step if tolerance else step * (self.scale / TELLING_SCALE).clamp_max(1)
             change += 5 * moves.abs().amax(1, True)

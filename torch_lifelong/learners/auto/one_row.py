@@ -61,8 +61,9 @@ class _Member:
 
     def moments(self, base: np.ndarray, exposure: float, head: Any, at: int) -> tuple[float, float]:
         """Return the target's mean and variance, under the posterior at one place of a batch."""
-        *posterior, size, noise, highest = self.of_new_task if head is None else _head(head, at)
-        score, variance = kernels.scores(base, self.weights, *posterior, size)
+        posterior = self.of_new_task if head is None else _head(head, at)
+        weights, axes, response, is_dual, size, noise, highest = posterior
+        score, variance = kernels.scores(base, self.weights, weights, axes, response, is_dual, size)
         if self.link is LINKS[LOG] and head is not None and size > JUMP_FACTOR:
             score = min(score, highest)
         centre, scale, level, ceiling, *_ = self.units
