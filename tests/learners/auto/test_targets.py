@@ -91,3 +91,10 @@ def test_the_effect_of_a_column_with_two_values_is_the_change_between_them():
     low, high = (model.predict(rows.assign(closed=value))["prediction"] for value in (1, 3))
     expected = ((high - low) / 2).groupby(rows.task).mean()
     np.testing.assert_allclose(model.effects()["effect", "closed"], expected, rtol=0.1)
+
+
+def test_the_trees_do_not_learn_a_rare_label_from_its_own_tasks_rate():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"task": np.arange(8000) % 40, "x": random.normal(size=8000)})
+    learner = Model().learn(rows.assign(y=random.random(8000) < 0.003)).learner
+    assert not learner.tabular.forests

@@ -26,6 +26,9 @@ ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
 START_SHARE = 0.5
 POOLED_RATE = 0.2  # The learning rate for new tasks: high, as those trees start from nothing.
 MIN_NATS = 2.0  # Those trees are kept if they cut the held-out log loss of all rows by this much.
+# A task's rate has seen its held-out rows, which can gain about one nat. That is charged for each
+# task, and the trees get no rates if more than this many tasks have one.
+MOST_LEVELS = 24
 
 
 class Correction(NamedTuple):
@@ -110,7 +113,10 @@ def _of_logits(sample: Sample, inputs: Tensor, mean: Tensor) -> Correction | Non
     """Boost from the members' shrunken logits, and blend the result with the whole ones."""
     y, logits = sample.y, mean.logit()
     totals = group_sums(torch.stack([y, torch.ones_like(y)], 1), sample.tasks, sample.n_tasks)
-    inputs = torch.cat([inputs, task_levels(*totals.T)[sample.tasks, None]], 1)
+    levels = task_levels(*totals.T)
+    if (n_levels := int((levels >= 0).sum())) > MOST_LEVELS:
+        levels, n_levels = torch.full_like(levels, -1), 0
+    inputs = torch.cat([inputs, levels[sample.tasks, None]], 1)
     level = y.mean().logit(1e-4)
     start = torch.lerp(level, logits, START_SHARE)
     fitted = trees.boost(inputs, y, sample.weights, sample.row_fold_ids % trees.FOLDS, start)
@@ -120,7 +126,7 @@ def _of_logits(sample: Sample, inputs: Tensor, mean: Tensor) -> Correction | Non
     blends = torch.lerp(logits, start + fitted[1], shares[:, None])
     losses = binary_cross_entropy_with_logits(blends, y.expand_as(blends), reduction="none")
     losses = losses @ sample.weights
-    if losses[0] - losses[best := losses.argmin()] < MIN_NATS:
+    if losses[0] - losses[best := losses.argmin()] < MIN_NATS + n_levels:
         return None
     values = shares[best] * (forest.values + (1 - START_SHARE) * level / len(forest.roots))
     slope = 1 - shares[best] * (1 - START_SHARE)

@@ -27,7 +27,7 @@ ALONE = "alone"  # The member in which tasks share nothing but a level.
 POOLED = "pooled"  # The trees that are fitted to all tasks' targets, and know no task.
 ERRORS = "errors"  # The trees that are fitted to the members' errors, and correct known tasks.
 LOGITS = "logits"  # The same for a binary target, whose logits they correct.
-ROWS_FOR_LEVEL = 50  # From this many rows, the LOGITS trees know a task by its mean target.
+ROWS_FOR_LEVEL = 10  # The LOGITS trees know a task by its rate, given this many of each outcome.
 UNLIKE_LOG_ODDS = 5.0  # The prior log odds against a task being unlike all the others.
 
 
@@ -193,8 +193,8 @@ def tree_inputs(basis: Basis, base: Tensor) -> Tensor:
 
 
 def task_levels(sums: Tensor, counts: Tensor) -> Tensor:
-    """Return tasks' mean targets, or -1 where they have few rows."""
-    return (sums / counts).where(counts >= ROWS_FOR_LEVEL, -1.0)
+    """Return tasks' mean targets, or -1 where an outcome has few rows."""
+    return (sums / counts).where(sums.minimum(counts - sums) >= ROWS_FOR_LEVEL, -1.0)
 
 
 def deviation(likelihood: Likelihood, mean: Tensor, variance: Tensor) -> Tensor:
