@@ -73,6 +73,7 @@ def rows(learner: str) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    """Print the table."""
-    header = ["ms", "1,000 tasks", "1,000, with a store", "1,000,000", "against 1,000"]
-    print_table(header, rows("hierarchical"))
+    """Print a table for each learner."""
+    header = ["1,000 tasks", "1,000, with a store", "1,000,000", "against 1,000"]
+    for learner in ("auto", "hierarchical"):
+        print_table([f"`{learner}`, ms", *header], rows(learner))

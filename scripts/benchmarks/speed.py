@@ -13,7 +13,8 @@ from scripts.benchmarks.protocol import configured, print_table, seconds, spread
 from torch_lifelong import Model
 from torch_lifelong.data import datasets
 
-LEARNERS = ("hierarchical", "ella", "isolated", "pooled", "auto")
+LEARNERS = ("auto", "hierarchical", "ella", "isolated", "pooled")
+COMPARED = LEARNERS[:2]
 
 
 def features(table: pd.DataFrame) -> pd.DataFrame:
@@ -35,13 +36,14 @@ def learned(name: str, table: pd.DataFrame) -> Model:
 def row(
     what: str, theirs: Callable[[], Any], ours: dict[str, Callable[[], Any]], turns: int
 ) -> list[str]:
-    """Time all in turns. ``auto`` has a single one, as it is far from a close race."""
+    """Time all in turns."""
     times = {name: [] for name in ("LightGBM", *ours)}
-    for turn in range(turns):
+    for _ in range(turns):
         for name, work in {"LightGBM": theirs, **ours}.items():
-            times[name] += [seconds(work)] if name != "auto" or not turn else []
-    ratio = np.divide(times["LightGBM"], times["hierarchical"])
-    return [what, *(f"{np.median(each):.3g}" for each in times.values()), spread(ratio, 2)]
+            times[name].append(seconds(work))
+    ratios = [np.divide(times[name], times["LightGBM"]) for name in COMPARED]
+    medians = [f"{np.median(each):.3g}" for each in times.values()]
+    return [what, *medians, *(spread(ratio, 2) for ratio in ratios)]
 
 
 def rows() -> Iterator[list[str]]:
@@ -57,14 +59,16 @@ def rows() -> Iterator[list[str]]:
             for name, make in makers.items()
         }
         theirs = partial(boosted, features(table), table["target"])
-        yield row(f"learn {what}", theirs, ours, 3 if table is large else 15)
+        yield row(f"learn {what}", theirs, ours, 3 if table is large else 7)
     asked = linear.table(10_000, 10, seed=1).sample(frac=1, random_state=0)
     ours = {name: partial(learned(name, large).predict, asked) for name in LEARNERS}
     theirs = partial(boosted(features(large), large["target"]).predict, features(asked))
-    yield row("predict 100,000 rows of those tasks", theirs, ours, 5)
+    yield row("predict 100,000 rows of those tasks, the first time", theirs, ours, 1)
+    yield row("predict them again", theirs, ours, 5)
 
 
 def main() -> None:
     """Print the table."""
     names = [f"`{name}`" for name in LEARNERS]
-    print_table(["seconds", "LightGBM", *names, "`hierarchical`, times faster"], rows())
+    ratios = [f"`{name}` over LightGBM" for name in COMPARED]
+    print_table(["seconds", "LightGBM", *names, *ratios], rows())

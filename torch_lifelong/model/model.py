@@ -341,7 +341,7 @@ class Model:
             quantiles: Of a number or a count, for columns such as ``quantile_0.95``.
             threshold: The least probability at which the positive label is predicted.
             probabilities: Whether each class gets a column such as ``probability_cat``. By default
-                it does if the target is multiclass and has up to 16 classes.
+                it does if the target is multiclass and has up to 32 classes.
 
         Returns:
             The column ``prediction``. Classification adds ``probability``: of the positive label

@@ -46,7 +46,7 @@ _WORD_ADVICE = (
 
 # Tasks share their labels if more than this share of new rows would have one that their task lacks.
 UNSEEN_SHARE = 0.01
-FEW_CLASSES = 16  # Up to this many labels, a learner can afford a whole model for each.
+FEW_CLASSES = 32  # Up to this many labels, a learner can afford a whole model for each.
 
 
 @dataclass(frozen=True)
