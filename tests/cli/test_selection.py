@@ -75,6 +75,7 @@ def test_an_unsupported_pair_leaves_no_folder(command):
 def test_suggest_ranks_the_stranger_first(command):
     command("train", "data=dictionary data.n_tasks=30 learner=ella out=a")
     table = synthetic.dictionary(n_tasks=30).table().query("task < 5").astype({"task": str})
+    table.loc[table.task == "2", "x1"] *= -1  # These are not the rows that were learned.
     table.loc[table.task == "2", "y"] = 5 * table.x0 - 5 * table.x3
     table.to_csv("c.csv", index=False)
     command("suggest", "model=a data.path=c.csv out=s.csv curriculum=diversity")

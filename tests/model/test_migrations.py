@@ -55,7 +55,9 @@ def test_a_model_of_format_2_knows_its_keys_and_saves_in_place(name, tmp_path):
     assert torch.load(file)["format"] == FORMAT
     again = load(file)
     assert rows_learned(again) == rows.shop.value_counts().to_dict()
-    pd.testing.assert_frame_equal(again.predict(rows), pd.read_csv(tmp_path / f"{name}.csv"))
+    pd.testing.assert_frame_equal(
+        again.predict(rows), pd.read_csv(tmp_path / f"{name}.csv"), rtol=2e-3
+    )
 
 
 def test_a_lightning_checkpoint_with_the_state_of_format_2_loads():
@@ -70,4 +72,4 @@ def test_a_lightning_checkpoint_with_the_state_of_format_2_loads():
     module.on_load_checkpoint(checkpoint)
     module.load_state_dict(checkpoint["state_dict"])
     model.learner = module.learner
-    pd.testing.assert_frame_equal(model.predict(rows), pd.read_csv(SAVED / "2/auto.csv"))
+    pd.testing.assert_frame_equal(model.predict(rows), pd.read_csv(SAVED / "2/auto.csv"), rtol=2e-3)

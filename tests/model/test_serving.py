@@ -160,7 +160,8 @@ def test_one_onnx_file_agrees_with_predict_for_all_tasks(case, tmp_path):
     model = learned(case)
     model.export(tmp_path / "a.onnx")
     for rows in (ROWS, ROWS[-1:].astype({"shop": float}).reset_index(drop=True)):
-        expect_close(in_onnxruntime(tmp_path / "a.onnx", rows), model.predict(rows, None), 1e-5)
+        expected = model.predict(rows, None, probabilities=False)
+        expect_close(in_onnxruntime(tmp_path / "a.onnx", rows), expected, 1e-5)
     assert b"site-packages" not in (tmp_path / "a.onnx").read_bytes()
 
 

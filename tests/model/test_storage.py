@@ -43,14 +43,14 @@ def test_any_saved_model_moves_to_a_store_and_goes_on_as_it_would_have(file, tmp
     whole = load(file)
     load(file).save(tmp_path, store=True)
     new = pd.concat([rows[:9].assign(shop="new"), rows[:3]], ignore_index=True)
-    if whole.columns.key:
-        new = new.drop_duplicates(["shop", *whole.columns.key])
+    if key := whole.targets.first.columns.key:
+        new = new.drop_duplicates(["shop", *key])
     load(tmp_path).learn(new, repeats=True).save(tmp_path)
     load(tmp_path).save(tmp_path / "back.pt")
     expected = whole.learn(new, repeats=True).predict(rows)
     for model in (load(tmp_path), load(tmp_path / "back.pt")):
         pd.testing.assert_frame_equal(model.predict(rows), expected)
-        assert model.learner.names == whole.learner.names
+        assert model.targets.first.learner.names == whole.targets.first.learner.names
 
 
 def test_a_small_model_is_one_file_and_a_large_one_gets_a_store(tmp_path, monkeypatch):

@@ -116,7 +116,7 @@ def test_files_of_other_types_and_a_partitioned_folder_are_predicted(command):
     command("predict", "model=a data.path=?.parquet out=out.parquet engine=arrow")
     found = pd.read_parquet("out.parquet")
     assert found.price.tolist() == [1] * 900 + TABLE.price[900:].tolist()
-    assert "extra" not in found
+    assert found.extra.isna().tolist() == [False] * 900 + [True] * (len(TABLE) - 900)
     TABLE.to_parquet("hive", partition_cols=["shop"])
     assert rows_learned(model_of("hive")) == COUNTS
 

@@ -23,15 +23,20 @@ class Batch(NamedTuple):
     n_rows: int  # without the padding
 
 
-def batches(sizes: Sequence[int], device: torch.device, most_rows: int = 8192) -> list[Batch]:
-    """Group tasks whose rows lie one after another. Padding repeats a task's last row."""
+def batches(
+    sizes: Sequence[int], device: torch.device, most_rows: int = 8192, shortest: int = 32
+) -> list[Batch]:
+    """Group tasks whose rows lie one after another. Padding repeats a task's last row.
+
+    Toward a batch's ``most_rows``, a task counts as at least ``shortest`` rows.
+    """
     groups: list[list[int]] = []
     padding = 0
     for task in sorted(range(len(sizes)), key=lambda task: -sizes[task]):
         length = sizes[groups[-1][0]] if groups else 0
         padding += length - sizes[task]
         fits = padding <= FREE_PADDING or 3 * sizes[task] >= 2 * length
-        if not (groups and fits and len(groups[-1]) * max(length, 32) < most_rows):
+        if not (groups and fits and len(groups[-1]) * max(length, shortest) < most_rows):
             groups.append([])
             padding = 0
         groups[-1].append(task)

@@ -91,7 +91,7 @@ def test_other_learners_get_no_codes():
 
 def test_a_binary_target_may_come_to_have_many_classes():
     rows = table()[0][:160].assign(y=lambda rows: np.where(rows.x > 0, "up", "down"))
-    later = rows[80:].assign(y=[f"c{at % 20}" for at in range(80)], price=rows.x**2)
+    later = rows[80:].assign(y=[f"c{at % 40}" for at in range(80)], price=rows.x**2)
     model = Model(task=TASK).learn(rows[:80]).learn(later)
     assert model.encoding.names == ["x", "price", "price = (empty)"]
-    assert len(model.learner.classes(None)) == 22
+    assert len(model.learner.classes(None)) == 42

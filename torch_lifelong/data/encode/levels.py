@@ -27,7 +27,9 @@ def levels_of(column: Column) -> pd.Series:
 
 
 def _levels(column: Column) -> pd.Series:
-    return column.text.map({text: level_of(text) for text in column.text.unique()}).astype("string")
+    codes, texts = column.text.factorize(use_na_sentinel=False)
+    levels = pd.array([level_of(text) for text in texts.tolist()], dtype="string")
+    return pd.Series(levels.take(codes), column.text.index, name=column.text.name)
 
 
 def declared_levels(column: Column) -> list[str]:

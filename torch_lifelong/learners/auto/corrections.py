@@ -25,6 +25,7 @@ ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
 # replace some of what the members found, which suits sharp thresholds better than adding to it.
 START_SHARE = 0.5
 POOLED_RATE = 0.2  # The learning rate for new tasks: high, as those trees start from nothing.
+LEAST_SHARE = 0.1  # With less weight than this, the pooled trees are not run for known tasks.
 MIN_NATS = 2.0  # Those trees are kept if they cut the held-out log loss of all rows by this much.
 # A task's rate has seen its held-out rows, which can gain about one nat. That is charged for each
 # task, and the trees get no rates if more than this many tasks have one.
@@ -76,6 +77,7 @@ def fit_trees(
         return result
     result.forests[POOLED] = pooled.forest
     share = _pooled_share(sample, mean, pooled.means)
+    share *= share > LEAST_SHARE
     known = torch.lerp(mean, pooled.means, share)
     return result._replace(known=known, pooled=pooled.means, pooled_share=share)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.core.predictor import Asked
@@ -28,6 +28,7 @@ POOLED = "pooled"  # The trees that are fitted to all tasks' targets, and know n
 ERRORS = "errors"  # The trees that are fitted to the members' errors, and correct known tasks.
 LOGITS = "logits"  # The same for a binary target, whose logits they correct.
 ROWS_FOR_LEVEL = 10  # The LOGITS trees know a task by its rate, given this many of each outcome.
+ODD_FACTOR = 1.5  # A task is odd if its factor on the noise or on its prior is above this.
 UNLIKE_LOG_ODDS = 5.0  # The prior log odds against a task being unlike all the others.
 
 
@@ -81,10 +82,11 @@ class Ensemble(NamedTuple):
         # If most of a task's rows are outliers, such values are normal for it, and all are kept.
         weights = inliers.where(2 * inliers.sum(1, True) > weights.sum(1, True), weights)
         weights = weights / (basis.mean_weight * (inflation := basis.inflation(rows.x)))
+        inputs = base, rows.y, exposure, weights
         by_member, left_out, latest = [], [], dict[Link, Heads]()
-        for member in self.members.values():
-            heads = member.heads(base, rows.y, exposure, weights)
-            if member.link in latest and member is not self.members.get(ALONE):
+        for member in (member for name, member in self.members.items() if name != ALONE):
+            heads = member.heads(*inputs)
+            if member.link in latest:
                 heads.resume(latest[member.link])  # Like members agree, so this saves steps.
             elif heads.starts_at_mean:
                 heads.scores = heads.offset + heads.p @ member.beta
@@ -94,10 +96,8 @@ class Ensemble(NamedTuple):
             left_out.append(predictions)
         unlike = torch.zeros_like(rows.y[:, :1])
         if ALONE in self.members:
-            moments = inflated(torch.stack(left_out, -1), inflation)
-            together = torch.stack(mixed(moments, self.stack.weights[KNOWN, :-1]), -1)
-            gains = log_density(moments[..., -1], rows.y) - log_density(together, rows.y)
-            unlike = (gains.where(weights > 0, 0.0).sum(1, True) - UNLIKE_LOG_ODDS).sigmoid()
+            alone, unlike = self._alone(inputs, inflation, by_member, left_out)
+            by_member.append(alone)
         parents = schema.column("parent", rows.x, 0)
         is_settled = ((parents == parents[:, -1:]) & (parents != 0)).all(1, keepdim=True)
         parents = torch.cat([parents[:, -1:], is_settled], 1)
@@ -172,6 +172,34 @@ class Ensemble(NamedTuple):
             mean = torch.lerp(mean, moments[..., 0, -1], posteriors.unlike)
             variance = torch.lerp(variance, moments[..., 1, -1], posteriors.unlike)
         return mean.clamp(*self._limits(posteriors)[:2]), variance, cases
+
+    def _alone(
+        self,
+        inputs: tuple[Tensor, ...],
+        inflation: Tensor,
+        by_member: list[Posterior],
+        left_out: list[Tensor],
+    ) -> tuple[Posterior, Tensor]:
+        """Solve the member ALONE, and return the probability ``(B, 1)`` that it suits each task.
+
+        If it has no weight, it is solved only for the tasks that another member finds odd.
+        """
+        member, weights = self.members[ALONE], self.stack.weights[:, :-1]
+        is_wanted = weights[:NEW, -1].any().expand(len(inflation))
+        for posterior in by_member:
+            is_wanted = is_wanted | (posterior.noise.maximum(posterior.size)[:, 0] > ODD_FACTOR)
+        alone = member.unsolved(*inflation.shape)
+        unlike, tasks = torch.zeros_like(alone.noise), is_wanted.nonzero()[:, 0]
+        if not len(tasks):
+            return alone, unlike
+        base, y, exposure, row_weights = (values[tasks] for values in inputs)
+        solved, own = member.solve(member.heads(base, y, exposure, row_weights), exposure)
+        moments = torch.stack([*(values[tasks] for values in left_out), own], -1)
+        moments = inflated(moments, inflation[tasks])
+        together = torch.stack(mixed(moments, weights[KNOWN]), -1)
+        gains = log_density(moments[..., -1], y) - log_density(together, y)
+        unlike[tasks] = (gains.where(row_weights > 0, 0.0).sum(1, True) - UNLIKE_LOG_ODDS).sigmoid()
+        return tree_map(lambda whole, part: whole.index_copy(0, tasks, part), alone, solved), unlike
 
     def _limits(self, posteriors: TaskPosteriors | None) -> tuple[Tensor, ...]:
         """Return ``Stack.limits``, without the lower ones for a task that has a negative target."""

@@ -104,6 +104,13 @@ class Member(NamedTuple):
         heads.adopt(unsettled, moving)
         return tree_map(lambda whole, part: whole.index_copy(0, moving, part), solved, rest)
 
+    def unsolved(self, n_tasks: int, n_rows: int) -> Posterior:
+        """Return the prior, in the shapes of the posterior of ``n_tasks`` tasks of ``n_rows``."""
+        q, zeros = self.own.shape[1], self.beta.new_zeros
+        rank, ones = min(q, n_rows), zeros(n_tasks, 1) + 1
+        axes, response = zeros(n_tasks, rank, q), zeros(n_tasks, rank, len(self.beta))
+        return Posterior(zeros(n_tasks, 1, q), axes, ones, response, ones, ones, zeros(n_tasks, 1))
+
     def predict(
         self, p: Tensor, z: Tensor, exposure: Tensor, posterior: Posterior | None
     ) -> Tensor:

@@ -75,6 +75,8 @@ def _stacked(sample: Sample) -> Ensemble:
         weights[case, : means.shape[1]] = stacking.simplex_weights(
             *scored, sample.likelihood, rule, is_robust
         )
+        if ALONE in fitted and case != NEW:
+            weights[case, :-1] = stacking.without_idle_last(weights[case, :-1], *scored[:3])
         mean, variance = stacking.mixed(held_out[case], weights[case, :-1], is_robust)
         return torch.lerp(mean.clamp(*limits[:2]), means[:, -1], weights[case, -1]), variance
 

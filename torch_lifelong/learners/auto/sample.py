@@ -23,7 +23,7 @@ from torch_lifelong.learners.auto.outliers import (
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.numerics.batches import batches, unpadded
 
-TASK_FOLDS = 8  # The number of folds of tasks, each of which is predicted as if it were new.
+TASK_FOLDS = 4  # The number of folds of tasks, each of which is predicted as if it were new.
 MEASURED_SHARE = 0.8  # A target is a measurement if this share of distinct rows differ in it.
 
 
@@ -84,7 +84,7 @@ class Sample:
         weights = weights / self.inflation
         self.weights = weights / weights.mean()
         basis = self.basis = basis._replace(mean_weight=weights.mean().clamp_min(1e-300))
-        self.layout = batches(sizes.tolist(), rows.y.device)
+        self.layout = batches(sizes.tolist(), rows.y.device, shortest=1)
         parts = [rows.select(batch.rows) for batch in self.layout]
         knots = [basis.own_knots(part.times(schema)) for part in parts]
         self.bases = [part.base(schema, basis, at) for part, at in zip(parts, knots, strict=True)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_lifelong.core.predictor import Asked, BatchPredictor, OneModel
 from torch_lifelong.learners.auto.classes import Fitted
@@ -38,8 +38,10 @@ def solve_joined(ensemble: Fitted, rows: TaskRows, sizes: Sequence[int]) -> Iter
         rows = TaskRows.join(
             [task.thinned(ensemble.schema, HEAD_ROWS) for task in rows.split(sizes)]
         )
-    for batch in batches([min(size, HEAD_ROWS) for size in sizes], rows.y.device):
-        posteriors = ensemble.solve(rows.select(batch.rows), batch.real)
+    for batch in batches([min(size, HEAD_ROWS) for size in sizes], rows.y.device, shortest=1):
+        with torch.inference_mode():  # which lowers the overhead of many small tensor operations
+            posteriors = ensemble.solve(rows.select(batch.rows), batch.real)
+        posteriors = tree_map_only(Tensor, torch.clone, posteriors)  # so that autograd may use them
         yield Solved(batch.tasks.tolist(), posteriors, list(range(len(batch.tasks))))
 
 
@@ -73,7 +75,7 @@ def predict(
     for tasks, posteriors, places in solved:
         has_rows = counts[tasks] > 0
         asked_tasks, asked_places = np.array(tasks)[has_rows], np.array(places)[has_rows]
-        for batch in batches(counts[asked_tasks].tolist(), x.device, CHUNK):
+        for batch in batches(counts[asked_tasks].tolist(), x.device, CHUNK, shortest=4):
             members = batch.tasks.tolist()
             rows = starts[asked_tasks[members], None] + (batch.rows - batch.rows[:, :1])
             positions.append(rows[batch.real])

@@ -5,13 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.numerics.batches import group_sums
 
-RESAMPLES = 24  # The number of bootstrap draws over which the weights are averaged.
+RESAMPLES = 12  # The number of bootstrap draws over which the weights are averaged.
 MIN_WEIGHT = 0.05  # A member with no more weight than this gets none.
+IDLE_SHARE = 0.001  # A member is idle if it cuts the squared errors by less than this share.
 MAX_VARIANCE_RATIO = 2.0  # A member loses weight where its variance is this many times the typical.
 
 
@@ -69,6 +72,16 @@ def simplex_weights(
         share = means.new_tensor(np.mean([rule(gram) for gram in resampled], 0))
     share = share * (share > MIN_WEIGHT)
     return share / share.sum()
+
+
+def without_idle_last(share: Tensor, means: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+    """Give the last member's share to the others, unless that adds to the errors."""
+    rest = pad(share[:-1], (0, 1))
+    if not rest.any():
+        return share
+    both = torch.stack([share, rest / rest.sum()])
+    losses = (both @ means.T - y).square() @ weights
+    return both[int(losses[1] < (1 + IDLE_SHARE) * losses[0])]
 
 
 def _tempering(squares: Tensor) -> Tensor:
