@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from torch_lifelong import Task
+from torch_lifelong import Model, Task
+from torch_lifelong.data import synthetic
 from torch_lifelong.errors import InputWarning
 from torch_lifelong.learners import Auto, Hierarchical, Isolated
 from torch_lifelong.learners.auto import tabular as module
@@ -83,6 +84,21 @@ def test_intervals_of_tiny_tasks_cover(n_rows, random):
     found = torch.cat(learner.predict_many(learner.names, [t.x[n_rows:] for t in tasks], 0.9))
     y = torch.cat([each.y[n_rows:] for each in tasks])
     assert 0.85 < ((found[:, 1] < y) & (y < found[:, 2])).double().mean() < 0.95
+
+
+def scarce_score(n_tasks, seed):
+    """Return the RMSE after 16 rows of each of some tasks that mix 10 directions of 20 features."""
+    sizes = {"n_features": 20, "n_components": 10, "n_active": 2, "n_rows": 66}
+    table = synthetic.sparse(n_tasks=n_tasks, noise=0.1, seed=seed, **sizes).table()
+    train = table.groupby("task").head(16)
+    return [Model(make()).learn(train).score(table.drop(train.index)) for make in (Auto, Isolated)]
+
+
+def test_tasks_in_a_subspace_gain_much_and_a_few_tiny_ones_lose_nothing():
+    ours, alone = scarce_score(60, seed=0)
+    assert ours < 0.5 * alone
+    ours, alone = np.mean([scarce_score(4, seed) for seed in range(4)], 0)
+    assert ours < 1.05 * alone
 
 
 def test_a_lasting_change_is_announced_and_followed(random):

@@ -15,7 +15,7 @@ from torch_lifelong.curricula import Diversity, InfoMax, TargetedInfoMax, Varian
 from torch_lifelong.curricula.stream import TaskStream
 from torch_lifelong.learners import Auto
 from torch_lifelong.learners.wide.members import Members
-from torch_lifelong.runs import train
+from torch_lifelong.runs import split, train
 from torch_lifelong.testing.fixtures import expect_same, saved
 
 
@@ -213,7 +213,8 @@ def test_factors_stay_on_the_gpu(gpu):
 @pytest.mark.slow
 def test_the_report_shows_the_weights_and_keeps_names_as_text(tmp_path):
     table = as_table(classes(n_tasks=20, shots=4)).assign(task=lambda rows: "<i>" + rows.task)
-    result = train(Model(task="task", target="y", kind="multiclass"), table, out=tmp_path)
+    model = Model(task="task", target="y", kind="multiclass")
+    result = train(model, split(model, table, learn_held_out=False), out=tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["members"] == load(tmp_path).learner.member_weights()
     loan, page = summary["borrowed"]["loans"][0], Path(tmp_path, "report.html").read_text()

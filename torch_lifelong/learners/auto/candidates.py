@@ -149,7 +149,7 @@ def _misses_tail(sample: Sample, robust: Candidate) -> bool:
 
 
 def _designs(sample: Sample, link: int) -> Designs:
-    return Designs(sample.basis, in_logs=not LINKS[link].is_identity)
+    return Designs(sample.basis, in_logs=not LINKS[link].is_identity, n_rows=len(sample.y))
 
 
 def _log_density(sample: Sample, candidate: Candidate) -> float:

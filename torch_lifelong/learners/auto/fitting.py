@@ -14,7 +14,9 @@ from torch_lifelong.learners.auto.terms import Design
 from torch_lifelong.learners.auto.variances import OWN_PRIORS, SHARED_PRIORS, Variances
 from torch_lifelong.numerics.linalg import cholesky, whiten
 
-HEAD_STEPS, SHARED_STEPS = 4, 3  # The steps in a round: in the heads' prior, and in the shared one.
+SHARED_STEPS = 3  # The steps of a round in the variances of the shared weights.
+# Its steps in the heads' prior go on, up to this many, until one changes it by less than this.
+MOST_HEAD_STEPS, STEP_CHANGE = 8, 0.06
 UNCORRELATED_STEPS = 3  # For this many steps, a task's weights are independent under the prior.
 EXTRA_SHRINKAGE = 5.0  # The factor on the prior against correlations when noise is estimated too.
 MOST_ROUNDS = 8
@@ -64,8 +66,20 @@ class Fit:
         )
         self.shared = self.shared.resumed(earlier.shared, factor)
         deviations, c = self.own.deviations, len(self.prior.root)
-        self.prior = earlier.prior._replace(root=deviations[:c].diag(), deviations=deviations[c:])
-        self.n_head_steps, self.is_resumed = UNCORRELATED_STEPS - 1, True
+        root, self.is_resumed = deviations[:c].diag(), True
+        self.n_head_steps = UNCORRELATED_STEPS - 1
+        # Large new terms, such as drift, take over what the correlations had stood for.
+        if earlier.wishart and (factor < 1 or self.own.terms == earlier.own.terms):
+            old, new = (
+                [p for t in fit.design.correlated for p in t.pairs] for fit in (earlier, self)
+            )
+            moves = root.new_tensor([[pair == other for other in old] for pair in new])
+            is_added, moved = moves.sum(1) == 0, moves @ earlier.prior.root
+            root = cholesky(moved @ moved.T, (deviations[:c] * is_added).square())
+            centre, weight = earlier.wishart
+            self.wishart = deviations[:c].where(is_added, moves @ centre), weight
+            self.n_head_steps = UNCORRELATED_STEPS
+        self.prior = earlier.prior._replace(root=root, deviations=deviations[c:])
         return self
 
     def run(self) -> Self:
@@ -79,8 +93,7 @@ class Fit:
             self._step_heads()
             self._solve(SHARED_STEPS, prune=True)
             self._review()
-            is_settled = changes.mean() < MEAN_CHANGE and (done > 3 or changes.max() < MOST_CHANGE)
-            if is_settled:
+            if changes.mean() < MEAN_CHANGE and (done > 3 or changes.max() < MOST_CHANGE):
                 break
         return self
 
@@ -175,7 +188,7 @@ class Fit:
         return (root @ (root.mT @ gram[..., :-1, -1:]))[..., 0], root
 
     def _step_heads(self) -> None:
-        """Expand the likelihood anew, and take steps in the prior of the heads."""
+        """Expand the likelihood anew, and step the heads' prior until it settles."""
         # The shared weights take up degrees of freedom. Their share is held fixed for these steps.
         taken, total = self.unit.new_zeros(2, len(self.own.term))
         for heads, response in zip(self.heads, self.responses, strict=True):
@@ -185,26 +198,35 @@ class Fit:
                 taken += (heads.axes.mT @ response).square().sum((0, 2))
             total += heads.dof().sum(0)
         kept = (1 - taken / total.clamp_min(1e-300)).clamp_min(1e-6).sqrt()
-        free = _total(heads.is_real.sum() - heads.shared_dof for heads in self.heads)
+        n_rows = _total(heads.is_real.sum() for heads in self.heads)
+        shared_dof = _total(heads.shared_dof for heads in self.heads)
+        free = n_rows, (1 - shared_dof / (n_rows - total.sum()).clamp_min(1e-9)).clamp_min(1e-6)
         residuals = []
         for heads in self.heads:
             heads.expand(self.prior.noise)
             residuals.append(heads.summary((heads.response - heads.shared)[..., None]))
-        for _ in range(HEAD_STEPS):
-            self._step(residuals, kept, free)
+        for _ in range(MOST_HEAD_STEPS):
+            change = self._step(residuals, kept, free)
+            if change < STEP_CHANGE and self.n_head_steps > UNCORRELATED_STEPS:
+                break
         self.own, columns = self.own.pruned(self.n_correlated)
         if len(columns) < len(kept):
             self.prior = self.prior._replace(deviations=self.own.deviations[len(self.prior.root) :])
             for heads in self.heads:
                 heads.keep_columns(columns)
 
-    def _step(self, residuals: Sequence[Summary], kept: Tensor, free: Tensor) -> None:
+    def _step(
+        self, residuals: Sequence[Summary], kept: Tensor, free: tuple[Tensor, Tensor]
+    ) -> float:
         """Take one step in the prior of the heads and, for a linear link, in the noise.
 
         Args:
             residuals: For each batch, the targets less the shared scores.
             kept: The square root of the share of each weight's degrees of freedom that count.
-            free: The number of rows, less the degrees of freedom of the shared weights.
+            free: The number of rows, and the share of the noise's degrees of freedom that count.
+
+        Returns:
+            The relative change in the noise, the correlated weights or the degrees of freedom.
         """
         c, root, noise = len(self.prior.root), self.prior.root, self.prior.noise
         parts = []
@@ -217,9 +239,10 @@ class Fit:
             )
         outer, explained, squares = map(_total, zip(*parts, strict=True))
         if self.link.is_linear:
-            dof = (free - explained.trace()).clamp_min(1e-9)
+            dof = ((free[0] - explained.trace()) * free[1]).clamp_min(1e-9)
             noise = self._noise(noise, (squares - outer.trace()).clamp_min(0), dof)
         explained = explained * (kept * kept[:, None])
+        earlier_dof = self.own.dof
         self.own = self.own.step(outer.diagonal(), explained.diagonal().clamp_min(0), self._unit)
         deviations, outer, explained = self.own.deviations, outer[:c, :c], explained[:c, :c]
         self.n_head_steps += 1
@@ -231,7 +254,13 @@ class Fit:
             root = variances.correlated(root, outer, explained, *self.wishart)
         else:
             root = deviations[:c].diag()
+        changes = [
+            (noise[0] / self.prior.noise[0]).log().abs(),
+            (root.diagonal() / self.prior.root.diagonal()).log().abs().mean(),
+            (self.own.dof - earlier_dof).abs().sum() / (self.own.dof.sum() + 1),
+        ]
         self.prior = Prior(root, deviations[c:], noise, self.prior.shares)
+        return float(torch.stack(changes).max())
 
     def _noise(self, noise: Tensor, squares: Tensor, dof: Tensor) -> Tensor:
         """Return the next factors of the two parts of the noise."""

@@ -10,6 +10,9 @@ from torch_lifelong.learners.auto.basis import COSINES, Basis
 
 CURVE = -1  # The column after the basis's last: an earlier member's shared score, standardised.
 MAX_CURVES = 16  # The most features that get a shared curve.
+# Each curve, and every two interactions, need this many rows. Their variances are fitted to the
+# rows that are left out too, so with fewer rows they would seem to help when they do not.
+ROWS_PER_TERM, LEAST_TERMS = 25, 3
 MAX_SLOPES = 256  # The most columns in which a task has a slope of its own.
 MAX_CORRELATED = 48  # The most weights of a head that have a full prior covariance.
 MAX_PRODUCTS = 160  # The most columns that shared interactions add to a design.
@@ -37,8 +40,8 @@ def _term(family: str, left: range | list[int], right: range | list[int] = range
 class Designs:
     """Builds each member's design over one basis. A "source" is a column of the table."""
 
-    def __init__(self, basis: Basis, in_logs: bool) -> None:
-        self.parts = basis.parts()
+    def __init__(self, basis: Basis, in_logs: bool, n_rows: int) -> None:
+        self.parts, self.most_terms = basis.parts(), max(n_rows // ROWS_PER_TERM, LEAST_TERMS)
         sources = basis.sources.tolist()
         plain: dict[int, list[int]] = {}  # each source's linear columns
         for column, source in zip(self.parts.linear, sources, strict=True):
@@ -72,7 +75,9 @@ class Designs:
         """Add shared curves, and drift and seasons both shared and per task, to ``linear``."""
         shared, correlated, own = self.linear()
         shared += [_term("forms", group) for group in self.other_forms.values()]
-        curved = [source for source in ranked if source in self.cosines][:MAX_CURVES]
+        curved = [source for source in ranked if source in self.cosines][
+            : min(MAX_CURVES, self.most_terms)
+        ]
         shared += [_term("curves", self.cosines[source]) for source in curved]
         shared.append(_term("seasons", self.parts.seasons))
         shared.append(_term("moments", self.parts.moments))
@@ -100,7 +105,7 @@ class Designs:
         for a, b in sorted(combinations(range(min(len(ranked), 6)), 2), key=sum):
             added.append(_term("surfaces", self._smooth(ranked[a]), self._smooth(ranked[b])))
         room = MAX_PRODUCTS
-        for term in added:
+        for term in added[: 2 * self.most_terms]:
             if len(term.pairs) <= min(room, MAX_PRODUCTS / 2):
                 shared.append(term)
                 room -= len(term.pairs)

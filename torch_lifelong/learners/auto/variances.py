@@ -75,7 +75,8 @@ class Variances(NamedTuple):
         """Take an earlier fit's variances of the terms that it had. Scale the others' guesses."""
         known = {(term.family, *term.pairs): at for at, term in enumerate(earlier.terms)}
         at = self.term.new_tensor([known.get((t.family, *t.pairs), -1) for t in self.terms])
-        return self._replace(values=earlier.values[at].where(at >= 0, self.values * factor))
+        values = earlier.values[at].where(at >= 0, self.values * factor)
+        return self._replace(values=values, dof=earlier.dof[at] * (at >= 0))
 
     def pruned(self, spared: int) -> tuple["Variances", Tensor]:
         """Drop vanished terms, except the first ``spared``. Also return the columns that remain."""
