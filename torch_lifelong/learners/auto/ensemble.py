@@ -198,7 +198,10 @@ class Ensemble(NamedTuple):
         moments = inflated(moments, inflation[tasks])
         together = torch.stack(mixed(moments, weights[KNOWN]), -1)
         gains = log_density(moments[..., -1], y) - log_density(together, y)
-        unlike[tasks] = (gains.where(row_weights > 0, 0.0).sum(1, True) - UNLIKE_LOG_ODDS).sigmoid()
+        # A prior that must be stretched far more than that of ALONE has the wrong shape for a task.
+        sizes = torch.stack([solved.size, *(posterior.size[tasks] for posterior in by_member)])
+        log_odds = (sizes.amax(0) / solved.size).log() - UNLIKE_LOG_ODDS
+        unlike[tasks] = (gains.where(row_weights > 0, 0.0).sum(1, True) + log_odds).sigmoid()
         return tree_map(lambda whole, part: whole.index_copy(0, tasks, part), alone, solved), unlike
 
     def _limits(self, posteriors: TaskPosteriors | None) -> tuple[Tensor, ...]:

@@ -143,6 +143,7 @@ class OneRow:
         *weights, pooled = stack.weights[case]
         # The last member may be ALONE, which counts for an unlike task whatever its weight.
         used = [j for j, weight in enumerate(weights) if weight or j == len(weights) - 1]
+        used = used if any(weights) else list(range(len(weights)))
         moments = [self.members[j].moments(base, exposure, by_member[j], at) for j in used]
         moments = [(mean, variance * inflation) for mean, variance in moments]
         mean, variance = _mixed(moments, [weights[j] for j in used], self.members[0].link.is_robust)
