@@ -6,8 +6,10 @@ components either lie at 1, more or less tightly, or at a power of ten far from 
 
 import math
 
+import torch
 from torch import Tensor
 
+EM_STEPS = 20  # The steps in the components' shares, for each round of a fit.
 _POWERS = [power for power in range(-8, 9) if power]
 _DOF = (400.0, 30.0, 8.0, 2.5, *[2.5] * len(_POWERS))  # each component's degrees of freedom
 _CENTRES = (1.0, 1.0, 1.0, 1.0, *(10.0**power for power in _POWERS))  # each component's scale
@@ -48,8 +50,8 @@ class Evidence:
     def shares(self, shares: Tensor) -> Tensor:
         """Improve the shares ``(2, components)`` by a few steps of EM."""
         likelihood, counts = self.log_likelihood.softmax(-1), shares.new_tensor(_COUNTS)
-        for _ in range(5):
-            totals = likelihood @ shares[..., None]
-            shares = shares * (likelihood.mT @ totals.reciprocal())[..., 0] + counts
-            shares = shares / shares.sum(-1, keepdim=True)
-        return shares
+        shares, transposed = shares[:, None], likelihood.mT.contiguous()
+        for _ in range(EM_STEPS):
+            totals = torch.bmm(shares, transposed)  # The shares need not add up to 1 for a step.
+            shares = counts.addcmul(shares, torch.bmm(totals.reciprocal_(), likelihood))
+        return (shares / shares.sum(-1, keepdim=True))[:, 0]
