@@ -31,9 +31,19 @@ def identity_like(matrix: Tensor) -> Tensor:
     return torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
 
 
+def mended_cholesky(matrix: Tensor, ridge: Tensor | float = 1.0) -> Tensor:
+    """As ``cholesky``, for a matrix that cancellation may have left indefinite. It then grows."""
+    matrix.diagonal(dim1=-2, dim2=-1).mul_(1 + 512 * torch.finfo(matrix.dtype).eps).add_(ridge)
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if not failed.any():
+        return factor
+    shifts = 2 * (1 - torch.linalg.eigvalsh(matrix)[..., :1])
+    return cholesky(matrix, shifts.clamp_min(1) * (failed[..., None] != 0))
+
+
 def inverse_factor(matrix: Tensor) -> Tensor:
     """Return the inverse of the Cholesky factor of ``matrix + I``, overwriting ``matrix``."""
-    return whiten(cholesky(matrix), identity_like(matrix))
+    return whiten(mended_cholesky(matrix), identity_like(matrix))
 
 
 def conjugate_gradients(

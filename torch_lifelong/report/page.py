@@ -92,6 +92,7 @@ def run_page(
             gains = plots.gains(shown.set_index("task")["gain"], metric, reference)
     shared = pd.DataFrame({name: vector.tolist() for name, vector in components.items()})
     shared = shared.set_axis(list(features)) if len(shared) == len(features) else shared[:0]
+    shared = shared[(shared != 0).any(axis=1)]  # as are the codes of levels and of texts
     largest = shared.abs().max(axis=1).rank(ascending=False, method="first") <= MOST_FEATURES
     return render(
         "run.html",

@@ -11,6 +11,7 @@ from torch_lifelong.learners.auto.heads import Heads, Prior
 from torch_lifelong.learners.auto.links import IDENTITY, LINKS
 from torch_lifelong.learners.auto.terms import Design, Term
 from torch_lifelong.numerics.batches import batches, group_sums, unpadded
+from torch_lifelong.numerics.linalg import mended_cholesky
 
 pytestmark = pytest.mark.usefixtures("seeded")
 close = torch.testing.assert_close
@@ -142,3 +143,11 @@ def test_totals_are_sums_by_group():
     values, groups = normal(50, 2), torch.randint(1, 9, (50,))
     expected = [values[groups == group].sum(0) for group in range(groups.max() + 1)]
     close(group_sums(values, groups, len(expected)), torch.stack(expected))
+
+
+def test_a_matrix_that_rounding_left_indefinite_is_factored_and_the_others_stay():
+    matrices = torch.tensor(
+        [[[1e14, 1e14 + 900], [1e14 + 900, 1e14]], [[2, 1], [1, 2]]], dtype=torch.float64
+    )
+    factors = mended_cholesky(matrices.clone())
+    close(factors @ factors.mT, matrices + torch.eye(2), rtol=1e-9, atol=0)

@@ -249,3 +249,29 @@ def test_a_few_codes_with_a_letter_among_them_are_a_category(shops):
     shops["stage"] = np.array(["1", "2", "2a", "3", "4"])[shops.index % 5]
     model = Model(Isolated(), "shop", "sold", features="stage").learn(shops)
     assert "stage = 2a" in model.encoding.names
+
+
+@pytest.mark.parametrize("n_tasks", [6, 20])
+def test_one_row_for_each_task_and_level_is_not_memorised(n_tasks, random):
+    task, level = np.divmod(np.arange(n_tasks * 24), 24)
+    mean = 3 * random.normal(size=n_tasks)[task] + 2 * random.normal(size=24)[level]
+    rows = pd.DataFrame({"task": task, "level": [f"l{each}" for each in level]})
+    is_seen = random.random(len(rows)) < 0.7
+    model = Model().learn(rows.assign(y=random.normal(mean))[is_seen])
+    unseen = np.flatnonzero(~is_seen).repeat(20)
+    assert 0.85 < coverage(model, rows.iloc[unseen].assign(y=random.normal(mean[unseen]))) < 0.96
+
+
+def test_one_task_with_a_long_tail_has_sound_intervals():
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        rows = pd.DataFrame({"task": "only", "x": random.normal(size=1200)})
+        rows["y"] = rows.x + random.lognormal(0, 1.5, 1200) - 2
+        assert 0.85 < coverage(Model().learn(rows[:600]), rows[600:]) < 0.95
+
+
+def test_the_interval_of_an_almost_certain_count_holds_a_whole_number(random):
+    rows = pd.DataFrame({"task": np.arange(600) % 4, "x": random.normal(size=600)})
+    rows["y"] = (20 + 3 * rows.x).round()
+    found = Model(kind="count").learn(rows).predict(rows, level=0.5)
+    assert (np.ceil(found["lower"]) <= found["upper"]).all()

@@ -23,6 +23,7 @@ from torch_lifelong.numerics.batches import group_sums
 
 ROWS_FOR_CURVES = 30  # With fewer rows than this, no curves or logarithms are tried.
 CLEAR_GAIN = 0.02  # A scale that is this many nats a row behind the other gets no interactions.
+TASKS_FOR_SHARED = 4  # The member with no heads is judged on other tasks, and needs this many.
 LEAST_GAIN = 0.002  # Interactions are kept if they cut the errors by this share, in some case.
 # A candidate is dropped if it differs from a simpler one by less than this share of its errors, in
 # every case. It would only slow predictions.
@@ -74,7 +75,9 @@ def _unbiased(sample: Sample) -> dict[str, Candidate]:
     _add_variants(sample, link, fitted, interact=True)
     if link == TWEEDIE and sample.schema.exposure is None:
         fitted["additive"] = _linear(sample, LEAST_SQUARES)["linear"]
-    return fitted | {"shared": _without_heads(sample, fitted["curves"])}
+    if sample.n_tasks >= TASKS_FOR_SHARED:
+        fitted["shared"] = _without_heads(sample, fitted["curves"])
+    return fitted
 
 
 def _linear(sample: Sample, link: int) -> dict[str, Candidate]:
@@ -149,7 +152,12 @@ def _misses_tail(sample: Sample, robust: Candidate) -> bool:
 
 
 def _designs(sample: Sample, link: int) -> Designs:
-    return Designs(sample.basis, in_logs=not LINKS[link].is_identity, n_rows=len(sample.y))
+    return Designs(
+        sample.basis,
+        in_logs=not LINKS[link].is_identity,
+        n_rows=len(sample.y),
+        n_tasks=sample.n_tasks,
+    )
 
 
 def _log_density(sample: Sample, candidate: Candidate) -> float:

@@ -124,7 +124,10 @@ class Ensemble(NamedTuple):
                 lower, upper = ends(level)
                 lower = lower.maximum(least)
                 if not self.likelihood.is_gaussian:
-                    lower, upper = lower.ceil(), upper.floor()
+                    lower, upper = (
+                        lower.ceil().minimum(mean.round()),
+                        upper.floor().maximum(mean.round()),
+                    )
             return lower.minimum(mean), upper.maximum(mean)
 
         def quantile(share: float) -> Tensor:

@@ -12,7 +12,7 @@ from torch_lifelong.learners.auto import scales, variances
 from torch_lifelong.learners.auto.heads import Heads, Prior, Summary, outer_sum, picked
 from torch_lifelong.learners.auto.terms import Design
 from torch_lifelong.learners.auto.variances import OWN_PRIORS, SHARED_PRIORS, Variances
-from torch_lifelong.numerics.linalg import cholesky, whiten
+from torch_lifelong.numerics.linalg import cholesky, mended_cholesky, whiten
 
 SHARED_STEPS = 3  # The steps of a round in the variances of the shared weights.
 # Its steps in the heads' prior go on, up to this many, until one changes it by less than this.
@@ -180,10 +180,7 @@ class Fit:
         """Return the mean of the shared weights and a root of their covariance, for each Gram."""
         deviations = self._deviations()
         inner = gram[..., :-1, :-1] * (deviations * deviations[:, None])
-        ridge = 1 + 1e-9 * inner.diagonal(dim1=-2, dim2=-1)
-        factor, failed = torch.linalg.cholesky_ex(inner + ridge.diag_embed())
-        if failed.any():  # With hardly any noise, rounding can make the matrix indefinite.
-            factor = cholesky(inner, ridge - 2 * torch.linalg.eigvalsh(inner)[..., :1].clamp_max(0))
+        factor = mended_cholesky(inner, 1 + 1e-9 * inner.diagonal(dim1=-2, dim2=-1))
         root = whiten(factor, deviations.diag()).mT
         return (root @ (root.mT @ gram[..., :-1, -1:]))[..., 0], root
 
@@ -248,9 +245,11 @@ class Fit:
         self.n_head_steps += 1
         if self.n_head_steps > UNCORRELATED_STEPS and c > 1:
             if self.wishart is None:
-                by_task = torch.cat([heads.dof()[:, :c] for heads in self.heads]) * kept[:c] ** 2
-                weight = variances.shrinkage(outer - explained, by_task)
-                self.wishart = deviations[:c], weight * EXTRA_SHRINKAGE**self.link.has_noise
+                by_task = torch.cat([heads.dof()[:, :c] for heads in self.heads]) * kept[:c]
+                weight = variances.shrinkage(outer, explained, by_task)
+                weight = weight * EXTRA_SHRINKAGE**self.link.has_noise
+                # With fewer tasks than weights in all, the covariance would collapse onto them.
+                self.wishart = deviations[:c], weight.clamp_min(2 * c - len(by_task))
             root = variances.correlated(root, outer, explained, *self.wishart)
         else:
             root = deviations[:c].diag()

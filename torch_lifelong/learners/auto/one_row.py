@@ -120,7 +120,10 @@ class OneRow:
                 _end(size, mean, variance, floor),
             )
             if is_whole:
-                lower, upper = math.ceil(lower), math.floor(upper)
+                lower, upper = (
+                    min(math.ceil(lower), round(mean)),
+                    max(math.floor(upper), round(mean)),
+                )
             columns += min(lower, mean), max(upper, mean)
         for share in asked.quantiles:
             size = _size(sizes, abs(2 * share - 1))

@@ -13,6 +13,7 @@ from torch_lifelong.core.likelihoods import Likelihood
 from torch_lifelong.numerics.batches import group_sums
 
 RESAMPLES = 12  # The number of bootstrap draws over which the weights are averaged.
+LATER_POWER = 4  # A forecast's weight falls as this power of its squared error in the backtest.
 MIN_WEIGHT = 0.05  # A member with no more weight than this gets none.
 IDLE_SHARE = 0.001  # A member is idle if it cuts the squared errors by less than this share.
 MAX_VARIANCE_RATIO = 2.0  # A member loses weight where its variance is this many times the typical.
@@ -102,5 +103,5 @@ def least_squares(gram: np.ndarray, ridge: float) -> np.ndarray:
 def by_own_error(gram: np.ndarray) -> np.ndarray:
     """Weigh members by their own errors only, as biases that cancel in one period may not later."""
     squares = gram.diagonal().clip(1e-300)
-    weights: np.ndarray = (squares.min() / squares) ** 4
+    weights: np.ndarray = (squares.min() / squares) ** LATER_POWER
     return weights / weights.sum()

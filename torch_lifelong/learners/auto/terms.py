@@ -15,6 +15,9 @@ MAX_CURVES = 16  # The most features that get a shared curve.
 ROWS_PER_TERM, LEAST_TERMS = 25, 3
 MAX_SLOPES = 256  # The most columns in which a task has a slope of its own.
 MAX_CORRELATED = 48  # The most weights of a head that have a full prior covariance.
+# A task's effects of a category's levels are correlated only with this many tasks for each level,
+# or with few levels. Otherwise those correlations would fit the noise.
+TASKS_PER_LEVEL, FEW_LEVELS = 4, 5
 MAX_PRODUCTS = 160  # The most columns that shared interactions add to a design.
 
 
@@ -40,7 +43,8 @@ def _term(family: str, left: range | list[int], right: range | list[int] = range
 class Designs:
     """Builds each member's design over one basis. A "source" is a column of the table."""
 
-    def __init__(self, basis: Basis, in_logs: bool, n_rows: int) -> None:
+    def __init__(self, basis: Basis, in_logs: bool, n_rows: int, n_tasks: int) -> None:
+        self.widest_correlated = max(n_tasks // TASKS_PER_LEVEL, FEW_LEVELS)
         self.parts, self.most_terms = basis.parts(), max(n_rows // ROWS_PER_TERM, LEAST_TERMS)
         sources = basis.sources.tolist()
         plain: dict[int, list[int]] = {}  # each source's linear columns
@@ -64,7 +68,9 @@ class Designs:
         for source, group in self.groups.items():
             if source in self.varying and self.parts.linear.stop - group[0] <= MAX_SLOPES:
                 own.append(_term("trend" if source == self.time else "slopes", group))
-        return _design([*shared, _term("parents", self.parts.parents)], own, [])
+        correlated = [term for term in own if len(term.pairs) <= self.widest_correlated]
+        independent = [term for term in own if term not in correlated]
+        return _design([*shared, _term("parents", self.parts.parents)], correlated, independent)
 
     def alone(self) -> Design:
         """Return a level and slopes for each task, with nothing shared but a level."""

@@ -92,11 +92,15 @@ class Variances(NamedTuple):
         return Variances(terms, term, *matrices, *by_term), columns
 
 
-def shrinkage(gradient: Tensor, dof: Tensor) -> Tensor:
+def shrinkage(outer: Tensor, explained: Tensor, dof: Tensor) -> Tensor:
     """Return the weight, in tasks, of the prior against correlation, by the method of moments.
 
     Under an inverse Wishart prior of that weight, correlations have its inverse as their variance.
+    ``dof`` is that of each weight of each task, and the other two are as for ``correlated``.
     """
+    # Variances that have not yet converged must not pass for correlations.
+    ratios = (explained.diagonal() / outer.diagonal().clamp_min(1e-300)).clamp(0, 1).sqrt()
+    gradient = outer * (ratios * ratios[:, None]) - explained
     off_diagonal = 1 - torch.eye(len(gradient), dtype=dof.dtype, device=dof.device)
     information = dof.T @ dof * off_diagonal
     signal = (gradient.square() * off_diagonal - information).sum()
