@@ -80,7 +80,7 @@ class Basis(NamedTuple):
         sources += range(d, 2 * d)
         has_spread = (x.amax(0) - x.amin(0) > 1e-12 * x.abs().amax(0)).tolist()
         used = tasks.new_tensor([j for j in range(2 * d) if has_spread[j] and j not in roles])
-        ordered = x[:, used].sort(0).values
+        ordered = x.T[used].sort(1).values.T
         mean = ordered.mean(0)
         std = (ordered - mean).square().mean(0).sqrt()
         std = std.where(std > 0, 1.0)
@@ -193,13 +193,15 @@ class Basis(NamedTuple):
             x = with_effects(x, self.groups, self.level_table)
         if self.texts.shape[0]:
             x = with_scores(x, self.texts, self.token_table)
-        features = torch.cat([x, (x == MISSING).to(x)], -1)[..., self.used]
-        return ((features - self.units[0]) / self.units[1]).where(features != MISSING, 0.0)
+        if torch.compiler.is_exporting() or (self.used >= x.shape[-1]).any():
+            x = torch.cat([x, (x == MISSING).to(x)], -1)
+        features = x.gather(-1, self.used.expand(*x.shape[:-1], -1))
+        return (features - self.units[0]).div_(self.units[1]).masked_fill_(features == MISSING, 0)
 
     def inflation(self, x: Tensor) -> Tensor:
         """Return the factor by which its gaps raise the variance of each row ``(..., d)``."""
         if not self.gaps.shape[0]:
-            return torch.ones_like(x[..., :1].sum(-1))
+            return x.new_ones(x.shape[:-1])
         return 1 + (x == MISSING).to(x) @ self.gaps
 
     def own_knots(self, times: Tensor) -> Tensor:

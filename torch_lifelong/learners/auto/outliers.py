@@ -17,7 +17,7 @@ def outlier_bounds_of(schema: Schema, x: Tensor, y: Tensor) -> Tensor:
     A mistyped cell's row has an ordinary target ``y``. So a far tail is kept if the ranks of its
     targets are ``TAIL_STD`` standard errors from the middle.
     """
-    (ordered, order), n = x.sort(dim=0, stable=True), len(x)
+    n, (ordered, order) = len(x), (part.T for part in x.T.contiguous().sort(dim=1, stable=True))
     median = ordered[n // 2]
     n_tail = min(n // 50 + 1, n // 8)
     width = ordered[n - 1 - n_tail] - ordered[n_tail]
@@ -55,4 +55,5 @@ def without_errors(y: Tensor, bounds: Tensor) -> Tensor:
 
 def weights_of(schema: Schema, outlier_bounds: Tensor, x: Tensor) -> Tensor:
     """Return the weights of rows ``(..., d)``, with 0 for a row that has a cell out of bounds."""
-    return schema.column("weight", x) * (x == x.clamp(*outlier_bounds)).all(-1)
+    excess = x.clamp(*outlier_bounds).sub_(x).abs_().sum(-1)
+    return schema.column("weight", x) * (excess == 0)
