@@ -35,7 +35,8 @@ def test_new_categories_are_learned_as_if_they_had_been_there(make, sales, tmp_p
         model = load(tmp_path).learn(sales[144:])
     whole = Model(make()).learn(sales)
     assert model.encoding.names == whole.encoding.names
-    np.testing.assert_allclose(model.predict(sales), whole.predict(sales), atol=0.1)
+    tolerance = 1e-6 if make is Auto else 0.1
+    np.testing.assert_allclose(model.predict(sales), whole.predict(sales), atol=tolerance)
     with pytest.warns(InputWarning, match="240 of 240 rows"):
         model.learn(sales)
 

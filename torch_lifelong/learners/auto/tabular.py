@@ -75,6 +75,8 @@ class Tabular(Bank):
         """Drop the solved heads. The ensemble reads any new features from its next refit on."""
         self._cache = PosteriorCache()
         if positions is not None:
+            # Rows that the new features explain must not pass for a lasting change.
+            learner.schedule.n_fitted = 0
             bases = self.basis.items()
             self.basis.reset(
                 {k: basis.widened(positions, learner.n_features) for k, basis in bases}
