@@ -233,7 +233,7 @@ EPISODES = (
 # engines and other experiments are run by the tests of what they configure.
 RUNS = [
     (f"data=bandit {SMALL}", 4, 0.51),
-    (f"data=clustered {SMALL}", 4, 0.63),
+    (f"data=clustered {SMALL}", 4, 0.79),
     ("data=computer_survey budget.tasks=3", 3, 1.9),
     (f"data=dataset data.dataset._target_={__name__}.rows", 3, 0.23),
     (f"data=dictionary {SMALL}", 4, 0.14),

@@ -101,6 +101,17 @@ def test_tasks_in_a_subspace_gain_much_and_a_few_tiny_ones_lose_nothing():
     assert ours < 1.05 * alone
 
 
+def test_a_dozen_tasks_in_clusters_gain_from_their_correlations():
+    scores = []
+    for seed in range(4):
+        table = synthetic.clustered(
+            n_tasks=12, n_rows=66, n_features=30, n_components=5, noise=0.1, seed=seed
+        ).table()
+        train = table.groupby("task").head(16)
+        scores.append(Model().learn(train).score(table.drop(train.index)))
+    assert np.mean(scores) < 0.6  # Without correlations it is 0.7.
+
+
 def test_a_lasting_change_is_announced_and_followed(random):
     learner = at_once(alike(random, 20, 60))
     with warnings.catch_warnings(action="error"):

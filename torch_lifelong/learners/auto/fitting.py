@@ -19,6 +19,7 @@ SHARED_STEPS = 3  # The steps of a round in the variances of the shared weights.
 MOST_HEAD_STEPS, STEP_CHANGE = 8, 0.06
 UNCORRELATED_STEPS = 3  # For this many steps, a task's weights are independent under the prior.
 EXTRA_SHRINKAGE = 5.0  # The factor on the prior against correlations when noise is estimated too.
+OPTIMISM = 0.7  # The slope of ``Fit.optimism``, set on generated tasks.
 MOST_ROUNDS = 8
 # Rounds go on while ``Heads.adapt`` changes the mean task, or early on any one, by more than this.
 MEAN_CHANGE, MOST_CHANGE = 0.5, 3.0
@@ -55,6 +56,15 @@ class Fit:
         """The design, without the terms that have been pruned."""
         own, c = self.own.terms, self.n_correlated
         return Design(self.shared.terms, own[:c], own[c:])
+
+    @property
+    def optimism(self) -> Tensor:
+        """The factor by which correlations that have seen a task shrink its left-out errors."""
+        if self.wishart is None:
+            return torch.ones_like(self.unit)
+        dof = torch.cat([heads.dof()[:, : len(self.prior.root)] for heads in self.heads])
+        leverage = dof.sum() / _total(heads.is_real.sum() for heads in self.heads).clamp_min(1)
+        return 1 + OPTIMISM * leverage * dof.shape[1] / (len(dof) + self.wishart[1])
 
     def resume(self, earlier: "Fit", factor: float) -> Self:
         """Start from what a fit of the same rows found. New terms' guesses get a ``factor``."""
@@ -248,8 +258,7 @@ class Fit:
                 by_task = torch.cat([heads.dof()[:, :c] for heads in self.heads]) * kept[:c]
                 weight = variances.shrinkage(outer, explained, by_task)
                 weight = weight * EXTRA_SHRINKAGE**self.link.has_noise
-                # With fewer tasks than weights in all, the covariance would collapse onto them.
-                self.wishart = deviations[:c], weight.clamp_min(2 * c - len(by_task))
+                self.wishart = deviations[:c], weight
             root = variances.correlated(root, outer, explained, *self.wishart)
         else:
             root = deviations[:c].diag()

@@ -84,6 +84,8 @@ def _stacked(sample: Sample) -> Ensemble:
     trees = fit_trees(sample, mean, variance, is_robust, _tasks_differ(y, held_out))
     weights[KNOWN, -1] = trees.pooled_share
     sizes[KNOWN] = _error_sizes(sample, KNOWN, trees.known, variance, limits[2])
+    optimism = torch.stack([candidate.fit.optimism for candidate in fitted.values()])
+    sizes[KNOWN] *= optimism @ weights[KNOWN, :-1]
     sizes[NEW] = _error_sizes(sample, NEW, *stacked(NEW, trees.pooled), limits[2])
     if sample.later.any():
         sizes[LATER] = _error_sizes(sample, LATER, *stacked(LATER), limits[2])

@@ -99,8 +99,7 @@ def shrinkage(outer: Tensor, explained: Tensor, dof: Tensor) -> Tensor:
     ``dof`` is that of each weight of each task, and the other two are as for ``correlated``.
     """
     # Variances that have not yet converged must not pass for correlations.
-    ratios = (explained.diagonal() / outer.diagonal().clamp_min(1e-300)).clamp(0, 1).sqrt()
-    gradient = outer * (ratios * ratios[:, None]) - explained
+    gradient = outer * (explained.trace() / outer.trace().clamp_min(1e-300)).clamp(0, 1) - explained
     off_diagonal = 1 - torch.eye(len(gradient), dtype=dof.dtype, device=dof.device)
     information = dof.T @ dof * off_diagonal
     signal = (gradient.square() * off_diagonal - information).sum()
