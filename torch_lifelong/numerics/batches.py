@@ -88,6 +88,11 @@ def _most_rows(device: torch.device) -> int:
     return 2**12 if device.type == "cpu" else 2**20
 
 
+def picked(values: Tensor, columns: Tensor) -> Tensor:
+    """Return some columns of ``(B, n, k)``. This is several times quicker than indexing."""
+    return values.gather(-1, columns.expand(*values.shape[:-1], -1))
+
+
 def largest_task_size(sizes: Sequence[int] | np.ndarray, budget: int) -> int:
     """Return the greatest size to which tasks can be thinned to have ``budget`` rows in all."""
     ordered = np.sort(sizes)

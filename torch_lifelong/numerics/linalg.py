@@ -12,13 +12,17 @@ def cholesky(matrix: Tensor, ridge: Tensor | float = 1.0) -> Tensor:
     The diagonal also grows by a few hundred roundings of itself, so that a singular matrix
     factors even when it dwarfs the ridge.
     """
-    slack = 1 + 512 * torch.finfo(matrix.dtype).eps
-    matrix.diagonal(dim1=-2, dim2=-1).mul_(slack).add_(ridge)
+    _add_ridge(matrix, ridge)
     if matrix.is_cpu:
         return torch.linalg.cholesky(matrix)
     # Checking would make the host wait. What fails on a GPU becomes NaN, and not garbage.
     factor, failed = torch.linalg.cholesky_ex(matrix)
     return factor.masked_fill_(failed[..., None, None] != 0, torch.nan)
+
+
+def _add_ridge(matrix: Tensor, ridge: Tensor | float) -> None:
+    slack = 1 + 512 * torch.finfo(matrix.dtype).eps
+    matrix.diagonal(dim1=-2, dim2=-1).mul_(slack).add_(ridge)
 
 
 def whiten(factor: Tensor, values: Tensor) -> Tensor:
@@ -33,7 +37,7 @@ def identity_like(matrix: Tensor) -> Tensor:
 
 def mended_cholesky(matrix: Tensor, ridge: Tensor | float = 1.0) -> Tensor:
     """As ``cholesky``, for a matrix that cancellation may have left indefinite. It then grows."""
-    matrix.diagonal(dim1=-2, dim2=-1).mul_(1 + 512 * torch.finfo(matrix.dtype).eps).add_(ridge)
+    _add_ridge(matrix, ridge)
     factor, failed = torch.linalg.cholesky_ex(matrix)
     if not failed.any():
         return factor

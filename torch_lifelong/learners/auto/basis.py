@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import drift
 from torch_lifelong.learners.auto.lookup import with_effects, with_scores
+from torch_lifelong.numerics.batches import picked
 
 COSINES = 10  # The number of cosine columns in the curve of one feature.
 COSINE_DECAY = 1.3  # The power of its order by which a cosine is divided, to favour smooth curves.
@@ -195,7 +196,7 @@ class Basis(NamedTuple):
             x = with_scores(x, self.texts, self.token_table)
         if torch.compiler.is_exporting() or (self.used >= x.shape[-1]).any():
             x = torch.cat([x, (x == MISSING).to(x)], -1)
-        features = x.gather(-1, self.used.expand(*x.shape[:-1], -1))
+        features = picked(x, self.used)
         return (features - self.units[0]).div_(self.units[1]).masked_fill_(features == MISSING, 0)
 
     def inflation(self, x: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Which members are tried on a sample. Each builds on a simpler one, and must differ from it."""
 
-import math
 from functools import partial
 
 from torch import Tensor
@@ -38,11 +37,11 @@ def candidates(sample: Sample) -> dict[str, Candidate]:
     y, likelihood = sample.y, sample.likelihood
     link = IDENTITY if likelihood.is_gaussian else LOGIT if likelihood.has_classes else LOG
     families = {link: _linear(sample, link)}
-    gain = -math.inf  # of modelling the target's logarithm, in nats a row
     if len(y) >= ROWS_FOR_CURVES:
         if link == IDENTITY and y.min() >= 0 and y.max() > 2 * y.min():
             logs = _linear(sample, LOG_NORMAL)
             plain = families[link]["linear"]
+            # The gain of modelling the target's logarithm, in nats a row.
             gain = _log_density(sample, logs["linear"]) - _log_density(sample, plain)
             # With a time, accept a small loss: proportional growth matters more in a forecast.
             if gain > (-0.5 if sample.later.any() else 0.0):

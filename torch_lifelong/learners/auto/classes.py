@@ -76,6 +76,11 @@ class ClassEnsembles(NamedTuple):
 Fitted: TypeAlias = Ensemble | ClassEnsembles
 
 
+def ensembles_of(fitted: Fitted) -> list[Ensemble]:
+    """Return the ensemble of each class, or the only one."""
+    return [fitted] if isinstance(fitted, Ensemble) else fitted.by_class
+
+
 def against_rest(rows: TaskRows, index: int) -> TaskRows:
     """Return the rows with a target of 1 for one class, and 0 for the others."""
     return rows._replace(y=(rows.y == index).to(rows.y))

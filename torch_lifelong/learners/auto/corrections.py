@@ -26,7 +26,7 @@ ROWS_FOR_TREES = 200  # With fewer rows than this, no trees are fitted.
 START_SHARE = 0.5
 POOLED_RATE = 0.2  # The learning rate for new tasks: high, as those trees start from nothing.
 LEAST_SHARE = 0.1  # With less weight than this, the pooled trees are not run for known tasks.
-MIN_NATS = 2.0  # Those trees are kept if they cut the held-out log loss of all rows by this much.
+MIN_NATS = 2.0  # Trees for a binary target must cut the held-out log loss of all rows by this much.
 # A task's rate has seen its held-out rows, which can gain about one nat. That is charged for each
 # task, and the trees get no rates if more than this many tasks have one.
 MOST_LEVELS = 24

@@ -9,7 +9,7 @@ from torch_lifelong.core.contrasts import Changes, link
 from torch_lifelong.core.predictor import Asked
 from torch_lifelong.core.schema import MISSING, Schema
 from torch_lifelong.learners.auto import solving
-from torch_lifelong.learners.auto.classes import ClassPosteriors, Fitted
+from torch_lifelong.learners.auto.classes import ClassPosteriors, Fitted, ensembles_of
 from torch_lifelong.learners.auto.ensemble import ALONE, KNOWN, Ensemble, TaskPosteriors
 from torch_lifelong.learners.auto.heads import Posterior
 from torch_lifelong.learners.auto.member import Member
@@ -36,7 +36,7 @@ def contrasts(
         seen: ``(n, d)`` rows of all tasks, which show the values that each column takes.
         n_tasks: The number of tasks that the learner has.
     """
-    parts = [fitted] if isinstance(fitted, Ensemble) else fitted.by_class
+    parts = ensembles_of(fitted)
     bare = [part._replace(forests={}) for part in parts]
     without_trees = bare[0] if isinstance(fitted, Ensemble) else fitted._replace(by_class=bare)
     most = min(max(PAIRS // (n_tasks * len(changes.ends)), FEWEST_ROWS), MOST_ROWS)

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from torch_lifelong.learners.auto import scales, variances
-from torch_lifelong.learners.auto.heads import Heads, Prior, Summary, outer_sum, picked
+from torch_lifelong.learners.auto.heads import Heads, Prior, Summary, outer_sum
 from torch_lifelong.learners.auto.terms import Design
 from torch_lifelong.learners.auto.variances import OWN_PRIORS, SHARED_PRIORS, Variances
+from torch_lifelong.numerics.batches import picked
 from torch_lifelong.numerics.linalg import cholesky, mended_cholesky, whiten
 
 SHARED_STEPS = 3  # The steps of a round in the variances of the shared weights.

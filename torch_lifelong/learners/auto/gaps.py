@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_lifelong.core.schema import MISSING
 from torch_lifelong.numerics.batches import group_sums
-from torch_lifelong.numerics.linalg import cholesky
+from torch_lifelong.numerics.linalg import cholesky, whiten
 
 STEPS = 8  # The rounds of fitting a linear model with weights, and then the weights to its errors.
 PRIOR_ROWS = 1.0  # The weight of the prior that a gap adds nothing.
@@ -37,9 +37,7 @@ def variances(features: Tensor, x: Tensor, y: Tensor, tasks: Tensor) -> Tensor:
         design, target = ((both - levels) * weights.sqrt()[:, None]).split(
             [features.shape[1], 1], 1
         )
-        half = torch.linalg.solve_triangular(
-            cholesky(design.T @ design, 0.01), design.T, upper=False
-        )
+        half = whiten(cholesky(design.T @ design, 0.01), design.T)
         free = (1 - half.square().sum(0) - weights / totals).clamp_min(1e-6)
         squares = (target - half.T @ (half @ target))[:, 0].square()
         # MacKay's step: each part of the variance is scaled by its errors over their freedom.

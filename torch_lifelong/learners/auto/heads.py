@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.linalg import vector_norm as norm
 
 from torch_lifelong.learners.auto.links import Link
+from torch_lifelong.numerics.batches import picked
 from torch_lifelong.numerics.linalg import identity_like, inverse_factor
 
 TELLING_SCALE = 0.4  # A row whose noise has a smaller inverse deviation tells little of its score.
@@ -231,7 +232,6 @@ class Heads:
         Return how much each task ``(B,)`` changes. Those within ``tolerance`` stay as they are.
         """
         robust_weights, scores, variance = self.robust_weights, self.scores, self.variance
-        pace, last_step = self.pace, self.last_step
         change = (factors / self.factors).log().abs().amax(0)
         if self.link.has_noise and self.link.is_robust:
             # An extreme target raises its task's noise, which must not then hide it as an outlier.
@@ -243,9 +243,11 @@ class Heads:
         if not self.link.is_linear:
             step = (self.fitted - scores).clamp(-2, 2)
             # Steps overshoot where a target is far above its mean. A task that turns back slows.
-            turns = (step * last_step).sum(1, True) < -0.5 * last_step.square().sum(1, True)
-            pace, last_step = pace.where(~turns, pace / 2), step
-            scores = scores.addcmul(step, pace)
+            turns = (step * self.last_step).sum(1, True) < -0.5 * self.last_step.square().sum(
+                1, True
+            )
+            self.pace, self.last_step = self.pace.where(~turns, self.pace / 2), step
+            scores = scores.addcmul(step, self.pace)
             variance = (variance + self._variance(1 - self.row_dof)) / 2
             # A score's variance moves the mean too, so it must also have settled for a prediction.
             if tolerance:
@@ -255,7 +257,6 @@ class Heads:
             # For a fit of what is shared, rows that are all but certain need not have settled.
             moves = step if tolerance else step * (self.scale / TELLING_SCALE).clamp_max(1)
             change += 5 * moves.abs().amax(1, True)
-        self.pace, self.last_step = pace, last_step
         new = [factors, robust_weights, scores, variance]
         if tolerance:
             old = [self.factors, self.robust_weights, self.scores, self.variance]
@@ -291,11 +292,6 @@ class Heads:
 
     def _variance(self, share: Tensor) -> Tensor:
         return share.clamp_min(0) / self.scale.square().where(self.is_real, 1.0)
-
-
-def picked(values: Tensor, columns: Tensor) -> Tensor:
-    """Return some columns of ``(B, n, k)``. This is several times quicker than indexing."""
-    return values.gather(-1, columns.expand(*values.shape[:-1], -1))
 
 
 def outer_sum(values: Tensor) -> Tensor:

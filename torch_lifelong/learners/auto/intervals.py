@@ -5,6 +5,7 @@ first made symmetric by a cube root, which is close to exact for a gamma distrib
 Hilferty, 1931), and changes nothing where the deviation is small beside the mean.
 """
 
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -68,8 +69,15 @@ def normal_size(level: float) -> float:
     return -NormalDist().inv_cdf((1 - level) / 2)
 
 
+@lru_cache(256)
+def place_of(level: float) -> tuple[int, float]:
+    """Return the position of the one of ``LEVELS`` below a level, and its share of the next."""
+    place = float(normal_size(level) / NORMAL_SIZES[1])
+    below = min(int(place), len(LEVELS) - 2)
+    return below, place - below
+
+
 def at_level(sizes: Tensor, level: float) -> Tensor:
     """Interpolate error sizes ``(..., LEVELS)`` at one level."""
-    place = normal_size(level) / NORMAL_SIZES[1]
-    below = min(int(place), len(LEVELS) - 2)
-    return torch.lerp(sizes[..., below], sizes[..., below + 1], place - below)
+    below, share = place_of(level)
+    return torch.lerp(sizes[..., below], sizes[..., below + 1], share)

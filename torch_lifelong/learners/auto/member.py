@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior, picked
+from torch_lifelong.learners.auto.heads import Heads, Posterior, Prior
 from torch_lifelong.learners.auto.links import LINKS, LOG, Link
 from torch_lifelong.learners.auto.outliers import without_errors
 from torch_lifelong.learners.auto.scales import Evidence
+from torch_lifelong.numerics.batches import picked
 
 MAX_STEPS = 12  # The most iterations in solving a task's head.
 TOLERANCE = 0.1  # A head has converged once ``Heads.adapt`` would change it by less than this.
@@ -32,7 +33,7 @@ class Member(NamedTuple):
     curve: Tensor  # weights on the basis, whose result is appended as the column CURVE
     bounds: Tensor  # (2, columns + 1) to which the columns are clipped
     shared: Tensor  # (2, p) the pairs of columns whose products are P
-    own: Tensor  # (2, q) the same for Z, in which every second column is the constant
+    own: Tensor  # (2, q) the same for Z, in which the second of each pair is the constant
     beta: Tensor  # (p,) the mean of the shared weights
     beta_root: Tensor  # (p, p) a square root of their covariance
     root: Tensor  # this field and the next three make up the ``Prior``

@@ -1,8 +1,6 @@
 """``Ensemble.predict`` for a single row, in compiled loops and plain floats."""
 
 import math
-from functools import lru_cache
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -213,15 +211,8 @@ def _mixed(
     return mean, sum(w * (variance + (own - mean) ** 2) for w, (own, variance) in pairs) / total
 
 
-@lru_cache(256)
-def _place(level: float) -> tuple[int, float]:
-    place = NormalDist().inv_cdf((1 + level) / 2) / float(intervals.NORMAL_SIZES[1])
-    below = min(int(place), len(intervals.NORMAL_SIZES) - 2)
-    return below, place - below
-
-
 def _size(sizes: list[float], level: float) -> float:
-    below, share = _place(level)
+    below, share = intervals.place_of(level)
     return sizes[below] + share * (sizes[below + 1] - sizes[below])
 
 

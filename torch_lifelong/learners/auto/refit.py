@@ -29,9 +29,8 @@ from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.rows import TaskRows
 from torch_lifelong.learners.auto.sample import Sample
 
-WIDE_DIFFERENCE = (
-    1.5  # Tasks differ widely if a new one's errors are this many times a known one's.
-)
+# Tasks differ widely if a new one's errors are this many times a known one's.
+WIDE_DIFFERENCE = 1.5
 RARE_COUNT = 0.1  # Rows with a lower mean do not calibrate intervals, which they would narrow.
 BACKTEST_ROWS = 20  # The effective rows of a backtest: few, as they share one period's shocks.
 FORECAST_WIDENING = 1.15  # The factor on the width of forecast intervals, set on public panels.

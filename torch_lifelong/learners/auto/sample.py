@@ -83,7 +83,7 @@ class Sample:
         self.inflation = basis.inflation(given)
         weights = weights / self.inflation
         self.weights = weights / weights.mean()
-        basis = self.basis = basis._replace(mean_weight=weights.mean().clamp_min(1e-300))
+        basis = basis._replace(mean_weight=weights.mean().clamp_min(1e-300))
         self.layout = batches(sizes.tolist(), rows.y.device, shortest=1)
         parts = [rows.select(batch.rows) for batch in self.layout]
         knots = [basis.own_knots(part.times(schema)) for part in parts]

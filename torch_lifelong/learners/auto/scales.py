@@ -39,12 +39,12 @@ class Evidence:
 
     def factors(self, shares: Tensor) -> Tensor:
         """Return ``(2, T, 1)``: the posterior-weighted geometric mean of the components' scales."""
-        posterior = (self.log_likelihood + shares.log()[:, None]).softmax(-1)
+        posterior = self._posterior(shares)
         return ((posterior * self.log_factors).sum(-1) * self.is_informed).exp()[..., None]
 
     def sensitivity(self, shares: Tensor) -> Tensor:
         """Return ``(2, T, 1)``: the share of a task's factor that one degree of freedom decides."""
-        posterior = (self.log_likelihood + shares.log()[:, None]).softmax(-1)
+        posterior = self._posterior(shares)
         return ((posterior / self.total_dof).sum(-1) * self.is_informed)[..., None]
 
     def shares(self, shares: Tensor) -> Tensor:
@@ -55,3 +55,7 @@ class Evidence:
             totals = torch.bmm(shares, transposed)  # The shares need not add up to 1 for a step.
             shares = counts.addcmul(shares, torch.bmm(totals.reciprocal_(), likelihood))
         return (shares / shares.sum(-1, keepdim=True))[:, 0]
+
+    def _posterior(self, shares: Tensor) -> Tensor:
+        """Return ``(2, T, components)``: the probability of each component for each task."""
+        return (self.log_likelihood + shares.log()[:, None]).softmax(-1)

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 
 from torch_lifelong.core.predictor import Asked
 from torch_lifelong.learners.auto.cache import CACHED_BYTES
-from torch_lifelong.learners.auto.classes import UNFITTED_CHANCE, Fitted
+from torch_lifelong.learners.auto.classes import UNFITTED_CHANCE, Fitted, ensembles_of
 from torch_lifelong.learners.auto.ensemble import Ensemble
 from torch_lifelong.learners.auto.one_row import OneRow, as_arrays
 from torch_lifelong.learners.auto.rows import TaskRows
@@ -96,9 +96,7 @@ class SolvedTasks:
         return predict
 
     def _prepare(self) -> None:
-        ensembles = (
-            [self.ensemble] if isinstance(self.ensemble, Ensemble) else self.ensemble.by_class
-        )
+        ensembles = ensembles_of(self.ensemble)
         self._parts, self._n_bytes = list(map(OneRow, ensembles)), 0
         self._arrays: dict[int, Any] = {}
         # The kernels are loaded, or compiled, now and not in the first request.

@@ -21,7 +21,7 @@ from torch_lifelong.learners.auto import effects, solving
 from torch_lifelong.learners.auto.bank import Bank, RowKeeper
 from torch_lifelong.learners.auto.basis import Basis
 from torch_lifelong.learners.auto.cache import PosteriorCache
-from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted
+from torch_lifelong.learners.auto.classes import BINARY, ClassEnsembles, Fitted, ensembles_of
 from torch_lifelong.learners.auto.ensemble import Ensemble, Stack
 from torch_lifelong.learners.auto.member import Member
 from torch_lifelong.learners.auto.refit import refit
@@ -68,7 +68,9 @@ class Tabular(Bank):
         if schema.coded and sum(len(task.y) for task in sample) < schedule.n_rows:
             others = undrawn(schema, sorted(learner.rows.values(), key=TaskRows.rank))
         fitted = _fit(schema, learner.likelihood, n_classes, sample, not final, others)
-        self._put(dict(zip(_prefixes(learner.likelihood, n_classes), _parts(fitted), strict=True)))
+        self._put(
+            dict(zip(_prefixes(learner.likelihood, n_classes), ensembles_of(fitted), strict=True))
+        )
         schedule.refitted(final=final)
 
     def outdate(self, learner: RowKeeper, positions: Tensor | None = None) -> None:
@@ -107,7 +109,7 @@ class Tabular(Bank):
         if asked and learner.likelihood.per_class:
             raise InputError("Intervals are for regression and binary tasks.")
         ensemble = self._ensemble(learner)
-        if self._cache.version is not (stack := _parts(ensemble)[0].stack):
+        if self._cache.version is not (stack := ensembles_of(ensemble)[0].stack):
             self._cache = PosteriorCache(stack)
         solved = partial(self._cache.solved, ensemble, learner.rows, names)
         if len(names) == 1:
@@ -135,7 +137,7 @@ class Tabular(Bank):
 
     def components(self, learner: RowKeeper) -> dict[str, Tensor]:
         """Return how a new task's prediction rises over one standard deviation, on average."""
-        basis, x = _parts(self._ensemble(learner))[0].basis, TaskRows.join(_sample(learner)).x
+        basis, x = ensembles_of(self._ensemble(learner))[0].basis, TaskRows.join(_sample(learner)).x
         x, steps = x[:: len(x) // 64 + 1], x.new_zeros(x.shape[1])
         is_given = basis.used < len(steps)  # and not the indicator of a gap
         steps[basis.used[is_given]] = basis.units[1, is_given] / 2
@@ -208,10 +210,6 @@ def _fit(
     if likelihood.per_class:
         return ClassEnsembles.fit(schema, n_classes, tasks, quick=quick, others=others)
     return refit(schema, likelihood, tasks, quick=quick, others=others)
-
-
-def _parts(fitted: Fitted) -> list[Ensemble]:
-    return [fitted] if isinstance(fitted, Ensemble) else fitted.by_class
 
 
 def _prefixes(likelihood: Likelihood, n_classes: int) -> list[str]:
